@@ -1,0 +1,180 @@
+//! The crate's one error type.
+
+use std::io;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::id::{Offset, SessionId};
+
+/// The result of a call into this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Whatever an agent, an approver or a policy fails with.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a call failed, or why a turn has no answer.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// There is no session with this id.
+    #[error("unknown session")]
+    UnknownSession,
+    /// Admission failed. The reason goes to the log only.
+    #[error("attach denied")]
+    Denied,
+    /// An argument is malformed.
+    #[error("{0}")]
+    Invalid(String),
+    /// A limit was reached.
+    #[error("over the limit `{name}` of {value}")]
+    #[non_exhaustive]
+    Limit {
+        /// The limit's name, as in [`Limits`](crate::Limits).
+        name: &'static str,
+        /// Its value.
+        value: usize,
+    },
+    /// Something that was synced can no longer be read.
+    #[error("session {session} is damaged at offset {offset}: {cause}")]
+    #[non_exhaustive]
+    Damaged {
+        /// The session.
+        session: SessionId,
+        /// The first record that cannot be trusted.
+        offset: Offset,
+        /// What is wrong there.
+        cause: String,
+    },
+    /// A later release wrote this session.
+    #[error("session {session} is stored in format version {version}, which is newer than this release reads")]
+    #[non_exhaustive]
+    NewerFormat {
+        /// The session.
+        session: SessionId,
+        /// Its format version.
+        version: u32,
+    },
+    /// Another host has this session open for writing.
+    #[error("session {0} is held by another process")]
+    Locked(SessionId),
+    /// The host or the session is read-only.
+    #[error("the session is read-only")]
+    ReadOnly,
+    /// Only the agent that created a session, named here, may be prompted in it.
+    #[error("the session was created by a different agent, `{0}`")]
+    OtherAgent(String),
+    /// A system call failed.
+    #[error("cannot {action}: {cause}")]
+    #[non_exhaustive]
+    Io {
+        /// What was being done.
+        action: String,
+        /// What the system said.
+        cause: Arc<io::Error>,
+    },
+    /// The wanted offset lies beyond the end of the journal.
+    #[error("the offset is past the end of the journal, which is at {high_watermark}")]
+    #[non_exhaustive]
+    PastEnd {
+        /// The last offset in the journal.
+        high_watermark: Offset,
+    },
+    /// The reader holds records that the journal has lost, and must start again from the first.
+    #[error("the journal has diverged from what was received; load it from the start")]
+    #[non_exhaustive]
+    Diverged {
+        /// The last offset in the journal.
+        high_watermark: Offset,
+    },
+    /// The turn was cancelled, missed its deadline, or is over.
+    #[error("cancelled")]
+    Cancelled,
+    /// The turn's work failed or panicked, or the agent dropped the turn.
+    #[error("the turn failed: {0}")]
+    TurnFailed(String),
+    /// The agent died or could not start.
+    #[error("the agent is down: {0}")]
+    AgentDown(String),
+    /// The approver did not allow a tool call.
+    #[error("permission denied")]
+    NotAllowed,
+    /// No attached client can serve the agent's request.
+    #[error("no capable client is attached")]
+    NoClient,
+    /// The host, session or connection has closed.
+    #[error("the session or its host is closed")]
+    Closed,
+    /// The call would wait for the thread that made it.
+    #[error("this call would wait for its own thread")]
+    WouldDeadlock,
+    /// An error from a peer, or one that is to reach a peer unchanged.
+    #[error(transparent)]
+    Rpc(#[from] RpcError),
+}
+
+impl Error {
+    pub(crate) fn io(action: impl Into<String>, cause: impl Into<io::Error>) -> Self {
+        Self::Io { action: action.into(), cause: Arc::new(cause.into()) }
+    }
+
+    pub(crate) fn invalid(what: impl ToString) -> Self {
+        Self::Invalid(what.to_string())
+    }
+
+    /// Keeps our own errors as they are, and hands the text of any other to `wrap`.
+    pub(crate) fn from_agent(error: BoxError, wrap: fn(String) -> Self) -> Self {
+        match error.downcast::<Self>() {
+            Ok(ours) => *ours,
+            Err(other) => other.downcast::<RpcError>().map_or_else(|e| wrap(e.to_string()), |rpc| Self::Rpc(*rpc)),
+        }
+    }
+}
+
+/// A JSON-RPC error object.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct RpcError {
+    /// The error's code.
+    pub code: i32,
+    /// One sentence for a person.
+    pub message: String,
+    /// Details for a program.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub data: Option<Box<Value>>,
+}
+
+impl RpcError {
+    pub(crate) const PARSE: i32 = -32700;
+    pub(crate) const INVALID_REQUEST: i32 = -32600;
+    pub(crate) const METHOD_NOT_FOUND: i32 = -32601;
+    pub(crate) const INVALID_PARAMS: i32 = -32602;
+    pub(crate) const INTERNAL: i32 = -32603;
+    pub(crate) const AUTH_REQUIRED: i32 = -32000;
+    pub(crate) const NOT_FOUND: i32 = -32002;
+    pub(crate) const CANCELLED: i32 = -32800;
+
+    /// An error with no `data`.
+    pub fn new(code: i32, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), data: None }
+    }
+
+    /// The answer to a method that is not served.
+    pub fn method_not_found() -> Self {
+        Self::new(Self::METHOD_NOT_FOUND, "method not found")
+    }
+
+    /// The answer that makes a client offer the agent's ways to log in.
+    pub fn auth_required() -> Self {
+        Self::new(Self::AUTH_REQUIRED, "authentication required")
+    }
+
+    /// Adds details.
+    #[must_use]
+    pub fn with_data(mut self, data: Value) -> Self {
+        self.data = Some(Box::new(data));
+        self
+    }
+}

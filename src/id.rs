@@ -1,0 +1,130 @@
+//! The names of sessions, records, turns and epochs.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+/// Names a session: 1 to 128 of `A-Z`, `a-z`, `0-9`, `_` and `-`, so it is safe as a file name and in JSON.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+pub struct SessionId(Arc<str>);
+
+impl SessionId {
+    pub(crate) fn generate() -> Result<Self> {
+        Ok(Self(random_hex::<12>()?.into()))
+    }
+
+    /// The id as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for SessionId {
+    type Err = Error;
+
+    /// Text that cannot be an id is an [`Error::UnknownSession`].
+    fn from_str(text: &str) -> Result<Self> {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
+        if (1..=128).contains(&text.len()) && text.bytes().all(allowed) {
+            Ok(Self(text.into()))
+        } else {
+            Err(Error::UnknownSession)
+        }
+    }
+}
+
+impl fmt::Display for SessionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// A record's place in its session. Offsets start at 1 and have no gaps.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Offset(pub(crate) u64);
+
+impl Offset {
+    /// The offset of every session's first record.
+    pub const FIRST: Self = Self(1);
+
+    /// The offset with this number.
+    pub const fn new(number: u64) -> Self {
+        Self(number)
+    }
+
+    /// The offset as a number.
+    pub const fn get(self) -> u64 {
+        self.0
+    }
+
+    /// The offset after this one.
+    #[must_use]
+    pub const fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+}
+
+impl fmt::Display for Offset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Names a turn within its session. It is only a name: it gives no power over the turn.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TurnId(pub(crate) u32);
+
+impl TurnId {
+    /// The id as a positive number.
+    pub const fn get(self) -> u64 {
+        self.0 as u64
+    }
+}
+
+impl fmt::Display for TurnId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Names one opening of a session for writing. A reader that resumes presents it, and learns whether a power cut
+/// took records that it has seen.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Epoch(String);
+
+impl Epoch {
+    pub(crate) fn generate() -> Result<Self> {
+        random_hex::<8>().map(Self)
+    }
+
+    /// The epoch as opaque text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for Epoch {
+    fn from(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+}
+
+impl fmt::Display for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+pub(crate) fn random_bytes<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(|e| Error::io("get random bytes", std::io::Error::other(e)))?;
+    Ok(bytes)
+}
+
+pub(crate) fn random_hex<const N: usize>() -> Result<String> {
+    random_bytes::<N>().map(hex::encode)
+}

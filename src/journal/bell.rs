@@ -1,0 +1,80 @@
+//! Tells parked readers that the watermark has moved. It carries no data, so a slow reader costs nothing.
+//!
+//! A reader registers and then looks at the watermark; the appender moves the watermark and then looks for readers.
+//! Both steps of each are sequentially consistent, so at least one of the two sees the other.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::primitives::{AtomicU64, AtomicUsize, Mutex};
+
+pub(crate) trait Wake: Send + Sync {
+    /// Must not block.
+    fn wake(&self);
+}
+
+#[derive(Default)]
+pub(crate) struct Bell {
+    high: AtomicU64,
+    /// The readers that have parked since the last publish.
+    newly_parked: AtomicUsize,
+    parked: Mutex<Vec<Arc<dyn Wake>>>,
+}
+
+/// What is left to do after a publish.
+#[must_use]
+#[derive(PartialEq, Eq)]
+pub(super) enum Crowd {
+    None,
+    /// Several readers are parked. The relay wakes them, so that the appender pays for one wake-up only.
+    Waiting,
+}
+
+impl Bell {
+    #[inline]
+    pub(super) fn high(&self) -> u64 {
+        self.high.load(SeqCst)
+    }
+
+    /// The first half of a publish, which callers serialize.
+    #[inline]
+    pub(super) fn advance(&self, high: u64) {
+        self.high.store(high, SeqCst);
+    }
+
+    /// The second half.
+    #[inline]
+    pub(super) fn ring(&self) -> Crowd {
+        if self.newly_parked.load(SeqCst) == 0 {
+            return Crowd::None;
+        }
+        let mut parked = self.parked.lock();
+        self.newly_parked.store(0, SeqCst);
+        if parked.len() > 1 {
+            return Crowd::Waiting;
+        }
+        let only = parked.pop();
+        drop(parked);
+        only.inspect(|reader| reader.wake());
+        Crowd::None
+    }
+
+    /// Wakes every parked reader. `scratch` is empty, and is passed in so that neither list is allocated again.
+    pub(super) fn wake_all(&self, scratch: &mut Vec<Arc<dyn Wake>>) {
+        scratch.append(&mut self.parked.lock());
+        scratch.drain(..).for_each(|reader| reader.wake());
+    }
+
+    /// Registers a reader for one wake-up. It may sleep only if it then looks at the watermark and finds nothing new.
+    pub(super) fn park(&self, reader: &Arc<dyn Wake>) {
+        let mut parked = self.parked.lock();
+        if !parked.iter().any(|other| Arc::ptr_eq(other, reader)) {
+            parked.push(Arc::clone(reader));
+        }
+        self.newly_parked.fetch_add(1, SeqCst);
+    }
+
+    pub(super) fn leave(&self, reader: &Arc<dyn Wake>) {
+        self.parked.lock().retain(|other| !Arc::ptr_eq(other, reader));
+    }
+}

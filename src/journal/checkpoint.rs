@@ -1,0 +1,157 @@
+//! What would otherwise take a scan of the whole journal to know.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::files::SEGMENT_START;
+use super::record::{Nesting, Record};
+use crate::id::{Epoch, TurnId};
+
+/// The journal as of its record `high`. The writer keeps one current, and stores it at each roll and at close.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Checkpoint {
+    pub(crate) high: u64,
+    /// The time of record `high`.
+    pub(crate) ts: u64,
+    pub(crate) last_turn: u32,
+    /// The depth of each turn that has not ended.
+    pub(crate) open_turns: BTreeMap<TurnId, u32>,
+    /// The offset of the latest headline, or 0.
+    pub(crate) headline: u64,
+    /// The offset of the latest record of each kind, most recent first.
+    pub(super) latest: Vec<(String, u64)>,
+    pub(super) segments: Vec<Extent>,
+    /// In the order in which they began. A frame names its epoch by the index here.
+    pub(super) epochs: Vec<Opening>,
+    /// The writer closed the journal here, so only zeros follow.
+    pub(super) closed: bool,
+}
+
+/// The used part of a segment.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Extent {
+    pub(super) first: u64,
+    pub(super) end: usize,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Opening {
+    pub(super) id: Epoch,
+    pub(super) start: u64,
+}
+
+impl Checkpoint {
+    pub(super) fn empty(epochs: Vec<Opening>) -> Self {
+        Self {
+            high: 0,
+            ts: 0,
+            last_turn: 0,
+            open_turns: BTreeMap::new(),
+            headline: 0,
+            latest: Vec::new(),
+            segments: vec![Extent { first: 1, end: SEGMENT_START }],
+            epochs,
+            closed: false,
+        }
+    }
+
+    /// Whether a stored checkpoint is safe to compute with.
+    pub(super) fn is_coherent(&self) -> bool {
+        let placed =
+            |extent: &Extent| (SEGMENT_START..=u32::MAX as usize).contains(&extent.end) && extent.end.is_multiple_of(8);
+        self.high < 1 << 53
+            && !self.epochs.is_empty()
+            && self.segments.first().is_some_and(|extent| extent.first == 1)
+            && self.segments.iter().all(|extent| placed(extent) && extent.first <= self.high + 1)
+            && self.segments.is_sorted_by_key(|extent| extent.first)
+            && self.latest.iter().all(|(_, offset)| (1..=self.high).contains(offset))
+            && self.headline <= self.high
+    }
+
+    #[inline]
+    pub(super) fn last_segment(&self) -> usize {
+        self.segments.len() - 1
+    }
+
+    /// Where the next frame goes.
+    #[inline]
+    pub(super) fn end(&self) -> usize {
+        self.segments[self.last_segment()].end
+    }
+
+    #[inline]
+    fn set_end(&mut self, end: usize) {
+        let last = self.last_segment();
+        self.segments[last].end = end;
+    }
+
+    pub(super) fn note_seal(&mut self, end: usize) {
+        self.set_end(end);
+        self.segments.push(Extent { first: self.high + 1, end: SEGMENT_START });
+    }
+
+    #[inline]
+    pub(super) fn note(&mut self, record: &Record<'_>, end: usize) {
+        let (entry, offset) = (&record.entry, record.offset.0);
+        (self.high, self.ts) = (offset, record.ts);
+        self.set_end(end);
+        if entry.headline {
+            self.headline = offset;
+        }
+        match self.latest.first_mut() {
+            Some((kind, latest)) if kind == entry.kind => *latest = offset,
+            _ => self.note_kind(entry.kind, offset),
+        }
+        if let Some(turn) = entry.turn {
+            self.last_turn = self.last_turn.max(turn.0);
+            if entry.nesting != Nesting::Level {
+                self.note_nesting(turn, entry.nesting);
+            }
+        }
+    }
+
+    fn note_nesting(&mut self, turn: TurnId, nesting: Nesting) {
+        let depth = match (nesting, self.open_turns.remove(&turn)) {
+            (Nesting::Enter, depth) => Some(depth.unwrap_or(0).saturating_add(1)),
+            (Nesting::Leave, depth) => depth.map(|depth| depth.saturating_sub(1)),
+            (Nesting::Level, depth) => depth,
+            (Nesting::End, _) => None,
+        };
+        self.open_turns.extend(depth.map(|depth| (turn, depth)));
+    }
+
+    fn note_kind(&mut self, kind: &str, offset: u64) {
+        match self.latest.iter().position(|(known, _)| known == kind) {
+            Some(index) => {
+                self.latest[index].1 = offset;
+                self.latest[..=index].rotate_right(1);
+            }
+            None => self.latest.insert(0, (kind.to_owned(), offset)),
+        }
+    }
+
+    pub(crate) fn kinds(&self) -> usize {
+        self.latest.len()
+    }
+
+    pub(crate) fn latest(&self, kind: &str) -> Option<u64> {
+        self.latest.iter().find(|(known, _)| known == kind).map(|(_, offset)| *offset)
+    }
+
+    /// The epoch that wrote, or will write, `offset`. A frame of any other epoch there is stale.
+    pub(super) fn epoch_of(&self, offset: u64) -> Option<usize> {
+        self.epochs.iter().rposition(|opening| opening.start <= offset)
+    }
+
+    /// Whether a reader that was at `offset` in `epoch` holds only records that the journal still has.
+    pub(crate) fn continues(&self, epoch: &Epoch, offset: u64) -> bool {
+        let known = self.epochs.iter().position(|opening| opening.id == *epoch);
+        known.is_some_and(|index| self.epochs[index + 1..].iter().all(|later| later.start > offset))
+    }
+
+    pub(crate) fn epoch(&self) -> Epoch {
+        self.epochs[self.epochs.len() - 1].id.clone()
+    }
+}

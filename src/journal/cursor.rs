@@ -1,0 +1,128 @@
+//! Reads records in order. History and the live tail are this one path.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::files::SEGMENT_START;
+use super::map::Map;
+use super::record::Record;
+use super::{BAD_FRAME, Journal, frame};
+use crate::error::Result;
+
+pub(crate) struct Cursor {
+    journal: Arc<Journal>,
+    segment: usize,
+    map: Arc<Map>,
+    place: Place,
+    /// The watermark as last seen, so that a reader that is behind does not touch the appender's cache line.
+    high: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Place {
+    at: usize,
+    offset: u64,
+}
+
+/// The records that can be read without leaving a cursor's segment. It ends early at anything but a good record.
+pub(crate) struct Run<'a> {
+    map: &'a Map,
+    place: &'a mut Place,
+    last: u64,
+}
+
+impl<'a> Iterator for Run<'a> {
+    type Item = Record<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Record<'a>> {
+        if self.place.offset > self.last {
+            return None;
+        }
+        let frame = frame::read(self.map, self.place.at)?;
+        if frame.is_seal() || frame.record.offset.0 != self.place.offset {
+            return None;
+        }
+        *self.place = Place { at: frame.end, offset: self.place.offset + 1 };
+        Some(frame.record)
+    }
+}
+
+impl Cursor {
+    /// A cursor whose first record is `offset`, which is at most one past the watermark.
+    pub(crate) fn seek(journal: &Arc<Journal>, offset: u64) -> Result<Self> {
+        let (segment, extent, high) = journal.with_state(|state| {
+            let segment = state.segments.partition_point(|extent| extent.first <= offset).saturating_sub(1);
+            (segment, state.segments[segment], state.high)
+        });
+        let map = journal.segment(segment, extent.first)?;
+        let place = if offset > high {
+            Place { at: extent.end, offset }
+        } else {
+            let found = bisect(&map, SEGMENT_START..extent.end, offset);
+            found.map_or_else(|at| Place { at, offset: extent.first }, |(at, offset)| Place { at, offset })
+        };
+        let mut cursor = Self { journal: Arc::clone(journal), segment, map, place, high: 0 };
+        Run { map: &cursor.map, place: &mut cursor.place, last: offset - 1 }.for_each(drop);
+        if cursor.place.offset != offset {
+            return Err(journal.files.damaged(cursor.place.offset, BAD_FRAME));
+        }
+        Ok(cursor)
+    }
+
+    /// The offset of the next record.
+    #[inline]
+    pub(crate) fn offset(&self) -> u64 {
+        self.place.offset
+    }
+
+    #[inline]
+    pub(crate) fn has_next(&mut self) -> bool {
+        if self.place.offset > self.high {
+            self.high = self.journal.high();
+        }
+        self.place.offset <= self.high
+    }
+
+    /// Reads the record that `has_next` promised.
+    #[inline]
+    pub(crate) fn read(&mut self) -> Result<Record<'_>> {
+        if frame::has_no_text(&self.map, self.place.at) {
+            self.cross_seal()?;
+        }
+        let offset = self.place.offset;
+        let record = Run { map: &self.map, place: &mut self.place, last: self.high }.next();
+        record.ok_or_else(|| self.journal.files.damaged(offset, BAD_FRAME))
+    }
+
+    #[inline]
+    pub(crate) fn run(&mut self, last: u64) -> Run<'_> {
+        self.has_next();
+        Run { map: &self.map, place: &mut self.place, last: last.min(self.high) }
+    }
+
+    #[cold]
+    fn cross_seal(&mut self) -> Result<()> {
+        if frame::read(&self.map, self.place.at).is_some_and(|seal| seal.record.offset.0 == self.place.offset) {
+            self.map = self.journal.segment(self.segment + 1, self.place.offset)?;
+            self.segment += 1;
+            self.place.at = SEGMENT_START;
+        }
+        Ok(())
+    }
+}
+
+/// Finds a frame in `range` at or shortly before the record `offset`: its start and its own offset. If there is none
+/// but perhaps the first, the error is the start of the range.
+pub(super) fn bisect(map: &Map, range: Range<usize>, offset: u64) -> Result<(usize, u64), usize> {
+    const SHORT_WALK: usize = 2048;
+    let (mut best, mut low, mut high) = (Err(range.start), range.start, range.end);
+    while high.saturating_sub(low) > SHORT_WALK {
+        let middle = low + (high - low) / 2;
+        match frame::find(map, middle..range.end.min(high + frame::HEADER_LEN)) {
+            Some((at, frame)) if frame.record.offset.0 <= offset => (best, low) = (Ok((at, frame.record.offset.0)), at),
+            _ => high = middle,
+        }
+    }
+    best
+}

@@ -1,0 +1,236 @@
+//! The store on a file system: `<dir>/<session id>/`.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags};
+
+use super::map::Map;
+use super::store::{Folder, Store};
+use crate::id::{SessionId, random_hex};
+
+const DRAFT: &str = ".draft-";
+const DELETED: &str = ".deleted-";
+
+pub(crate) struct Directory {
+    root: PathBuf,
+}
+
+impl Directory {
+    pub(crate) fn read_only(root: &Path) -> io::Result<Self> {
+        Ok(Self { root: std::path::absolute(root)? })
+    }
+
+    /// Creates the directory if need be, and finishes deletions that a crash cut short.
+    pub(crate) fn writable(root: &Path) -> io::Result<Self> {
+        let root = std::path::absolute(root)?;
+        let missing = root.ancestors().take_while(|path| !path.exists()).count();
+        DirBuilder::new().recursive(true).mode(0o700).create(&root)?;
+        root.ancestors().skip(1).take(missing).try_for_each(sync_directory)?;
+        for entry in fs::read_dir(&root)? {
+            let entry = entry?;
+            if entry.file_name().to_string_lossy().starts_with(DELETED) {
+                // Another process may be removing it too.
+                drop(fs::remove_dir_all(entry.path()));
+            }
+        }
+        Ok(Self { root })
+    }
+
+    fn folder(&self, name: String) -> io::Result<Box<dyn Folder>> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let handle = rustix::fs::open(self.root.join(&name), flags, Mode::empty())?.into();
+        Ok(Box::new(Subdirectory { root: self.root.clone(), name: Mutex::new(name), handle }))
+    }
+}
+
+impl Store for Directory {
+    fn ids(&self) -> io::Result<Vec<SessionId>> {
+        let entries = match fs::read_dir(&self.root) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries?,
+        };
+        entries.filter_map(|entry| entry.map(|entry| entry.file_name().to_str()?.parse().ok()).transpose()).collect()
+    }
+
+    fn open(&self, id: &SessionId) -> io::Result<Box<dyn Folder>> {
+        self.folder(id.to_string())
+    }
+
+    fn draft(&self) -> io::Result<Box<dyn Folder>> {
+        let name = unique(DRAFT)?;
+        DirBuilder::new().mode(0o700).create(self.root.join(&name))?;
+        self.folder(name)
+    }
+}
+
+/// Files are reached through `handle`, which also carries the lock, so the folder may be renamed while it is open.
+struct Subdirectory {
+    root: PathBuf,
+    name: Mutex<String>,
+    handle: File,
+}
+
+impl Subdirectory {
+    fn file(&self, name: &str, flags: OFlags) -> io::Result<File> {
+        // A FIFO under one of our names must not hang the open.
+        let flags = flags | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        Ok(rustix::fs::openat(&self.handle, name, flags, Mode::RUSR | Mode::WUSR)?.into())
+    }
+
+    fn path(&self) -> PathBuf {
+        self.root.join(&*self.name.lock())
+    }
+
+    fn move_to(&self, name: String) -> io::Result<()> {
+        fs::rename(self.path(), self.root.join(&name))?;
+        *self.name.lock() = name;
+        sync_directory(&self.root)
+    }
+}
+
+impl Folder for Subdirectory {
+    fn lock(&self) -> io::Result<bool> {
+        // A reader in `has_writer` holds the lock shared for an instant, and must not turn a writer away.
+        for _ in 0..1000 {
+            if taken(self.handle.try_lock())? {
+                return Ok(true);
+            }
+            if self.has_writer()? {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(false)
+    }
+
+    fn unlock(&self) {
+        // Closing alone is not enough: a child between fork and exec shares the descriptor.
+        drop(self.handle.unlock());
+    }
+
+    fn has_writer(&self) -> io::Result<bool> {
+        let probe = self.file(".", OFlags::RDONLY)?;
+        let free = taken(probe.try_lock_shared())?;
+        probe.unlock()?;
+        Ok(!free)
+    }
+
+    fn names(&self) -> io::Result<Vec<String>> {
+        let entries = rustix::fs::Dir::read_from(&self.handle)?;
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    fn size(&self, name: &str) -> io::Result<u64> {
+        Ok(rustix::fs::statat(&self.handle, name, AtFlags::empty())?.st_size as u64)
+    }
+
+    fn create(&self, name: &str, start: &[u8], len: usize) -> io::Result<()> {
+        let mut file = self.file(name, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW)?;
+        allocate(&file, len as u64)?;
+        file.write_all(start)?;
+        file.sync_all()
+    }
+
+    fn map(&self, name: &str, writable: bool) -> io::Result<Arc<Map>> {
+        let file = self.file(name, if writable { OFlags::RDWR } else { OFlags::RDONLY })?;
+        if writable {
+            // A copy may have made the file sparse, and a store into a hole on a full disk is SIGBUS.
+            fill_holes(&file)?;
+        }
+        Map::of_file(file, writable).map(Arc::new)
+    }
+
+    fn sync(&self, map: &Map, range: Range<usize>) -> io::Result<()> {
+        map.sync(range)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        Ok(rustix::fs::renameat(&self.handle, from, &self.handle, to)?)
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        Ok(rustix::fs::unlinkat(&self.handle, name, AtFlags::empty())?)
+    }
+
+    fn sync_names(&self) -> io::Result<()> {
+        self.handle.sync_all()
+    }
+
+    fn publish(&self, id: &SessionId) -> io::Result<()> {
+        self.move_to(id.to_string())
+    }
+
+    fn replace(&self, id: &SessionId) -> io::Result<String> {
+        let aside = unique(&format!(".damaged-{id}-"))?;
+        // Under this name, whichever side of the exchange a crash leaves there is never cleaned up.
+        self.move_to(aside.clone())?;
+        rustix::fs::renameat_with(CWD, self.path(), CWD, self.root.join(id.as_str()), RenameFlags::EXCHANGE)?;
+        *self.name.lock() = id.to_string();
+        sync_directory(&self.root)?;
+        Ok(self.root.join(aside).display().to_string())
+    }
+
+    fn delete(&self) -> io::Result<()> {
+        self.move_to(unique(DELETED)?)?;
+        match fs::remove_dir_all(self.path()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
+    }
+}
+
+impl Drop for Subdirectory {
+    fn drop(&mut self) {
+        self.unlock();
+        if self.name.get_mut().starts_with(DRAFT) {
+            drop(fs::remove_dir_all(self.path()));
+        }
+    }
+}
+
+fn unique(prefix: &str) -> io::Result<String> {
+    Ok(format!("{prefix}{}", random_hex::<6>().map_err(io::Error::other)?))
+}
+
+fn sync_directory(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+fn taken(attempt: Result<(), TryLockError>) -> io::Result<bool> {
+    match attempt {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+fn fill_holes(file: &File) -> io::Result<()> {
+    use std::os::unix::fs::MetadataExt;
+    let metadata = file.metadata()?;
+    if metadata.blocks() * 512 < metadata.len() { allocate(file, metadata.len()) } else { Ok(()) }
+}
+
+fn allocate(file: &File, len: u64) -> io::Result<()> {
+    // Past this limit the kernel sends SIGXFSZ instead of only failing the call.
+    if rustix::process::getrlimit(rustix::process::Resource::Fsize).current.is_some_and(|most| len > most) {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, len) {
+        // NFS 3 and some FUSE file systems allocate only what is written.
+        Err(rustix::io::Errno::OPNOTSUPP) => {
+            use std::io::{Read, Seek};
+            let mut file = file;
+            let present = file.seek(io::SeekFrom::End(0))?;
+            io::copy(&mut io::repeat(0).take(len.saturating_sub(present)), &mut file)?;
+            file.rewind()
+        }
+        allocated => Ok(allocated?),
+    }
+}

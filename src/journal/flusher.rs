@@ -1,0 +1,123 @@
+//! The work that is kept off the append path: syncs, checkpoints, the next segment and page faults.
+//!
+//! The appender nudges only the groomer, which passes the nudge on. Both threads sleep when nothing is appended.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use super::Journal;
+use super::helper::Nudges;
+use super::writer::Writer;
+use crate::error::Result;
+
+/// Half of the 100 ms that are promised; the other half is for the sync itself.
+const SYNC_INTERVAL: Duration = Duration::from_millis(50);
+/// Polling goes on for this many quiet intervals, so that a steady trickle of appends makes no system calls.
+const QUIET_INTERVALS: u32 = 10;
+const LARGEST_WINDOW: usize = 4 << 20;
+
+pub(super) fn start(journal: &Arc<Journal>) -> Result<()> {
+    let Some(writer) = &journal.writer else { return Ok(()) };
+    let mut flusher = Flusher::new(journal);
+    let weak = Arc::downgrade(journal);
+    writer.flusher.start("flusher", move |nudges| flusher.run(&weak, &nudges))?;
+    let mut groomer = Groomer::default();
+    let weak = Arc::downgrade(journal);
+    writer.groomer.start("groomer", move |nudges| {
+        while nudges.wait(None) {
+            let Some(journal) = weak.upgrade() else { return };
+            groomer.groom(&journal);
+        }
+    })
+}
+
+pub(super) struct Flusher {
+    seen: u64,
+    checkpointed_segment: usize,
+}
+
+impl Flusher {
+    pub(super) fn new(journal: &Journal) -> Self {
+        journal.with_state(|state| Self { seen: state.high, checkpointed_segment: state.last_segment() })
+    }
+
+    fn run(&mut self, journal: &Weak<Journal>, nudges: &Nudges) {
+        let (mut due, mut quiet) = (None, 0);
+        while nudges.wait(due) {
+            let Some(journal) = journal.upgrade() else { return };
+            let now = Instant::now();
+            let is_due = now >= *due.get_or_insert(now + SYNC_INTERVAL);
+            if !is_due && !journal.writer.as_ref().is_some_and(Writer::is_strict) {
+                continue;
+            }
+            quiet = if self.flush(&journal) { 0 } else { quiet + u32::from(is_due) };
+            due = Some(now + SYNC_INTERVAL);
+            if quiet >= QUIET_INTERVALS && self.rest(&journal) {
+                (due, quiet) = (None, 0);
+            }
+        }
+    }
+
+    /// Returns whether there was anything to flush.
+    pub(super) fn flush(&mut self, journal: &Journal) -> bool {
+        let (high, segment) = journal.with_state(|state| (state.high, state.last_segment()));
+        if std::mem::replace(&mut self.seen, high) == high {
+            return false;
+        }
+        let rolled = std::mem::replace(&mut self.checkpointed_segment, segment) != segment;
+        // A failed sync has poisoned the journal, and a missed checkpoint only makes recovery read further.
+        if let Err(cause) = if rolled { journal.checkpoint(false) } else { journal.sync_to(high) } {
+            tracing::warn!(%cause, "background flush failed");
+        }
+        true
+    }
+
+    /// Asks the next append for a nudge, unless one has just slipped in.
+    fn rest(&self, journal: &Journal) -> bool {
+        if let Err(cause) = journal.sync_mark() {
+            tracing::warn!(%cause, "background flush failed");
+        }
+        let mut tail = journal.tail.lock();
+        tail.nudge_at = 0;
+        tail.end.state.high == self.seen
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Groomer {
+    /// The segment and the position up to which pages are pre-faulted.
+    faulted: (usize, usize),
+    /// A segment that could not be made. The appender tries again when it needs it, and reports the error.
+    given_up: Option<usize>,
+}
+
+impl Groomer {
+    pub(super) fn groom(&mut self, journal: &Journal) {
+        let Some(writer) = &journal.writer else { return };
+        writer.flusher.nudge();
+        let (number, at, map, window) = {
+            let mut tail = journal.tail.lock();
+            let (at, window) = (tail.end.state.end(), (tail.end.map.len() / 4).min(LARGEST_WINDOW));
+            tail.nudge_at = at + window / 2;
+            (tail.end.state.last_segment(), at, Arc::clone(&tail.end.map), window)
+        };
+        self.prefault(number, &map, at..map.len().min(at + window));
+        if at > map.len() / 2 && self.given_up != Some(number + 1) {
+            match writer.prepare(&journal.files, number + 1) {
+                Ok(Some(next)) if at + window > map.len() => {
+                    self.prefault(number + 1, &next, 0..next.len().min(window))
+                }
+                Ok(_) => {}
+                Err(_) => self.given_up = Some(number + 1),
+            }
+        }
+    }
+
+    fn prefault(&mut self, number: usize, map: &super::Map, range: std::ops::Range<usize>) {
+        if self.faulted < (number, range.end) {
+            let start = if self.faulted.0 == number { self.faulted.1.max(range.start) } else { range.start };
+            map.prefault(start..range.end);
+            self.faulted = (number, range.end);
+        }
+    }
+}

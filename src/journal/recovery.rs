@@ -1,0 +1,161 @@
+//! Finds the end of the journal, and makes it safe to append there.
+
+use std::sync::Arc;
+
+use super::checkpoint::{Checkpoint, Opening};
+use super::files::{Files, Mark, SEGMENT_START, segment_name, segment_number};
+use super::frame::{self, Frame};
+use super::map::Map;
+use crate::error::{Error, Result};
+use crate::id::Epoch;
+
+/// The end of the unbroken prefix.
+pub(super) struct End {
+    pub(super) state: Checkpoint,
+    /// The last segment of `state`.
+    pub(super) map: Arc<Map>,
+}
+
+/// Reads the checkpoint and whatever follows it, and changes nothing.
+pub(super) fn inspect(files: &Files) -> Result<End> {
+    let (mark, stored) = read_state(files)?;
+    let mut end = End::at(files, stored, false)?;
+    end.follow(files, mark)?;
+    Ok(end)
+}
+
+/// Checks every record, and that the checkpoint says what they say. Returns how many there are.
+pub(super) fn verify(files: &Files, progress: &mut dyn FnMut(u64, u64)) -> Result<u64> {
+    let mark = files.mark()?;
+    let stored = files.checkpoint()?;
+    let mut end = End::at(files, Checkpoint::empty(stored.epochs.clone()), false)?;
+    while end.state.high < stored.high {
+        let goal = stored.high.min(end.state.high + (1 << 16));
+        end.scan(files, false, goal, goal)?;
+        progress(goal, stored.high);
+    }
+    end.state.closed = stored.closed;
+    if end.state != stored {
+        return Err(files.damaged(stored.high, "the checkpoint does not match the records"));
+    }
+    end.scan(files, false, mark.synced, u64::MAX)?;
+    Ok(end.state.high)
+}
+
+/// Brings the journal to a durable end with only zeros after it, and begins an epoch there. The caller holds the lock.
+pub(super) fn recover(files: &Files) -> Result<End> {
+    let (mark, stored) = read_state(files)?;
+    let (from_segment, from, closed_at) = (stored.last_segment(), stored.end(), stored.closed.then_some(stored.high));
+    let mut end = End::at(files, stored, true)?;
+    end.scan(files, true, mark.synced, u64::MAX)?;
+
+    if closed_at != Some(end.state.high) {
+        // What a killed process wrote may be in the page cache only. It is about to be shown, so it goes to disk.
+        for (number, extent) in end.state.segments.iter().enumerate().skip(from_segment) {
+            let map = files.segment(number, true, extent.first)?;
+            let start = if number == from_segment { from } else { SEGMENT_START };
+            let start = first_above(&map, start..extent.end, mark.synced);
+            map.redirty(start..extent.end);
+            files.folder.sync(&map, start..extent.end).map_err(files.failed("sync"))?;
+        }
+        discard_tail(files, &end)?;
+    }
+    end.map.set_read_ahead(false);
+    end.state.closed = false;
+    end.state.epochs.push(Opening { id: Epoch::generate()?, start: end.state.high + 1 });
+    files.write_checkpoint(&end.state)?;
+    Ok(end)
+}
+
+/// The mark is read first: whatever it covers is then in an epoch that the checkpoint knows.
+fn read_state(files: &Files) -> Result<(Mark, Checkpoint)> {
+    let mark = files.mark()?;
+    let stored = files.checkpoint()?;
+    let present: std::collections::HashSet<usize> = files.names()?.iter().filter_map(|n| segment_number(n)).collect();
+    match (0..stored.segments.len()).find(|number| !present.contains(number)) {
+        Some(lost) => Err(files.damaged(stored.segments[lost].first, format!("{} is missing", segment_name(lost)))),
+        None => Ok((mark, stored)),
+    }
+}
+
+/// A position in `range` at or before the first frame above `synced`.
+fn first_above(map: &Map, range: std::ops::Range<usize>, synced: u64) -> usize {
+    super::cursor::bisect(map, range, synced).map_or_else(|start| start, |(at, _)| at)
+}
+
+fn discard_tail(files: &Files, end: &End) -> Result<()> {
+    const CHUNK: usize = 4096;
+    let (start, len) = (end.state.end(), end.map.len());
+    // Pages reach the disk in any order, so frames may lie anywhere beyond the break. Untouched pages stay clean.
+    let mut from = start;
+    while from < len {
+        let chunk = from..len.min((from / CHUNK + 1) * CHUNK);
+        from = chunk.end;
+        if end.map.bytes(chunk.clone()).is_some_and(|bytes| bytes != &[0; CHUNK][..bytes.len()]) {
+            end.map.fill(chunk, |bytes| bytes.fill(0));
+        }
+    }
+    files.folder.sync(&end.map, start..len).map_err(files.failed("sync"))?;
+    for name in files.names()? {
+        let number = segment_number(name.strip_suffix(".tmp").unwrap_or(&name));
+        if number.is_some_and(|number| number > end.state.last_segment()) {
+            files.folder.remove(&name).map_err(files.failed("discard the tail of"))?;
+        }
+    }
+    files.folder.sync_names().map_err(files.failed("sync"))
+}
+
+impl End {
+    fn at(files: &Files, state: Checkpoint, writable: bool) -> Result<Self> {
+        let last = state.last_segment();
+        let map = files.segment(last, writable, state.segments[last].first)?;
+        if state.end() + frame::HEADER_LEN > map.len() {
+            return Err(files.damaged(state.high, "the checkpoint points outside its segment"));
+        }
+        Ok(Self { state, map })
+    }
+
+    /// Takes in what another process has appended, as far as that process lets readers see.
+    pub(super) fn follow(&mut self, files: &Files, mark: Mark) -> Result<()> {
+        let held_back = mark.strict && files.folder.has_writer().map_err(files.failed("probe the lock of"))?;
+        self.scan(files, false, mark.synced, if held_back { mark.synced } else { u64::MAX })
+    }
+
+    /// Advances to the first break, or to `limit`. A break at or below `synced` is damage.
+    fn scan(&mut self, files: &Files, writable: bool, synced: u64, limit: u64) -> Result<()> {
+        while self.state.high < limit {
+            match self.step(files, writable) {
+                Ok(true) => {}
+                Ok(false) | Err(Error::Damaged { .. }) if self.state.high >= synced => break,
+                Ok(false) => return Err(files.damaged(self.state.high + 1, super::BAD_FRAME)),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// A seal counts only together with the record after it, so the end is always just after a record.
+    fn step(&mut self, files: &Files, writable: bool) -> Result<bool> {
+        let Some(frame) = next_frame(&self.state, &self.map, self.state.end()) else { return Ok(false) };
+        if !frame.is_seal() {
+            self.state.note(&frame.record, frame.end);
+            return Ok(true);
+        }
+        let map = files.segment(self.state.segments.len(), writable, self.state.high + 1)?;
+        let Some(first) = next_frame(&self.state, &map, SEGMENT_START).filter(|first| !first.is_seal()) else {
+            return Ok(false);
+        };
+        self.state.note_seal(frame.end);
+        self.state.note(&first.record, first.end);
+        self.map = map;
+        Ok(true)
+    }
+}
+
+fn next_frame<'a>(state: &Checkpoint, map: &'a Map, at: usize) -> Option<Frame<'a>> {
+    let offset = state.high + 1;
+    frame::read(map, at).filter(|frame| {
+        let leaves_room = frame.is_seal() || frame.end + frame::HEADER_LEN <= map.len();
+        leaves_room && frame.record.offset.0 == offset && state.epoch_of(offset) == Some(frame.epoch as usize)
+    })
+}

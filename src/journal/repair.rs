@@ -1,0 +1,121 @@
+//! Rebuilds a damaged session from every record that can still be read, at the offsets that they had.
+
+use std::ops::RangeInclusive;
+
+use super::files::{Files, SEGMENT_START, segment_name, segment_number};
+use super::record::{Entry, Taint};
+use super::{Journal, Options, Store, frame, recovery};
+use crate::error::{Error, Result};
+use crate::id::{Offset, SessionId};
+
+/// What [`Host::repair`](crate::Host::repair) did.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Repair {
+    /// How many records were kept.
+    pub kept: u64,
+    /// The records that could not be read. Those before a kept one are now of kind
+    /// [`RECORD_LOST`](crate::kind::RECORD_LOST).
+    pub lost: Vec<RangeInclusive<Offset>>,
+    /// Where the damaged files are now.
+    pub set_aside: String,
+}
+
+/// Returns `None` if the session is whole. `placeholder` is the kind that stands in for a lost record.
+pub(crate) fn repair(
+    store: &dyn Store,
+    id: &SessionId,
+    placeholder: &str,
+    options: &Options,
+    progress: &mut dyn FnMut(u64, u64),
+) -> Result<Option<Repair>> {
+    let old = Files::open(store, id)?;
+    old.lock()?;
+    match recovery::verify(&old, progress) {
+        Ok(_) => return Ok(None),
+        Err(Error::Damaged { .. }) => {}
+        Err(other) => return Err(other),
+    }
+    // One new epoch and no old ones: every reader that resumes is told that it has diverged.
+    let new = Journal::draft(store, id, options)?;
+    let mut salvage = Salvage { new: &new, placeholder, high: 0, ts: 0, epoch: 0, kept: 0, lost: Vec::new() };
+    let replaced = salvage
+        .copy(&old, progress)
+        .and_then(|()| new.checkpoint(false))
+        .and_then(|()| new.files.folder.replace(id).map_err(old.failed("replace")));
+    let set_aside = replaced.inspect_err(|_| new.release())?;
+    new.close()?;
+    Ok(Some(Repair { kept: salvage.kept, lost: salvage.lost, set_aside }))
+}
+
+struct Salvage<'a> {
+    new: &'a Journal,
+    placeholder: &'a str,
+    high: u64,
+    ts: u64,
+    epoch: u32,
+    kept: u64,
+    lost: Vec<RangeInclusive<Offset>>,
+}
+
+impl Salvage<'_> {
+    fn copy(&mut self, old: &Files, progress: &mut dyn FnMut(u64, u64)) -> Result<()> {
+        let marked = readable(old.mark())?.map(|mark| mark.synced);
+        let synced = marked.max(readable(old.checkpoint())?.map(|checkpoint| checkpoint.high)).unwrap_or(0);
+        let mut numbers: Vec<usize> = old.names()?.iter().filter_map(|name| segment_number(name)).collect();
+        numbers.sort_unstable();
+        let mut previous = 0;
+        for number in numbers {
+            readable(old.segment(number, false, 1))?;
+            let map = old.map(&segment_name(number), false, 1)?;
+            // No more can have been lost than fits in the segments passed, so a wild offset cannot fill the disk.
+            let passed = (number - previous).min(16) + 1;
+            let widest_gap = (passed * self.largest_segment() / frame::HEADER_LEN) as u64;
+            let mut at = SEGMENT_START;
+            while let Some((_, frame)) = frame::find(&map, at..map.len()) {
+                at = frame.end;
+                let offset = frame.record.offset.0;
+                // Above the mark a break is a torn tail, and what lies beyond it was never promised.
+                let in_reach = marked.is_none() || offset <= synced.max(self.high).saturating_add(1);
+                let follows = offset > self.high && offset - self.high <= widest_gap && frame.epoch >= self.epoch;
+                if frame.is_seal() || !follows || !in_reach {
+                    continue;
+                }
+                self.fill_to(offset - 1)?;
+                self.high = self.new.append_at(&frame.record.entry, frame.record.ts)?.0;
+                (self.ts, self.epoch, self.kept) = (frame.record.ts, frame.epoch, self.kept + 1);
+            }
+            previous = number;
+            progress(self.high, synced.max(self.high));
+        }
+        if self.high < synced {
+            self.lost.push(Offset(self.high + 1)..=Offset(synced));
+        }
+        if self.high == 0 {
+            self.new.append(&Entry::new(self.placeholder, Taint::System, "{}"))?;
+        }
+        Ok(())
+    }
+
+    fn largest_segment(&self) -> usize {
+        self.new.writer.as_ref().map_or(0, |writer| writer.options.largest_segment)
+    }
+
+    fn fill_to(&mut self, last: u64) -> Result<()> {
+        if self.high < last {
+            self.lost.push(Offset(self.high + 1)..=Offset(last));
+        }
+        while self.high < last {
+            self.high = self.new.append_at(&Entry::new(self.placeholder, Taint::System, "{}"), self.ts)?.0;
+        }
+        Ok(())
+    }
+}
+
+/// Damage is what a repair works around; any other error stops it.
+fn readable<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Damaged { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,80 @@
+//! Every bound and timeout, as a setting.
+
+use std::time::Duration;
+
+/// The bounds of a [`Host`](crate::Host) and of the servers in front of it. Past one, the answer is
+/// [`Error::Limit`](crate::Error::Limit) with the field's name, and the connection and session carry on.
+///
+/// ```
+/// let mut limits = rejoin::Limits::default();
+/// limits.turn_threads = 64;
+/// ```
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The size of one line or record: 64 MiB. A record is never larger than 1 GiB.
+    pub message_bytes: usize,
+    /// The size of one message on a network connection that holds no grant: 64 KiB.
+    pub guest_message_bytes: usize,
+    /// The nesting of JSON arrays and objects: 128, which is also the most.
+    pub json_depth: usize,
+    /// Connections to one server: 1,024.
+    pub connections: usize,
+    /// Network connections to one listener that hold no grant: 128.
+    pub guest_connections: usize,
+    /// Sessions that one connection is attached to: 256.
+    pub attaches_per_connection: usize,
+    /// Unanswered requests on one connection: 16,384.
+    pub requests_per_connection: usize,
+    /// Prompts and calls that one session's agent has not taken yet: 1,024.
+    pub waiting_prompts: usize,
+    /// Turn threads in the host, abandoned ones included: 8,192.
+    pub turn_threads: usize,
+    /// The stack of a turn thread: 2 MiB.
+    pub turn_stack_bytes: usize,
+    /// Policies that are running or hung: 64.
+    pub policy_threads: usize,
+    /// Sessions in memory at once: 1,024.
+    pub loaded_sessions: usize,
+    /// Sessions kept in memory though nothing uses them: 128.
+    pub idle_sessions: usize,
+    /// How long an unused session stays in memory: 60 s.
+    pub idle_timeout: Duration,
+    /// How long a cancelled turn may take to stop. `None`, the default, leaves it to
+    /// [`AgentFactory::cancel_grace`](crate::AgentFactory::cancel_grace).
+    pub cancel_grace: Option<Duration>,
+    /// How long a permission request waits before it is denied: 24 h.
+    pub approval_timeout: Duration,
+    /// How long a policy may take before its request is denied: 5 s.
+    pub policy_timeout: Duration,
+    /// How long a network connection may go without a grant, its handshake included: 10 s.
+    pub guest_timeout: Duration,
+    /// How often a WebSocket peer is pinged: 30 s. One that is silent for three intervals is dropped.
+    pub ping_interval: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            message_bytes: 64 << 20,
+            guest_message_bytes: 64 << 10,
+            json_depth: 128,
+            connections: 1024,
+            guest_connections: 128,
+            attaches_per_connection: 256,
+            requests_per_connection: 16_384,
+            waiting_prompts: 1024,
+            turn_threads: 8192,
+            turn_stack_bytes: 2 << 20,
+            policy_threads: 64,
+            loaded_sessions: 1024,
+            idle_sessions: 128,
+            idle_timeout: Duration::from_secs(60),
+            cancel_grace: None,
+            approval_timeout: Duration::from_secs(24 * 60 * 60),
+            policy_timeout: Duration::from_secs(5),
+            guest_timeout: Duration::from_secs(10),
+            ping_interval: Duration::from_secs(30),
+        }
+    }
+}
