@@ -1,0 +1,136 @@
+//! What a policy hands out.
+
+use std::str::FromStr;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::error::Error;
+
+/// Who is acting. The journal names the actor of each prompt and each permission choice.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Actor {
+    id: String,
+}
+
+impl Actor {
+    /// An actor with this id.
+    pub fn new(id: impl Into<String>) -> Self {
+        Self { id: id.into() }
+    }
+
+    pub(crate) fn local() -> Self {
+        Self::new("local")
+    }
+
+    /// The actor's id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+}
+
+/// What a grant allows. Each scope includes those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Scope {
+    /// Read history and live records.
+    Attach,
+    /// Also answer permission requests.
+    Approve,
+    /// Also prompt, cancel, configure, close and delete.
+    Control,
+}
+
+impl FromStr for Scope {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text {
+            "attach" => Ok(Self::Attach),
+            "approve" => Ok(Self::Approve),
+            "control" => Ok(Self::Control),
+            _ => Err(Error::invalid("a scope is attach, approve or control")),
+        }
+    }
+}
+
+/// A policy's yes.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Grant {
+    session: Option<String>,
+    actor: Actor,
+    scope: Scope,
+    provenance: String,
+    expiry: Option<SystemTime>,
+    lens: Option<Value>,
+}
+
+impl Grant {
+    /// A grant for `session`, which must be the one that was asked for. `provenance` says what vouches for it.
+    pub fn new(session: Option<&str>, actor: Actor, scope: Scope, provenance: impl Into<String>) -> Self {
+        Self {
+            session: session.map(str::to_owned),
+            actor,
+            scope,
+            provenance: provenance.into(),
+            expiry: None,
+            lens: None,
+        }
+    }
+
+    /// Ends the grant, and any attach that holds it, at this time of the wall clock.
+    #[must_use]
+    pub fn with_expiry(mut self, expiry: SystemTime) -> Self {
+        self.expiry = Some(expiry);
+        self
+    }
+
+    /// Adds a value of the host's own, which the library carries and never reads.
+    #[must_use]
+    pub fn with_lens(mut self, lens: Value) -> Self {
+        self.lens = Some(lens);
+        self
+    }
+
+    /// The session that it is for, or `None` for the methods that name no session.
+    pub fn session(&self) -> Option<&str> {
+        self.session.as_deref()
+    }
+
+    /// Who holds it.
+    pub fn actor(&self) -> &Actor {
+        &self.actor
+    }
+
+    /// What it allows.
+    pub fn scope(&self) -> Scope {
+        self.scope
+    }
+
+    /// What vouches for it.
+    pub fn provenance(&self) -> &str {
+        &self.provenance
+    }
+
+    /// When it ends.
+    pub fn expiry(&self) -> Option<SystemTime> {
+        self.expiry
+    }
+
+    /// The host's own value.
+    pub fn lens(&self) -> Option<&Value> {
+        self.lens.as_ref()
+    }
+
+    /// By the wall clock, since the monotonic one stands still while a laptop sleeps.
+    #[inline]
+    pub(crate) fn has_expired(&self) -> bool {
+        self.expiry.is_some_and(|expiry| SystemTime::now() >= expiry)
+    }
+
+    pub(crate) fn allows(&self, needed: Scope) -> bool {
+        self.scope >= needed && !self.has_expired()
+    }
+}

@@ -1,0 +1,17 @@
+//! Who may attach: the funnel, grants, policies and tokens. It knows nothing of journals or sockets.
+//!
+//! Every attach, and every method that a client calls, needs a [`Grant`]. A [`Policy`] hands them out; anything but a
+//! well-formed grant in good time is a denial.
+
+mod funnel;
+mod grant;
+mod keys;
+mod policy;
+mod token;
+
+pub(crate) use self::funnel::{Admission, Funnel};
+pub use self::grant::{Actor, Grant, Scope};
+pub use self::keys::{Keyring, PrivateKey};
+pub(crate) use self::policy::Capability;
+pub use self::policy::{AccessRequest, LocalPolicy, Peer, Policy, Transport};
+pub use self::token::{TokenBuilder, TokenError, TokenPolicy, verify_token};

@@ -1,0 +1,108 @@
+//! The threads of one turn: its work, and after a cancel its hooks.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread::{self, JoinHandle};
+
+use super::control::Command;
+use super::core::Core;
+use super::gate::{Gate, State};
+use super::meters::Meters;
+use super::prompt::Answer;
+use super::turn::failure;
+use super::work::Work;
+use crate::error::{BoxError, Error, Result};
+use crate::threads::{self, Permit};
+
+pub(super) type Job = Box<dyn FnOnce(&Work) -> Result<Answer, BoxError> + Send>;
+
+#[derive(Default)]
+pub(super) struct Crew {
+    /// Until it is started.
+    pub(super) job: Option<Job>,
+    shift: Option<Arc<Shift>>,
+    threads: Vec<JoinHandle<()>>,
+    running: usize,
+    result: Option<Result<Answer>>,
+}
+
+/// Lasts as long as any of the turn's threads, so that abandoned ones stay counted.
+struct Shift {
+    work: Work,
+    _permit: Permit,
+}
+
+impl Drop for Shift {
+    fn drop(&mut self) {
+        if self.work.gate.state.lock().was_abandoned {
+            self.work.core.env.meters.abandoned_threads.fetch_sub(1, SeqCst);
+        }
+    }
+}
+
+impl Crew {
+    pub(super) fn start(&mut self, core: &Arc<Core>, gate: &Arc<Gate>) -> Result<()> {
+        let Some(job) = self.job.take() else { return Ok(()) };
+        let work = Work { core: Arc::clone(core), gate: Arc::clone(gate) };
+        let shift = Arc::new(Shift { work, _permit: core.env.turn_threads.take()? });
+        self.shift = Some(Arc::clone(&shift));
+        let builder = thread::Builder::new().stack_size(core.env.limits.turn_stack_bytes);
+        self.threads.push(threads::spawn_with(builder, "turn", move || {
+            let work = &shift.work;
+            work.gate.thread.get_or_init(|| thread::current().id());
+            let result = catch_unwind(AssertUnwindSafe(|| work.check().and_then(|()| job(work).map_err(failure))));
+            let result = result.unwrap_or_else(|_| Err(Error::TurnFailed("its work panicked".into())));
+            work.gate.send(Command::ThreadEnded { turn: work.id(), result: Some(result) });
+        })?);
+        self.running += 1;
+        Ok(())
+    }
+
+    /// Hooks are the agent's code and may block, so they get a thread, which the turn waits for like its work.
+    pub(super) fn fence(&mut self, gate: &Gate) {
+        let hooks = {
+            let mut state = gate.state.lock();
+            gate.fence(&mut state);
+            std::mem::take(&mut state.hooks)
+        };
+        let Some(shift) = self.shift.clone().filter(|_| !hooks.is_empty()) else { return };
+        let run = move || {
+            hooks.into_iter().for_each(|hook| drop(catch_unwind(AssertUnwindSafe(hook))));
+            shift.work.gate.send(Command::ThreadEnded { turn: shift.work.id(), result: None });
+        };
+        match threads::spawn("hooks", run) {
+            Ok(thread) => {
+                self.threads.push(thread);
+                self.running += 1;
+            }
+            Err(error) => tracing::warn!(turn = %gate.id, %error, "cancel hooks were not run"),
+        }
+    }
+
+    /// Returns the work's result once all the threads have ended.
+    pub(super) fn thread_ended(&mut self, result: Option<Result<Answer>>) -> Option<Result<Answer>> {
+        self.result = self.result.take().or(result);
+        self.running -= 1;
+        if self.running > 0 {
+            return None;
+        }
+        self.threads.drain(..).for_each(threads::join);
+        self.shift = None;
+        self.result.take()
+    }
+
+    /// The crew must outlive the lock on `state`, which the end of its shift takes.
+    pub(super) fn dismiss(&mut self, state: &mut State, abandoned: bool, meters: &Meters) {
+        if abandoned && self.shift.is_some() {
+            state.was_abandoned = true;
+            meters.abandoned_threads.fetch_add(1, SeqCst);
+            tracing::warn!("a turn ignored its cancel, and its thread was abandoned");
+        }
+    }
+}
+
+/// Drops what the agent gave us. Its destructors must not take the control thread down.
+pub(super) fn discard<T>(leftovers: T) {
+    drop(catch_unwind(AssertUnwindSafe(|| drop(leftovers))));
+}

@@ -1,0 +1,23 @@
+//! The kinds of record that the library writes. Hosts and agents may append any others.
+
+/// Record 1: `cwd` and `agent`.
+pub const SESSION_CREATED: &str = "session_created";
+/// The agent's present modes and config options, as a load response gives them.
+pub const SESSION_SETTINGS: &str = "session_settings";
+/// An ACP session update.
+pub const SESSION_UPDATE: &str = "session_update";
+/// A turn's first record: `turnId` and `actor`.
+pub const TURN_STARTED: &str = "turn_started";
+/// A turn's last record: `turnId`, `outcome`, and `stopReason` or `error`.
+pub const TURN_COMPLETED: &str = "turn_completed";
+/// A sensitive tool call was put to the approver: `toolCall` and `options`.
+pub const PERMISSION_REQUESTED: &str = "permission_requested";
+/// What became of it: `request` (its offset), `outcome`, `allowed`, and the `actor` who chose.
+pub const PERMISSION_RESOLVED: &str = "permission_resolved";
+/// Stands in for a record that a repair could not keep.
+pub const RECORD_LOST: &str = "record_lost";
+
+/// Whole prefixes are reserved, so that a later release can add a kind that no host has used.
+pub(super) fn is_reserved(kind: &str) -> bool {
+    ["session_", "turn_", "permission_", "record_"].iter().any(|prefix| kind.starts_with(prefix))
+}

@@ -1,0 +1,224 @@
+//! What goes into a turn, and what comes out.
+
+use agent_client_protocol_schema::v1::ContentBlock;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::access::Actor;
+use crate::error::{Error, Result};
+
+/// What a caller asks of the agent: ACP content blocks, and who is asking.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Prompt {
+    blocks: Vec<Value>,
+    actor: Actor,
+    fields: Map<String, Value>,
+}
+
+impl Prompt {
+    /// A prompt of one text block.
+    pub fn new(text: &str) -> Self {
+        Self { blocks: vec![json!({"type": "text", "text": text})], actor: Actor::local(), fields: Map::new() }
+    }
+
+    /// A prompt of these content blocks. Fails if there are none, or if ACP does not know one of them.
+    pub fn from_blocks(blocks: Vec<Value>) -> Result<Self> {
+        if blocks.is_empty() {
+            return Err(Error::invalid("the prompt has no content"));
+        }
+        // Serde's own message may quote the prompt.
+        if let Some(index) =
+            blocks.iter().position(|block| !block.is_object() || ContentBlock::deserialize(block).is_err())
+        {
+            return Err(Error::Invalid(format!("block {index} of the prompt is not an ACP content block")));
+        }
+        Ok(Self { blocks, actor: Actor::local(), fields: Map::new() })
+    }
+
+    /// Says who is asking. The default is `local`.
+    #[must_use]
+    pub fn with_actor(mut self, actor: Actor) -> Self {
+        self.actor = actor;
+        self
+    }
+
+    /// Adds a field for the agent, such as `_meta`. It is not journaled.
+    #[must_use]
+    pub fn with_field(mut self, name: impl Into<String>, value: Value) -> Self {
+        self.fields.insert(name.into(), value);
+        self
+    }
+
+    /// The text of the text blocks, joined.
+    pub fn text(&self) -> String {
+        self.blocks.iter().filter(|block| block["type"] == "text").filter_map(|block| block["text"].as_str()).collect()
+    }
+
+    /// The content blocks.
+    pub fn blocks(&self) -> &[Value] {
+        &self.blocks
+    }
+
+    /// Who is asking.
+    pub fn actor(&self) -> &Actor {
+        &self.actor
+    }
+
+    /// `_meta`, and whatever else the caller sent beside the blocks.
+    pub fn fields(&self) -> &Map<String, Value> {
+        &self.fields
+    }
+}
+
+impl From<&str> for Prompt {
+    fn from(text: &str) -> Self {
+        Self::new(text)
+    }
+}
+
+impl From<String> for Prompt {
+    fn from(text: String) -> Self {
+        Self::new(&text)
+    }
+}
+
+/// An agent's answer. Its text, if any, is journaled as the turn's last message chunk.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Answer {
+    text: String,
+    stop_reason: StopReason,
+    usage: Option<Usage>,
+    fields: Map<String, Value>,
+}
+
+impl Answer {
+    /// An answer that ends the turn normally. `Answer::default()` has no text, for work that has streamed it all.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    /// Says why the agent stopped.
+    #[must_use]
+    pub fn with_stop_reason(mut self, stop_reason: StopReason) -> Self {
+        self.stop_reason = stop_reason;
+        self
+    }
+
+    /// Says what the turn cost.
+    #[must_use]
+    pub fn with_usage(mut self, usage: Usage) -> Self {
+        self.usage = Some(usage);
+        self
+    }
+
+    /// Adds a field to the ACP response, such as `_meta`. It is not journaled.
+    #[must_use]
+    pub fn with_field(mut self, name: impl Into<String>, value: Value) -> Self {
+        self.fields.insert(name.into(), value);
+        self
+    }
+
+    /// The text.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Why the agent stopped.
+    pub fn stop_reason(&self) -> StopReason {
+        self.stop_reason
+    }
+
+    /// What the turn cost, if the agent said.
+    pub fn usage(&self) -> Option<Usage> {
+        self.usage
+    }
+
+    /// The further fields of the ACP response.
+    pub fn fields(&self) -> &Map<String, Value> {
+        &self.fields
+    }
+
+    /// Reads the result of `session/prompt`. A reason that ACP version 1 does not have counts as the end of the turn.
+    pub(crate) fn from_response(response: Value) -> Self {
+        let mut fields = if let Value::Object(fields) = response { fields } else { Map::new() };
+        let stop_reason = fields.shift_remove("stopReason").and_then(|reason| StopReason::deserialize(reason).ok());
+        let usage = fields.get("usage").and_then(|usage| Usage::deserialize(usage).ok());
+        Self { text: String::new(), stop_reason: stop_reason.unwrap_or_default(), usage, fields }
+    }
+}
+
+impl From<&str> for Answer {
+    fn from(text: &str) -> Self {
+        Self::new(text)
+    }
+}
+
+impl From<String> for Answer {
+    fn from(text: String) -> Self {
+        Self::new(text)
+    }
+}
+
+/// Why an agent stopped.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum StopReason {
+    /// It has finished.
+    #[default]
+    EndTurn,
+    /// The model ran out of tokens.
+    MaxTokens,
+    /// It has made as many model requests as one turn may.
+    MaxTurnRequests,
+    /// It will not go on.
+    Refusal,
+    /// It gave up of its own accord. A turn that the caller cancels is [`Error::Cancelled`] instead.
+    Cancelled,
+}
+
+/// The tokens that a turn took.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Usage {
+    /// Tokens read.
+    pub input_tokens: u64,
+    /// Tokens written.
+    pub output_tokens: u64,
+}
+
+impl Usage {
+    /// These counts.
+    pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
+        Self { input_tokens, output_tokens }
+    }
+}
+
+/// How a turn ended, as its `turn_completed` record says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// With an answer.
+    Completed,
+    /// By a cancel or its deadline.
+    Cancelled,
+    /// With an error or a panic, or by being dropped.
+    Failed,
+    /// With the agent's death.
+    AgentDown,
+    /// With the death of the process.
+    Orphaned,
+}
+
+impl Outcome {
+    pub(super) fn of(result: &Result<Answer>) -> Self {
+        match result {
+            Ok(_) => Self::Completed,
+            Err(Error::Cancelled) => Self::Cancelled,
+            Err(Error::AgentDown(_)) => Self::AgentDown,
+            Err(_) => Self::Failed,
+        }
+    }
+}

@@ -1,0 +1,361 @@
+//! The attach: one cursor from history into the live tail, with questions let in where they belong.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+
+use super::attach::Attach;
+use super::core::Core;
+use super::desk::Task;
+use super::question::{ClientRequest, Question};
+use super::seat::{CloseReason, Detacher, Seat};
+use crate::access::Grant;
+use crate::error::{Error, Result};
+use crate::id::{Epoch, Offset};
+use crate::journal::{Cursor, Record, Run, Wake};
+use crate::threads;
+
+/// What a [`Subscription`] yields.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// The next record.
+    Record(Record<'a>),
+    /// History has ended; what follows is live. It comes exactly once.
+    CaughtUp,
+    /// A permission request, after the records that precede it.
+    Question(Question),
+    /// A request from the agent, if the attach [offered to serve](Attach::serving) it.
+    Request(ClientRequest),
+    /// The question or request with this id needs no answer any more.
+    Withdrawn(u64),
+    /// The attach has ended. Every later call yields this again.
+    Closed(CloseReason),
+}
+
+/// A reader of one session. History followed by live equals the journal: no gap, no duplicate.
+///
+/// It is pulled by your own thread and holds no buffer, so one that is slow costs no memory and delays nobody.
+///
+/// ```
+/// use rejoin::{Attach, Event, Host};
+///
+/// let host = Host::builder().in_memory()?;
+/// let session = host.create("/")?;
+/// session.append("note", r#"{"text":"hello"}"#)?;
+///
+/// let mut subscription = host.attach(session.id(), Attach::from_start())?;
+/// let mut kinds = Vec::new();
+/// while let Event::Record(record) = subscription.recv()? {
+///     kinds.push(record.kind().to_owned());
+/// }
+/// assert_eq!(kinds, ["session_created", "note"]);
+/// # Ok::<(), rejoin::Error>(())
+/// ```
+pub struct Subscription {
+    registration: Registration,
+    cursor: Cursor,
+    watermark: u64,
+    epoch: Epoch,
+    caught_up: bool,
+    /// Records up to here may go out without a look at anything else.
+    clear_until: u64,
+    /// The errands that were handed out and may have to be withdrawn, and the latest one.
+    asked: BTreeSet<u64>,
+    last_asked: u64,
+    spin: Duration,
+}
+
+/// Step one of an attach. From here on no question and no closing can be missed.
+pub(super) struct Registration {
+    place: Detacher,
+    waker: Arc<dyn Wake>,
+    ready: Receiver<()>,
+}
+
+impl Registration {
+    pub(super) fn new(core: &Arc<Core>, grant: Grant, attach: &Attach) -> Result<Self> {
+        let (doorbell, ready) = match &attach.doorbell {
+            Some(shared) => (shared.clone(), crossbeam_channel::never()),
+            None => crossbeam_channel::bounded(1),
+        };
+        let seat = Arc::new(Seat::new(grant, attach.serves.clone(), doorbell));
+        let others = core.readers.fetch_add(1, SeqCst);
+        let registration = Self { waker: seat.clone(), place: Detacher { core: Arc::clone(core), seat }, ready };
+        if others > 0 {
+            core.log.journal.expect_crowd()?;
+        }
+        core.desk.register(&registration.place.seat)?;
+        core.reconsider();
+        registration.waker.wake();
+        Ok(registration)
+    }
+
+    /// Step two: reads the watermark from the store, and places the cursor.
+    pub(super) fn start(self, attach: &Attach) -> Result<Subscription> {
+        let journal = &self.place.core.log.journal;
+        journal.refresh()?;
+        let watermark = journal.high();
+        let wanted = attach.from.0;
+        let (continues, epoch) = journal.with_state(|state| {
+            (attach.epoch.as_ref().is_none_or(|epoch| state.continues(epoch, wanted - 1)), state.epoch())
+        });
+        if !continues {
+            return Err(Error::Diverged { high_watermark: Offset(watermark) });
+        }
+        if wanted > watermark + 1 {
+            return Err(Error::PastEnd { high_watermark: Offset(watermark) });
+        }
+        let cursor = Cursor::seek(journal, if attach.skips_history { watermark + 1 } else { wanted })?;
+        self.place.seat.position.store(cursor.offset(), Relaxed);
+        let (asked, spin) = (BTreeSet::new(), attach.spin);
+        Ok(Subscription {
+            registration: self,
+            cursor,
+            watermark,
+            epoch,
+            caught_up: false,
+            clear_until: 0,
+            asked,
+            last_asked: 0,
+            spin,
+        })
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.place.core.log.journal.leave(&self.waker);
+        self.place.core.readers.fetch_sub(1, SeqCst);
+        self.place.detach();
+    }
+}
+
+enum Next {
+    Record,
+    Other(Event<'static>),
+    Nothing,
+}
+
+impl Subscription {
+    /// The last offset of history.
+    pub fn high_watermark(&self) -> Offset {
+        Offset(self.watermark)
+    }
+
+    /// Give this to [`Attach::epoch`] when you resume.
+    pub fn epoch(&self) -> &Epoch {
+        &self.epoch
+    }
+
+    /// The offset of the next record. Give this to [`Attach::from_offset`] when you resume.
+    pub fn next_offset(&self) -> Offset {
+        Offset(self.cursor.offset())
+    }
+
+    /// What the policy granted.
+    pub fn grant(&self) -> &Grant {
+        &self.seat().grant
+    }
+
+    /// A handle by which another thread can end this subscription.
+    pub fn detacher(&self) -> Detacher {
+        self.registration.place.clone()
+    }
+
+    /// A channel for your own `select!`. Once [`try_recv`](Self::try_recv) has returned `None`, it gets a message when
+    /// there may be more.
+    pub fn ready(&self) -> &Receiver<()> {
+        &self.registration.ready
+    }
+
+    /// Like [`ready`](Self::ready), for a `poll` loop. Only wait for it to be readable; do not read it.
+    pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        self.seat().descriptor()
+    }
+
+    /// The next event, if there is one now. A damaged record is an error, and is never handed out.
+    #[inline]
+    pub fn try_recv(&mut self) -> Result<Option<Event<'_>>> {
+        let next = self.poll_or_park();
+        self.take(next)
+    }
+
+    /// Waits for the next event.
+    #[inline]
+    pub fn recv(&mut self) -> Result<Event<'_>> {
+        self.recv_timeout(Duration::MAX)?.ok_or(Error::Closed)
+    }
+
+    /// Waits for the next event, or returns `None` after `timeout`.
+    #[inline]
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Event<'_>>> {
+        let next = match self.poll() {
+            Next::Nothing => self.wait(timeout),
+            next => next,
+        };
+        self.take(next)
+    }
+
+    /// Some of the records that are ready, all readable at once. It may be empty though more is ready; follow it with
+    /// one of the `recv` calls, which yield everything else.
+    #[inline]
+    pub fn records(&mut self) -> Records<'_> {
+        let seat = &*self.registration.place.seat;
+        seat.position.store(self.cursor.offset(), Relaxed);
+        let last = if seat.attention.load(SeqCst) { 0 } else { self.clear_until };
+        Records { run: self.cursor.run(last), seat }
+    }
+
+    fn seat(&self) -> &Arc<Seat> {
+        &self.registration.place.seat
+    }
+
+    #[inline]
+    fn take(&mut self, next: Next) -> Result<Option<Event<'_>>> {
+        match next {
+            Next::Record => {
+                let place = &self.registration.place;
+                place.seat.position.store(self.cursor.offset() + 1, Relaxed);
+                self.cursor
+                    .read()
+                    .map(|record| Some(Event::Record(record)))
+                    .inspect_err(|_| place.close(CloseReason::Failed))
+            }
+            Next::Other(event) => Ok(Some(event)),
+            Next::Nothing => Ok(None),
+        }
+    }
+
+    fn wait(&mut self, timeout: Duration) -> Next {
+        let deadline = threads::after(timeout);
+        if !self.spin.is_zero() {
+            let until = threads::after(self.spin.min(timeout));
+            while until.is_none_or(|until| Instant::now() < until) {
+                for _ in 0..64 {
+                    match self.poll() {
+                        Next::Nothing => std::hint::spin_loop(),
+                        next => return next,
+                    }
+                }
+            }
+        }
+        loop {
+            let next = self.poll_or_park();
+            let ready = self.ready();
+            if !matches!(next, Next::Nothing)
+                || deadline.map_or_else(|| ready.recv().is_err(), |at| ready.recv_deadline(at).is_err())
+            {
+                return next;
+            }
+        }
+    }
+
+    #[inline]
+    fn poll_or_park(&mut self) -> Next {
+        match self.poll() {
+            Next::Nothing => {
+                // Stale wake-ups are cleared before the last look, never after it.
+                let _stale = self.ready().try_recv();
+                self.seat().drain_descriptor();
+                self.registration.place.core.log.journal.park(&self.registration.waker);
+                self.poll()
+            }
+            next => next,
+        }
+    }
+
+    #[inline]
+    fn poll(&mut self) -> Next {
+        let seat = self.seat();
+        if (seat.attention.load(SeqCst) || self.cursor.offset() > self.clear_until || seat.grant.has_expired())
+            && let Some(event) = self.attend()
+        {
+            return Next::Other(event);
+        }
+        if self.cursor.has_next() { Next::Record } else { Next::Nothing }
+    }
+
+    /// Finds what is due before the next record, and how far records may then run.
+    #[cold]
+    fn attend(&mut self) -> Option<Event<'static>> {
+        let place = self.detacher();
+        place.seat.attention.store(false, SeqCst);
+        // Until we know better, the next call comes here again.
+        self.clear_until = 0;
+        if place.seat.grant.has_expired() && place.seat.closed().is_none() {
+            place.close(CloseReason::Revoked);
+        }
+        let passed = self.cursor.offset() - 1;
+        match place.seat.closed() {
+            Some(CloseReason::Shutdown) if place.seat.grant.has_expired() => {
+                return Some(Event::Closed(CloseReason::Revoked));
+            }
+            Some(CloseReason::Shutdown) if !self.caught_up || self.cursor.has_next() => {}
+            Some(reason) => return Some(Event::Closed(reason)),
+            None => {}
+        }
+        if !self.caught_up {
+            self.caught_up = passed >= self.watermark;
+            self.clear_until = if self.caught_up { 0 } else { self.watermark };
+            return self.caught_up.then_some(Event::CaughtUp);
+        }
+        let open = place.core.desk.errands_for(&place.seat);
+        if let Some(&gone) = self.asked.iter().find(|id| open.binary_search_by_key(*id, |errand| errand.id).is_err()) {
+            self.asked.remove(&gone);
+            return Some(Event::Withdrawn(gone));
+        }
+        let last = if place.seat.closed().is_some() { place.core.log.journal.high() } else { u64::MAX };
+        let Some(errand) = open.into_iter().find(|errand| errand.id > self.last_asked) else {
+            self.clear_until = last;
+            return None;
+        };
+        if errand.after > passed {
+            self.clear_until = errand.after;
+            return None;
+        }
+        self.last_asked = errand.id;
+        if matches!(errand.task, Task::Request { reply: None, .. }) {
+            place.core.desk.claim(errand.id);
+        } else {
+            self.asked.insert(errand.id);
+        }
+        Some(match &errand.task {
+            Task::Question { call, .. } => Event::Question(Question { asked: place, call: Arc::clone(call), errand }),
+            Task::Request { .. } => Event::Request(ClientRequest { asked: place, errand }),
+        })
+    }
+}
+
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let session = &self.registration.place.core.id;
+        f.debug_struct("Subscription").field("session", session).field("next", &self.next_offset()).finish()
+    }
+}
+
+/// The iterator of [`Subscription::records`]. What it does not yield stays for the next call.
+pub struct Records<'a> {
+    run: Run<'a>,
+    seat: &'a Seat,
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Record<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Record<'a>> {
+        if self.seat.grant.has_expired() { None } else { self.run.next() }
+    }
+}
+
+impl fmt::Debug for Records<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Records").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,213 @@
+//! What a turn's work can do, and the fence that takes it away.
+
+use std::any::Any;
+use std::fmt;
+use std::process::{Child, Command as Process};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, select};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::agent::Message;
+use super::approval::{self, Approval, ToolCall};
+use super::control::Command;
+use super::core::Core;
+use super::gate::Gate;
+use super::group::ProcessGroup;
+use super::log::{Log, with_json};
+use crate::error::{BoxError, Error, Result};
+use crate::id::{Offset, TurnId};
+
+/// A running turn, as its work sees it. Clone it for helper threads.
+///
+/// A thread cannot be killed, so a cancel fences it: every call here returns [`Error::Cancelled`] from then on, those
+/// that were blocked included, and `?` unwinds the work. An update sent between the cancel and the turn's answer is
+/// still journaled, so that work can close its tool calls.
+#[derive(Clone)]
+pub struct Work {
+    pub(super) core: Arc<Core>,
+    pub(super) gate: Arc<Gate>,
+}
+
+impl Work {
+    /// The turn's id.
+    pub fn id(&self) -> TurnId {
+        self.gate.id
+    }
+
+    /// Streams a chunk of the agent's message.
+    #[inline]
+    pub fn say(&self, text: &str) -> Result<Offset> {
+        self.emit(|log, turn| log.chunk(turn, "agent_message_chunk", text))
+    }
+
+    /// Streams a chunk of the agent's reasoning.
+    pub fn think(&self, text: &str) -> Result<Offset> {
+        self.emit(|log, turn| log.chunk(turn, "agent_thought_chunk", text))
+    }
+
+    /// Streams any ACP session update: an object with a `sessionUpdate` member.
+    pub fn update(&self, update: &impl Serialize) -> Result<Offset> {
+        with_json(update, |update| self.update_json(update, None))
+    }
+
+    /// Streams an update that is JSON text already, with the `_meta` object of its notification.
+    #[inline]
+    pub fn update_json(&self, update: &str, meta: Option<&str>) -> Result<Offset> {
+        self.emit(|log, turn| log.update(turn, update, meta))
+    }
+
+    #[inline]
+    fn emit(&self, write: impl FnOnce(&Log, Option<TurnId>) -> Result<Offset>) -> Result<Offset> {
+        let mut state = self.gate.state.lock();
+        if state.is_sealed {
+            return Err(Error::Cancelled);
+        }
+        match write(&self.core.log, Some(self.gate.id)) {
+            Ok(_) if state.is_fenced => Err(Error::Cancelled),
+            Err(error @ Error::Io { .. }) => {
+                // A transcript with a hole in it must not end as if it were whole.
+                state.storage_failure.get_or_insert_with(|| error.clone());
+                drop(state);
+                self.gate.abort(error.clone());
+                Err(error)
+            }
+            written => written,
+        }
+    }
+
+    /// Makes a tool call: announces it, asks the approver, runs it if allowed, and closes it with its output or error.
+    /// A denial is [`Error::NotAllowed`].
+    pub fn tool(&self, call: &ToolCall, run: impl FnOnce() -> Result<String, BoxError>) -> Result<String> {
+        self.check()?;
+        let announced = self.update(&call.announcement());
+        let result = announced.and_then(|_| self.approve(call)).and_then(|approval| {
+            if !approval.is_allowed() {
+                return Err(Error::NotAllowed);
+            }
+            self.update(
+                &json!({"sessionUpdate": "tool_call_update", "toolCallId": call.id(), "status": "in_progress"}),
+            )?;
+            run().map_err(|error| Error::from_agent(error, Error::TurnFailed))
+        });
+        let (status, text) = match &result {
+            Ok(output) => ("completed", output.clone()),
+            Err(Error::TurnFailed(why)) => ("failed", why.clone()),
+            Err(error) => ("failed", error.to_string()),
+        };
+        let content = json!([{"type": "content", "content": {"type": "text", "text": text}}]);
+        self.update(&json!({"sessionUpdate": "tool_call_update", "toolCallId": call.id(), "status": status, "content": content}))?;
+        result
+    }
+
+    /// Asks the turn's approver, on this thread. What is decided about a sensitive call is on disk when this returns.
+    pub fn approve(&self, call: &ToolCall) -> Result<Approval> {
+        approval::approve(self, call, &crossbeam_channel::never())
+    }
+
+    /// Like `approve`, but the question is withdrawn, and denied, when `withdrawn` disconnects.
+    pub fn approve_until(&self, call: &ToolCall, withdrawn: &Receiver<()>) -> Result<Approval> {
+        approval::approve(self, call, withdrawn)
+    }
+
+    /// Calls a method of a controlling client, such as `fs/read_text_file`. `sessionId` is set in `params`, or left out
+    /// if it is given as null. It fails with [`Error::NoClient`] at once if no attached client offers the method, and as
+    /// soon as that client leaves.
+    pub fn request(&self, method: &str, params: Value) -> Result<Value> {
+        self.check()?;
+        self.core.desk.request(&self.core, method, params, self.cancelled())
+    }
+
+    /// Sends a message to [`Agent::message`](crate::Agent::message). It waits while 64 are unread.
+    pub fn send(&self, message: impl Any + Send) -> Result<()> {
+        let (units, unit) = &self.gate.channels().to_agent;
+        select! {
+            send(units, ()) -> _ => {}
+            recv(self.cancelled()) -> _ => return Err(Error::Cancelled),
+        }
+        let message: Message = Box::new(message);
+        let state = self.gate.state.lock();
+        if state.is_fenced {
+            drop(state);
+            return Err(Error::Cancelled);
+        }
+        self.gate.send(Command::Message { turn: self.id(), message, unit: unit.clone() });
+        Ok(())
+    }
+
+    /// Waits for a message from [`RunningTurn::send`](crate::RunningTurn::send).
+    pub fn recv(&self) -> Result<Message> {
+        let message = select! {
+            recv(self.messages()) -> message => message.ok(),
+            recv(self.cancelled()) -> _ => None,
+        };
+        self.check().and(message.ok_or(Error::Cancelled))
+    }
+
+    /// The channel behind `recv`, for a `select!` of your own.
+    pub fn messages(&self) -> &Receiver<Message> {
+        &self.gate.channels().to_work.1
+    }
+
+    /// Sleeps, unless the turn is cancelled.
+    pub fn sleep(&self, duration: Duration) -> Result<()> {
+        if self.gate.fenced.wait_for(duration) { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    /// Fails if the turn is cancelled or over.
+    pub fn check(&self) -> Result<()> {
+        if self.gate.state.lock().is_fenced { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    /// Disconnects when the turn is cancelled or over, for a `select!` of your own.
+    pub fn cancelled(&self) -> &Receiver<()> {
+        self.gate.fenced.channel()
+    }
+
+    /// Disconnects when the turn has been answered: for work that winds down after a cancel, the end of its grace.
+    pub fn answered(&self) -> &Receiver<()> {
+        self.gate.answered.channel()
+    }
+
+    /// Runs `hook` on another thread if the turn is cancelled, to unblock what the library cannot, such as a socket.
+    /// If it is cancelled already, the hook runs now.
+    pub fn on_cancel(&self, hook: impl FnOnce() + Send + 'static) {
+        let mut state = self.gate.state.lock();
+        if state.is_fenced {
+            drop(state);
+            hook();
+        } else {
+            state.hooks.push(Box::new(hook));
+        }
+    }
+
+    /// Starts a process in the turn's process group, all of which is killed if the turn is cancelled or we die.
+    pub fn spawn(&self, command: &mut Process) -> Result<Child> {
+        let failed = |error| Error::io("start a process", error);
+        self.check()?;
+        // The lock is not held while a process starts, or a slow start would hold up a cancel.
+        let fresh =
+            if self.gate.state.lock().group.is_none() { Some(ProcessGroup::new().map_err(failed)?) } else { None };
+        let group = {
+            let mut state = self.gate.state.lock();
+            if state.group.is_none() && !state.is_fenced {
+                state.group = fresh.map(Arc::new);
+            }
+            state.group.clone().ok_or(Error::Cancelled)?
+        };
+        let mut child = group.spawn(command).map_err(failed)?;
+        self.check().inspect_err(|_| {
+            group.kill();
+            drop(child.wait());
+        })?;
+        Ok(child)
+    }
+}
+
+impl fmt::Debug for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Work").field(&self.id()).finish()
+    }
+}
