@@ -1,0 +1,69 @@
+//! The methods that are served, and what each one needs. A new one does not compile until it says so.
+
+use crate::access::Scope;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Method {
+    Initialize,
+    CancelRequest,
+    Detach,
+    New,
+    List,
+    Load,
+    Resume,
+    OffsetLoad,
+    Prompt,
+    Cancel,
+    Configure,
+    Close,
+    Delete,
+    /// Login and extensions, which go to the agent.
+    Other,
+}
+
+pub(super) enum Need {
+    /// It touches only what this connection has already.
+    Nothing,
+    /// Control with no session named, which a token never gives.
+    Ownership,
+    /// A new grant for the session, whatever the connection holds.
+    Admission,
+    /// This scope in the session: that of the attach if there is one, else that of a new grant.
+    Scope(Scope),
+}
+
+impl Method {
+    pub(super) fn named(name: &str) -> Self {
+        match name {
+            "initialize" => Self::Initialize,
+            "$/cancel_request" => Self::CancelRequest,
+            "_raxol/session.detach" => Self::Detach,
+            "session/new" => Self::New,
+            "session/list" => Self::List,
+            "session/load" => Self::Load,
+            "session/resume" => Self::Resume,
+            "_raxol/session.load" => Self::OffsetLoad,
+            "session/prompt" => Self::Prompt,
+            "session/cancel" => Self::Cancel,
+            "session/set_mode" | "session/set_config_option" | "session/set_model" => Self::Configure,
+            "session/close" => Self::Close,
+            "session/delete" => Self::Delete,
+            _ => Self::Other,
+        }
+    }
+
+    pub(super) fn need(self) -> Need {
+        match self {
+            Self::Initialize | Self::CancelRequest | Self::Detach => Need::Nothing,
+            // Nobody has said what an unknown method does, so no token allows it, whichever session it names.
+            Self::New | Self::List | Self::Other => Need::Ownership,
+            Self::Load | Self::Resume | Self::OffsetLoad => Need::Admission,
+            Self::Prompt | Self::Cancel | Self::Configure | Self::Close | Self::Delete => Need::Scope(Scope::Control),
+        }
+    }
+
+    /// Whether it means anything when it comes with no id.
+    pub(super) fn may_be_notification(self) -> bool {
+        matches!(self, Self::CancelRequest | Self::Detach | Self::Cancel | Self::Other)
+    }
+}

@@ -1,0 +1,119 @@
+//! The one thread that writes to a connection. It gathers whatever is ready into large writes, and never polls.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, select};
+
+use super::connection::Connection;
+use super::feed::{BATCH_BYTES, Feed, Progress, release};
+use super::lines::Sink;
+use super::outbox::Out;
+use crate::id::SessionId;
+use crate::session::CloseReason;
+use crate::threads::alarm;
+
+/// How long a connection that is ending waits for replies that are still being worked on.
+const LAST_REPLIES: Duration = Duration::from_secs(2);
+
+pub(super) struct Pump<'a> {
+    connection: &'a Connection,
+    sink: &'a mut dyn Sink,
+    out: Vec<u8>,
+    /// Each session's attach, and behind it those that replace it once its load is answered.
+    feeds: HashMap<SessionId, VecDeque<Feed>>,
+    input_ended: bool,
+}
+
+impl<'a> Pump<'a> {
+    pub(super) fn new(connection: &'a Connection, sink: &'a mut dyn Sink) -> Self {
+        Self { connection, sink, out: Vec::new(), feeds: HashMap::new(), input_ended: false }
+    }
+
+    pub(super) fn run(mut self, queue: Receiver<Out>, doorbell: &Receiver<()>) -> io::Result<()> {
+        let connection = self.connection;
+        let (closed, never) = (&connection.host().inner.closed, crossbeam_channel::never());
+        let mut give_up = None;
+        loop {
+            // These are read before the pass, so that whatever they wait for is in the pass.
+            let is_closed = closed.is_set();
+            let is_settled = connection.workers.used() == 0;
+            let _stale = doorbell.try_recv();
+            let mut busy = false;
+            for out in queue.try_iter().take(1024) {
+                self.accept(out)?;
+                busy = true;
+            }
+            busy |= self.fill()?;
+            self.flush()?;
+            let ping = self.sink.keep_alive()?;
+            if busy {
+                continue;
+            }
+            if is_closed || self.input_ended {
+                let is_done = if is_closed { connection.requests.used() == 0 } else { is_settled };
+                if is_done || *give_up.get_or_insert(Instant::now() + LAST_REPLIES) <= Instant::now() {
+                    return Ok(());
+                }
+            }
+            self.out.shrink_to(2 * BATCH_BYTES);
+            select! {
+                recv(doorbell) -> _ => {}
+                recv(if is_closed { &never } else { closed.channel() }) -> _ => {}
+                recv(alarm(ping.into_iter().chain(give_up).min())) -> _ => {}
+            }
+        }
+    }
+
+    fn accept(&mut self, out: Out) -> io::Result<()> {
+        match out {
+            Out::Now(line) => self.out.extend(line.text.bytes()),
+            Out::Held(session, held) => match self.feeds.get_mut(&session).and_then(VecDeque::back_mut) {
+                Some(feed) => feed.held.push_back(held),
+                None => release(self.connection, &mut self.out, held),
+            },
+            Out::Attach(feed) => self.feeds.entry(feed.session().clone()).or_default().push_back(*feed),
+            Out::End => self.input_ended = true,
+        }
+        if self.out.len() >= BATCH_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    /// Gives each session one batch. Returns whether any has more.
+    fn fill(&mut self) -> io::Result<bool> {
+        let (connection, out) = (self.connection, &mut self.out);
+        let mut busy = false;
+        for feeds in self.feeds.values_mut() {
+            let is_replaced = feeds.len() > 1;
+            let progress = match feeds.front_mut() {
+                Some(feed) if is_replaced && feed.has_responded() => Progress::Ended(CloseReason::Detached),
+                Some(feed) => feed.fill(connection, out),
+                None => Progress::Idle,
+            };
+            busy |= !matches!(progress, Progress::Idle);
+            if let Progress::Ended(reason) = progress
+                && let Some(feed) = feeds.pop_front()
+            {
+                let held = feed.end(connection, out, reason, is_replaced);
+                match feeds.front_mut() {
+                    Some(next) => held.into_iter().rev().for_each(|held| next.held.push_front(held)),
+                    None => held.into_iter().for_each(|held| release(connection, out, held)),
+                }
+            }
+            if out.len() >= BATCH_BYTES {
+                self.sink.write(out)?;
+                out.clear();
+            }
+        }
+        self.feeds.retain(|_, feeds| !feeds.is_empty());
+        Ok(busy)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if !self.out.is_empty() {
+            self.sink.write(&self.out)?;
+            self.out.clear();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! The extension's fields in `params._meta["raxol.io"]`. Whatever is garbled means its default, and never more access.
+
+use serde_json::{Map, Value};
+
+use crate::access::Capability;
+use crate::id::{Epoch, Offset};
+use crate::session::{Attach, VENDOR};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum HistoryPolicy {
+    FromOffset,
+    Tip,
+    /// Only report the watermark.
+    None,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Rider {
+    /// Whether the client sent a rider object, and so knows the extension.
+    pub(crate) is_present: bool,
+    pub(crate) from: Offset,
+    pub(crate) history: HistoryPolicy,
+    pub(crate) capability: Capability,
+    pub(crate) epoch: Option<Epoch>,
+}
+
+impl Rider {
+    /// Removes the rider, which may hold a token, so that the params are safe to pass on to the agent.
+    pub(crate) fn take(params: &mut Map<String, Value>) -> Self {
+        let meta = params.get_mut("_meta").and_then(Value::as_object_mut);
+        let rider = meta.and_then(|meta| meta.shift_remove(VENDOR)).unwrap_or_default();
+        if params.get("_meta").and_then(Value::as_object).is_some_and(Map::is_empty) {
+            params.shift_remove("_meta");
+        }
+        Self {
+            is_present: rider.is_object(),
+            from: Offset(rider["fromOffset"].as_u64().unwrap_or(0).max(1)),
+            history: match rider["historyPolicy"].as_str() {
+                Some("tip") => HistoryPolicy::Tip,
+                Some("none") => HistoryPolicy::None,
+                _ => HistoryPolicy::FromOffset,
+            },
+            capability: match rider.get("capability") {
+                None => Capability::Missing,
+                Some(Value::String(token)) => Capability::Token(token.clone()),
+                Some(_) => Capability::Garbled,
+            },
+            epoch: rider["epoch"].as_str().map(Epoch::from),
+        }
+    }
+
+    pub(super) fn attach(&self) -> Attach {
+        let mut attach = Attach::from_offset(self.from);
+        attach.epoch.clone_from(&self.epoch);
+        attach.skips_history = self.history == HistoryPolicy::Tip;
+        attach
+    }
+}

@@ -1,0 +1,107 @@
+//! The public front of the ACP server.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use super::listener::Listener;
+use super::unix;
+use crate::access::{Peer, Transport};
+use crate::acp::{self, AtEnd, Lines, Service, Terms, Writes};
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::threads::Quota;
+
+/// Serves a [`Host`] over the Agent Client Protocol. Clones share their limits.
+///
+/// ```no_run
+/// use rejoin::{Host, Server, agents::Counter};
+///
+/// let host = Host::builder().agent("counter", Counter::start).open("sessions")?;
+/// Server::new(host).serve_stdio()?;
+/// # Ok::<(), rejoin::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Server {
+    pub(super) service: Service,
+    pub(super) connections: Quota,
+}
+
+impl Server {
+    /// A server for `host`, whose policy applies to every connection except a WebSocket.
+    pub fn new(host: Host) -> Self {
+        Self { connections: Quota::new("connections", host.limits().connections), service: Service::new(host) }
+    }
+
+    /// Joins adjacent text chunks in the history that stock clients are sent, in frames of up to 256 KiB.
+    #[must_use]
+    pub fn merge_replay(mut self, merge_replay: bool) -> Self {
+        self.service.merge_replay = merge_replay;
+        self
+    }
+
+    /// The host that is served.
+    pub fn host(&self) -> &Host {
+        &self.service.host
+    }
+
+    /// How many connections are open.
+    pub fn connections(&self) -> usize {
+        self.connections.used()
+    }
+
+    /// Serves one client until its input ends or the host shuts down. Its turns go on.
+    ///
+    /// `reader` is read on another thread, which lasts until a read returns.
+    pub fn serve(&self, reader: impl Read + Send + 'static, writer: impl Write + Send, peer: Peer) -> Result<()> {
+        self.serve_pair(reader, writer, peer, AtEnd::Leave)
+    }
+
+    /// Like [`serve`](Self::serve), for a process that lives for one client. When the input ends it shuts the host
+    /// down, which cancels open turns, and it answers every request that it has read.
+    pub fn serve_and_shut_down(
+        &self,
+        reader: impl Read + Send + 'static,
+        writer: impl Write + Send,
+        peer: Peer,
+    ) -> Result<()> {
+        self.serve_pair(reader, writer, peer, AtEnd::ShutDown)
+    }
+
+    /// [`serve_and_shut_down`](Self::serve_and_shut_down) on standard input and output. Print nothing else there.
+    pub fn serve_stdio(&self) -> Result<()> {
+        // `Stdout` would look for line ends in every batch, and split its writes at them.
+        let stdout =
+            io::stdout().as_fd().try_clone_to_owned().map_err(|error| Error::io("use standard output", error))?;
+        self.serve_and_shut_down(io::stdin(), File::from(stdout), Peer::new(Transport::Stdio))
+    }
+
+    /// Listens on a Unix socket of mode 0600. A stale socket is replaced, and the path may be of any length.
+    pub fn listen_unix(&self, path: impl AsRef<Path>) -> Result<Listener> {
+        unix::listen(self, path.as_ref())
+    }
+
+    fn serve_pair(
+        &self,
+        reader: impl Read + Send + 'static,
+        writer: impl Write + Send,
+        peer: Peer,
+        at_end: AtEnd,
+    ) -> Result<()> {
+        let _connection = self.connections.take()?;
+        acp::serve(&self.service, Terms { at_end, ..self.terms(peer) }, Lines::new(reader), &mut Writes(writer))
+    }
+
+    pub(super) fn terms(&self, peer: Peer) -> Terms {
+        let standing = matches!(peer.transport, Transport::WebSocket | Transport::Unknown).then(Default::default);
+        Terms { peer, admission: self.host().inner.admission.clone(), standing, at_end: AtEnd::Leave }
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("connections", &self.connections()).finish_non_exhaustive()
+    }
+}

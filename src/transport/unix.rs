@@ -1,0 +1,133 @@
+//! Unix sockets.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::listener::{Accepted, Acceptor, Listener, Shared};
+use super::server::Server;
+use crate::access::{Peer, Transport};
+use crate::acp::{self, Lines, Sink, rpc};
+use crate::error::{Error, Result};
+use crate::id::random_hex;
+
+/// Connects to a Unix socket, however long its path is.
+pub fn connect_unix(path: impl AsRef<Path>) -> io::Result<UnixStream> {
+    by_short_path(path.as_ref(), |path| UnixStream::connect(path))
+}
+
+/// A socket address holds about a hundred bytes, so a longer path is reached through a link to its directory.
+fn by_short_path<T>(path: &Path, using: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let absolute = std::path::absolute(path)?;
+    let (Err(_), Some(directory), Some(name)) = (SocketAddr::from_pathname(path), absolute.parent(), path.file_name())
+    else {
+        return using(path);
+    };
+    let link = Path::new("/tmp").join(format!(".rejoin-{}", random_hex::<8>().map_err(io::Error::other)?));
+    std::os::unix::fs::symlink(directory, &link)?;
+    let used = using(&link.join(name));
+    fs::remove_file(link).and(used)
+}
+
+pub(super) fn listen(server: &Server, path: &Path) -> Result<Listener> {
+    let bind = || {
+        let is_socket = fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket());
+        if is_socket && connect_unix(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+            fs::remove_file(path)?;
+        }
+        let socket = by_short_path(path, |path| UnixListener::bind(path))?;
+        let bound = Bound {
+            socket,
+            server: server.clone(),
+            inode: fs::metadata(path)?.ino(),
+            path: std::path::absolute(path)?,
+        };
+        // Until this takes hold, the policy's check of the peer's user id is the only guard; it is enough.
+        fs::set_permissions(path, Permissions::from_mode(0o600))?;
+        bound.socket.set_nonblocking(true).map(|()| bound)
+    };
+    Listener::start(bind().map_err(|error| Error::io(format!("listen on {}", path.display()), error))?, None)
+}
+
+struct Bound {
+    socket: UnixListener,
+    server: Server,
+    path: PathBuf,
+    inode: u64,
+}
+
+impl AsFd for Bound {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl Acceptor for Bound {
+    fn accept(&mut self) -> io::Result<Option<Accepted>> {
+        let socket = Arc::new(self.socket.accept()?.0);
+        // On macOS it would inherit the listener's mode.
+        socket.set_nonblocking(false)?;
+        let mut sink = SocketSink(Arc::clone(&socket));
+        let permit = match self.server.connections.take() {
+            Ok(permit) => permit,
+            Err(limit) => {
+                drop(sink.write(rpc::response("null", Err(&limit.into())).as_bytes()));
+                return Ok(None);
+            }
+        };
+        let terms = self.server.terms(Peer::new(Transport::Unix { uid: peer_uid(&socket) }));
+        let (service, source) = (self.server.service.clone(), Lines::new(Shared(Arc::clone(&socket))));
+        let serve = move || {
+            let _permit = permit;
+            if let Err(error) = acp::serve(&service, terms, source, &mut sink) {
+                tracing::debug!(%error, "a connection failed");
+            }
+        };
+        Ok(Some(Accepted { socket, serve: Box::new(serve), watch: None }))
+    }
+}
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        // A successor may have put its own socket there.
+        if fs::metadata(&self.path).is_ok_and(|found| found.ino() == self.inode) {
+            drop(fs::remove_file(&self.path));
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn peer_uid(socket: &UnixStream) -> Option<u32> {
+    rustix::net::sockopt::socket_peercred(socket).ok().map(|peer| peer.uid.as_raw())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn peer_uid(socket: &UnixStream) -> Option<u32> {
+    nix::unistd::getpeereid(socket).ok().map(|(uid, _)| uid.as_raw())
+}
+
+/// Writes without SIGPIPE, which a C host does not ignore.
+pub(crate) struct SocketSink(pub(crate) Arc<UnixStream>);
+
+impl Sink for SocketSink {
+    fn write(&mut self, mut lines: &[u8]) -> io::Result<()> {
+        #[cfg(not(target_vendor = "apple"))]
+        let flags = rustix::net::SendFlags::NOSIGNAL;
+        #[cfg(target_vendor = "apple")]
+        let flags =
+            rustix::net::sockopt::set_socket_nosigpipe(&*self.0, true).map(|()| rustix::net::SendFlags::empty())?;
+        while !lines.is_empty() {
+            lines = &lines[rustix::io::retry_on_intr(|| rustix::net::send(&*self.0, lines, flags))?..];
+        }
+        Ok(())
+    }
+
+    fn close(&mut self) {
+        drop(self.0.shutdown(Shutdown::Both));
+    }
+}
