@@ -1,0 +1,108 @@
+//! Gives one of our sessions a session in the agent's present process: the one that it had, if that can be.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::process::Process;
+use super::{Supervisor, settings};
+use crate::error::{Error, Result, RpcError};
+use crate::session::{Context, kind};
+
+/// The record of which id the agent uses.
+const KIND: &str = "agent.session";
+const LOST_CONTEXT: &str =
+    "[The agent could not restore this session and has lost the context of the earlier turns.]\n\n";
+
+#[derive(Clone)]
+pub(super) struct Binding {
+    pub(super) process: Arc<Process>,
+    /// The agent's id for the session.
+    pub(super) id: String,
+}
+
+pub(super) fn bind(supervisor: &Supervisor, context: &Context) -> Result<Binding> {
+    let stored =
+        context.latest(KIND)?.and_then(|record| serde_json::from_str::<Value>(record.as_record().payload()).ok());
+    let (process, wanted) = (supervisor.process()?, Value::Object(context.settings()?));
+    let restored = match stored.as_ref().and_then(|stored| stored["sessionId"].as_str()) {
+        Some(id) if process.routes.knows(id) => {
+            process.routes.connect(id, Some(context.clone()));
+            return Ok(Binding { process, id: id.to_owned() });
+        }
+        Some(id) => restore(Binding { process, id: id.to_owned() }, context)?,
+        None => None,
+    };
+    let (binding, reported) = match restored {
+        Some(restored) => restored,
+        None => create(supervisor.process()?, context, stored.is_some())?,
+    };
+    // A session that was left in a careful mode must not wake up in a careless one.
+    for (method, mut params) in settings::calls_to_restore(&wanted, &reported) {
+        params["sessionId"] = binding.id.as_str().into();
+        if let Ok(result) = binding.process.call(method, &params, |_| {}) {
+            settings::note_call(context, method, &params, &result);
+        }
+    }
+    Ok(binding)
+}
+
+/// The methods by which the agent can restore a session, the better first.
+pub(super) fn methods(process: &Process) -> impl Iterator<Item = &'static str> + use<> {
+    let capabilities = &process.hello()["agentCapabilities"];
+    let resume = capabilities["sessionCapabilities"]["resume"].is_object().then_some("session/resume");
+    resume.into_iter().chain((capabilities["loadSession"] == true).then_some("session/load"))
+}
+
+fn setup(context: &Context) -> Value {
+    let mut params = context.setup();
+    params.entry("mcpServers").or_insert(json!([]));
+    params.insert("cwd".to_owned(), context.cwd().to_string_lossy().into());
+    params.into()
+}
+
+fn restore(binding: Binding, context: &Context) -> Result<Option<(Binding, Value)>> {
+    let mut params = setup(context);
+    params["sessionId"] = binding.id.as_str().into();
+    for method in methods(&binding.process) {
+        let (Binding { process, id }, own) = (binding.clone(), context.clone());
+        // With no context connected, the agent's replay goes nowhere.
+        process.routes.connect(&id, None);
+        let restored = binding.process.call(method, &params, move |result| match result {
+            Ok(response) => {
+                settings::note_response(&own, response);
+                process.routes.connect(&id, Some(own));
+            }
+            Err(_) => process.routes.forget(&id),
+        });
+        match restored {
+            Ok(response) => return Ok(Some((binding, response))),
+            // The session is still there for whoever logs in.
+            Err(Error::Rpc(error)) if error.code == RpcError::AUTH_REQUIRED => return Err(error.into()),
+            Err(_) => tracing::info!(session = %context.session_id(), method, "the agent did not restore the session"),
+        }
+    }
+    binding.process.routes.forget(&binding.id);
+    Ok(None)
+}
+
+fn create(process: Arc<Process>, context: &Context, replaces_one: bool) -> Result<(Binding, Value)> {
+    let (own_process, own) = (Arc::clone(&process), context.clone());
+    process.routes.begin_creating();
+    let response = process.call("session/new", &setup(context), move |result| {
+        let created = result.as_ref().ok().and_then(|response| Some((response, response["sessionId"].as_str()?)));
+        created.inspect(|(response, _)| settings::note_response(&own, response));
+        own_process.routes.end_creating(created.map(|(_, id)| (id, own)));
+    })?;
+    let id = response["sessionId"]
+        .as_str()
+        .ok_or_else(|| Error::AgentDown("it gave its new session no id".into()))?
+        .to_owned();
+    let had_turns = replaces_one && context.latest(kind::TURN_COMPLETED)?.is_some();
+    let notice = json!({"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": LOST_CONTEXT}});
+    let noted = had_turns.then(|| context.update(&notice)).transpose();
+    noted
+        .and_then(|_| context.append(KIND, &json!({"sessionId": id}).to_string()))
+        .inspect_err(|_| process.routes.forget(&id))?;
+    Ok((Binding { process, id }, response))
+}

@@ -1,0 +1,130 @@
+//! One session of the child agent.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::select;
+use serde_json::{Value, json};
+
+use super::restore::{self, Binding};
+use super::{Supervisor, settings};
+use crate::acp::rpc;
+use crate::error::{BoxError, Error, Result, RpcError};
+use crate::session::{Agent, Answer, Call, Context, Prompt, Turn, Work};
+
+/// How often a session whose agent is stuck looks whether the other sessions' turns have ended.
+const RESTART_POLL: Duration = Duration::from_millis(50);
+
+pub(super) struct Wrapped {
+    supervisor: Arc<Supervisor>,
+    context: Context,
+    binding: Binding,
+}
+
+impl Wrapped {
+    pub(super) fn start(supervisor: Arc<Supervisor>, context: Context) -> Result<Self> {
+        Ok(Self { binding: restore::bind(&supervisor, &context)?, supervisor, context })
+    }
+
+    /// This may take as long as a start. It is on the agent's thread, where a prompt can be cancelled at once.
+    fn rebind(&mut self) -> Result<Binding> {
+        if !self.binding.process.is_usable() {
+            self.binding = restore::bind(&self.supervisor, &self.context)?;
+        }
+        Ok(self.binding.clone())
+    }
+
+    /// Only one turn is open at a time, so a prompt that the agent has still not answered is one that it ignored the
+    /// cancel of. Nothing in its output says which prompt it is for, so only a restart keeps that out of the next turn.
+    fn get_unstuck(&self) {
+        let Binding { process, id } = &self.binding;
+        while process.routes.is_busy(id)
+            && !process.routes.retire_if_quiet()
+            && !self.supervisor.closed.wait_for(RESTART_POLL)
+        {}
+    }
+}
+
+impl Agent for Wrapped {
+    fn prompt(&mut self, prompt: Prompt, turn: Turn) {
+        self.get_unstuck();
+        match self.rebind() {
+            Ok(binding) => {
+                let (supervisor, context) = (Arc::clone(&self.supervisor), self.context.clone());
+                turn.start(move |work| run_turn(work, &prompt, binding, &supervisor, &context));
+            }
+            Err(Error::AgentDown(cause)) => {
+                self.context.die(cause.clone());
+                turn.fail(cause);
+            }
+            Err(error) => turn.fail(error),
+        }
+    }
+
+    fn call(&mut self, call: Call) {
+        // It would answer with a session id that only the agent knows.
+        if call.method() == "session/fork" {
+            return call.respond(Err(RpcError::method_not_found()));
+        }
+        let Binding { process, id } = match self.rebind() {
+            Ok(binding) => binding,
+            Err(error) => return call.respond(Err(error.into())),
+        };
+        let (context, method, mut params) = (self.context.clone(), call.method().to_owned(), call.params().clone());
+        params["sessionId"] = id.into();
+        process.forward(call, &params.clone(), move |result| settings::note_call(&context, &method, &params, result));
+    }
+}
+
+impl Drop for Wrapped {
+    /// The agent's session is closed only if it can be had again; otherwise it stays open there, context and all.
+    fn drop(&mut self) {
+        let Binding { process, id } = &self.binding;
+        let can_close = process.hello()["agentCapabilities"]["sessionCapabilities"]["close"].is_object();
+        process.routes.connect(id, None);
+        if can_close && restore::methods(process).next().is_some() && process.is_usable() && !process.routes.is_busy(id)
+        {
+            process.routes.forget(id);
+            // Waited for, or the close could land after the next restore.
+            drop(process.call("session/close", &json!({"sessionId": id}), |_| {}));
+        }
+    }
+}
+
+fn run_turn(
+    work: &Work,
+    prompt: &Prompt,
+    mut binding: Binding,
+    supervisor: &Supervisor,
+    context: &Context,
+) -> Result<Answer, BoxError> {
+    // Another session may have had the process restarted just now.
+    while !binding.process.routes.begin_turn(&binding.id, work, prompt) {
+        binding = work.check().and_then(|()| restore::bind(supervisor, context))?;
+    }
+    let Binding { process, id } = binding.clone();
+    let mut params = prompt.fields().clone();
+    params.extend([("sessionId".to_owned(), json!(id)), ("prompt".to_owned(), json!(prompt.blocks()))]);
+    let (reply, replied) = crossbeam_channel::bounded::<Result<Value>>(1);
+    process.request("session/prompt", &params.into(), move |result| {
+        binding.process.routes.end_turn(&binding.id);
+        drop(reply.send(result));
+    });
+    select! {
+        recv(replied) -> result => match result? {
+            Err(Error::AgentDown(cause)) => {
+                context.die(cause.clone());
+                Err(cause.into())
+            }
+            result => Ok(Answer::from_response(result?)),
+        },
+        recv(work.cancelled()) -> _ => {
+            process.send(rpc::call(None, "session/cancel", &json!({"sessionId": id})))?;
+            select! {
+                recv(replied) -> _ => {}
+                recv(work.answered()) -> _ => {}
+            }
+            Err(Error::Cancelled.into())
+        }
+    }
+}

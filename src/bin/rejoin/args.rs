@@ -1,0 +1,205 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use rejoin::access::Scope;
+
+/// Durable AI agent sessions: leave, come back, and find the turn still running.
+#[derive(Parser)]
+#[command(name = "rejoin", version)]
+pub struct Cli {
+    /// Where sessions are kept [default: `rejoin` in your data directory]
+    #[arg(long, global = true, env = "REJOIN_DIR")]
+    pub dir: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Be an editor's agent: pipe stdio to a keeper process, where turns go on after the editor has gone
+    Run(Serve),
+    /// Start a new session in the terminal
+    Chat(Serve),
+    /// Join a session in the terminal
+    Attach(Attach),
+    /// Serve ACP in the foreground, on stdio unless --socket or --listen is given
+    Serve {
+        #[command(flatten)]
+        serve: Serve,
+        /// Be the keeper of this name. Only `run` and `chat` pass it
+        #[arg(long, hide = true)]
+        keeper: Option<String>,
+    },
+    /// Stop this directory's keepers and their agents
+    Stop,
+    /// List sessions, newest first
+    Ls {
+        /// Print one JSON object per line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a session's transcript
+    Log(Log),
+    /// Check every record of one session, or of all
+    Verify {
+        /// A session id, or a unique prefix of one
+        session: Option<String>,
+    },
+    /// Rebuild a damaged session from every record that can be read, and keep the damaged files aside
+    Repair {
+        /// A session id, or a unique prefix of one
+        session: String,
+    },
+    /// Delete a session that is not open
+    Rm {
+        /// A session id, or a unique prefix of one
+        session: String,
+    },
+    /// Make a key for signing tokens, and add its public half to a keyring
+    Keygen(Keygen),
+    /// Print a token that admits its holder to one session
+    Token(Token),
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args, Default)]
+#[group(skip)]
+pub struct Serve {
+    #[command(flatten)]
+    pub access: Access,
+    /// Show nothing before it is synced to disk
+    #[arg(long)]
+    pub strict: bool,
+    /// Join adjacent text chunks in the history sent to editors (always on in a keeper)
+    #[arg(long)]
+    pub merge_replay: bool,
+    /// How long a cancelled turn may take to stop [default: 10 for an agent command, else 2]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub cancel_grace: Option<Duration>,
+    /// Exit after this long with no client and no turn [default: 1800 in a keeper, else never]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub idle_exit: Option<Duration>,
+    /// The command of an ACP agent [default: a built-in counter, which needs no model]
+    #[arg(last = true, value_name = "AGENT")]
+    pub agent: Vec<OsString>,
+}
+
+/// The flags that decide who gets in.
+#[derive(Args, Default, PartialEq)]
+pub struct Access {
+    /// Listen on this Unix socket
+    #[arg(long, value_name = "PATH")]
+    pub socket: Option<PathBuf>,
+    /// Listen for token holders at ws://ADDR/acp; a bare port means 127.0.0.1
+    #[arg(long, value_name = "ADDR", requires = "keyring")]
+    pub listen: Option<String>,
+    /// The public keys whose tokens are trusted; it is read again for each attach
+    #[arg(long, value_name = "FILE")]
+    pub keyring: Option<PathBuf>,
+    /// Demand a token on stdio and the Unix socket too
+    #[arg(long, requires = "keyring")]
+    pub require_token: bool,
+    /// Let web pages of this origin connect; may be repeated
+    #[arg(long, value_name = "ORIGIN", requires = "listen")]
+    pub allow_origin: Vec<String>,
+    /// Serve history only, and write nothing
+    #[arg(long)]
+    pub read_only: bool,
+}
+
+#[derive(Args)]
+pub struct Attach {
+    /// A session id, or a unique prefix of one [default: the token's, else the latest]
+    pub session: Option<String>,
+    /// A server's ws:// URL or Unix socket, in place of this directory's keeper
+    #[arg(long, value_name = "URL")]
+    pub connect: Option<String>,
+    /// A token for the session
+    #[arg(long, env = "REJOIN_TOKEN", hide_env_values = true, requires = "connect")]
+    pub token: Option<String>,
+    /// The agent to start if no keeper is running; its command is never stored
+    #[arg(last = true, value_name = "AGENT", conflicts_with = "connect")]
+    pub agent: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Log {
+    /// A session id, or a unique prefix of one
+    pub session: String,
+    /// Start at this offset
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub from: u64,
+    /// Keep printing as records are appended
+    #[arg(long, short)]
+    pub follow: bool,
+    /// Print one JSON object per record
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Keygen {
+    /// The key's id in the keyring
+    #[arg(long)]
+    pub kid: String,
+    /// Where to write the private key; an existing file is never replaced
+    #[arg(long, value_name = "FILE")]
+    pub key: PathBuf,
+    /// The keyring to create or add to
+    #[arg(long, value_name = "FILE")]
+    pub keyring: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Token {
+    /// A session id, or a unique prefix of one in this directory
+    pub session: String,
+    /// The key's id in the server's keyring
+    #[arg(long)]
+    pub kid: String,
+    /// The private key
+    #[arg(long, value_name = "FILE")]
+    pub key: PathBuf,
+    /// Who the holder is; the journal names them
+    #[arg(long, value_name = "ID")]
+    pub actor: String,
+    /// attach (read), approve (also answer permission requests) or control (also prompt, cancel and delete)
+    #[arg(long, default_value = "attach")]
+    pub scope: Scope,
+    /// How long it lasts: at most 3600, or 30 days with --archival
+    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+    pub ttl: u64,
+    /// Allow a lifetime of up to 30 days
+    #[arg(long)]
+    pub archival: bool,
+}
+
+fn seconds(text: &str) -> anyhow::Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+impl Access {
+    /// These flags again, with absolute paths, for a keeper's command line and for comparing with a running one's.
+    pub fn to_args(&self) -> std::io::Result<Vec<OsString>> {
+        let mut args: Vec<OsString> = Vec::new();
+        for (flag, path) in [("--socket", &self.socket), ("--keyring", &self.keyring)] {
+            if let Some(path) = path {
+                args.extend([flag.into(), std::path::absolute(path)?.into()]);
+            }
+        }
+        args.extend(self.listen.iter().map(|address| format!("--listen={address}").into()));
+        let origins: std::collections::BTreeSet<&String> = self.allow_origin.iter().collect();
+        args.extend(origins.into_iter().map(|origin| format!("--allow-origin={origin}").into()));
+        args.extend(self.require_token.then(|| "--require-token".into()));
+        args.extend(self.read_only.then(|| "--read-only".into()));
+        Ok(args)
+    }
+}

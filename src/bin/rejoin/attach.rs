@@ -1,0 +1,89 @@
+//! `rejoin chat` and `attach`: finding the server that has the session.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use base64::Engine;
+use rejoin::SessionId;
+use rejoin::client::{Client, Endpoint};
+
+use crate::args::{Access, Attach, Log, Serve};
+use crate::chat::{self, Link};
+use crate::keeper::Keeper;
+use crate::serve::COUNTER;
+use crate::sessions;
+
+pub fn new_session(dir: &Path, args: &Serve) -> Result<()> {
+    let cwd = std::env::current_dir()?;
+    let keeper = Keeper::of(dir, args, &cwd);
+    // This connection keeps the keeper from exiting until the client has its own.
+    let _held = keeper.connect(args, &cwd, args.access != Access::default())?;
+    chat::run(&Client::create(Endpoint::unix(keeper.socket()), cwd)?, Link::Keeper)
+}
+
+pub fn join(dir: &Path, args: &Attach) -> Result<()> {
+    match &args.connect {
+        Some(address) => join_server(address, args),
+        None => join_keeper(dir, args),
+    }
+}
+
+fn join_server(address: &str, args: &Attach) -> Result<()> {
+    let endpoint = if address.contains("://") { Endpoint::websocket(address)? } else { Endpoint::unix(address) };
+    let wanted = args.session.as_deref().unwrap_or_default();
+    let (endpoint, known) = match args.token.as_deref().map(str::trim) {
+        Some(token) => (endpoint.with_token(token), vec![session_of(token).context("the token is not an RXC1 token")?]),
+        None if address.contains("://") => bail!("a WebSocket needs a token; give --token or set REJOIN_TOKEN"),
+        None => (endpoint.clone(), Client::list(&endpoint)?),
+    };
+    let session = match known.iter().filter(|id| id.as_str().starts_with(wanted)).collect::<Vec<_>>()[..] {
+        [] => wanted.parse()?,
+        [_, _, ..] if !wanted.is_empty() => bail!("several sessions start with {wanted:?}; give more of the id"),
+        [latest, ..] => latest.clone(),
+    };
+    chat::run(&Client::attach(endpoint, &session)?, Link::Server)
+}
+
+/// The session that a token claims to be for. The server is the one to check that.
+fn session_of(token: &str) -> Option<SessionId> {
+    let claims = base64::engine::general_purpose::URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+    serde_json::from_slice::<serde_json::Value>(&claims).ok()?["sid"].as_str()?.parse().ok()
+}
+
+fn join_keeper(dir: &Path, args: &Attach) -> Result<()> {
+    let host = sessions::read_only(dir)?;
+    let info = match &args.session {
+        Some(prefix) => host.info(&sessions::resolve(&host, prefix)?)?,
+        None => host.list()?.into_iter().next().context("there are no sessions yet; `rejoin chat` starts one")?,
+    };
+    if let Some(damage) = info.error {
+        return Err(damage.into());
+    }
+    // Several keepers may run this agent, and the one that has the session open is the only one that can load it.
+    let mut refusal = None;
+    for endpoint in Keeper::all(dir)?.iter().map(|keeper| Endpoint::unix(keeper.socket())) {
+        if Client::list(&endpoint).is_ok_and(|ids| ids.contains(&info.id)) {
+            match Client::attach(endpoint, &info.id) {
+                Ok(client) => return chat::run(&client, Link::Keeper),
+                Err(error) => refusal = Some(error),
+            }
+        }
+    }
+    if let Some(refusal) = refusal {
+        return Err(refusal)
+            .context("cannot attach; if `rejoin serve` has the session, give its socket with --connect");
+    }
+    if args.agent.is_empty() && info.agent.as_deref().is_some_and(|agent| agent != COUNTER) {
+        sessions::log(dir, &Log { session: info.id.to_string(), from: 1, follow: false, json: false })?;
+        crate::note(&format!(
+            "This session's agent is not running. To go on with it: rejoin attach {} -- AGENT…",
+            info.id
+        ));
+        return Ok(());
+    }
+    let cwd = info.cwd.filter(|cwd| cwd.is_dir()).map_or_else(std::env::current_dir, Ok)?;
+    let serve = Serve { agent: args.agent.clone(), ..Serve::default() };
+    let keeper = Keeper::of(dir, &serve, &cwd);
+    let _held = keeper.connect(&serve, &cwd, false)?;
+    chat::run(&Client::attach(Endpoint::unix(keeper.socket()), &info.id)?, Link::Keeper)
+}

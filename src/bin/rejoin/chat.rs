@@ -1,0 +1,260 @@
+//! The line-based terminal client.
+
+use std::collections::{HashSet, VecDeque};
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::ops::ControlFlow;
+
+use anyhow::{Result, bail, ensure};
+use console::Style;
+use rejoin::client::{Client, ClientEvent};
+use rejoin::crossbeam_channel::{self, Receiver, select_biased};
+use rejoin::{CloseReason, Decision, Error, Record, Taint, ToolCall, TurnId, kind};
+use serde_json::Value;
+
+use crate::transcript::{Transcript, one_line};
+
+#[derive(PartialEq)]
+pub enum Link {
+    /// If it goes, it does not come back by itself.
+    Keeper,
+    Server,
+}
+
+struct Chat<'a> {
+    client: &'a Client,
+    link: Link,
+    out: BufWriter<StdoutLock<'static>>,
+    transcript: Transcript,
+    /// Whether a person is typing. Piped lines are prompts, one turn at a time, and never answer a question.
+    is_typed: bool,
+    is_live: bool,
+    running: HashSet<TurnId>,
+    unanswered: usize,
+    failed: usize,
+    /// Prompts that the terminal has shown already, as they were typed.
+    typed: VecDeque<String>,
+    questions: VecDeque<(u64, ToolCall)>,
+    shows_marker: bool,
+}
+
+pub fn run(client: &Client, link: Link) -> Result<()> {
+    let is_typed = io::stdin().is_terminal();
+    let mut chat = Chat {
+        client,
+        link,
+        out: BufWriter::new(io::stdout().lock()),
+        transcript: Transcript::abridged(),
+        is_typed,
+        is_live: false,
+        running: HashSet::new(),
+        unanswered: 0,
+        failed: 0,
+        typed: VecDeque::new(),
+        questions: VecDeque::new(),
+        shows_marker: false,
+    };
+    let keys = if is_typed { ". Ctrl-C cancels the turn; Ctrl-D leaves it running." } else { "" };
+    crate::note(&format!("session {}{keys}", client.session()));
+    let ended = chat.converse(&read_lines()?, &crate::serve::signals(&[signal_hook::consts::SIGINT])?);
+    chat.clear_marker()?;
+    chat.transcript.end_line(&mut chat.out)?;
+    chat.out.flush()?;
+    ended?;
+    if !chat.running.is_empty() {
+        crate::note(&format!("The turn goes on. To come back: rejoin attach {}", client.session()));
+    }
+    ensure!(is_typed || chat.failed == 0, "{} of the prompts failed", chat.failed);
+    Ok(())
+}
+
+fn read_lines() -> Result<Receiver<io::Result<String>>> {
+    let (sender, lines) = crossbeam_channel::bounded(0);
+    std::thread::Builder::new().spawn(move || io::stdin().lines().try_for_each(|line| sender.send(line)).is_ok())?;
+    Ok(lines)
+}
+
+impl Chat<'_> {
+    fn converse(&mut self, lines: &Receiver<io::Result<String>>, interrupts: &Receiver<()>) -> Result<()> {
+        let (never, mut next_piped) = (crossbeam_channel::never(), None::<String>);
+        loop {
+            if let Some(line) = next_piped.take_if(|_| self.is_live && self.unanswered == 0) {
+                self.prompt(line)?;
+            }
+            if self.client.events().is_empty() {
+                self.show_marker()?;
+                self.out.flush()?;
+            }
+            // With a question open, piped input is looked at to see whether it has ended.
+            let may_read =
+                self.is_typed || next_piped.is_none() && (self.unanswered == 0 || !self.questions.is_empty());
+            select_biased! {
+                recv(interrupts) -> _ => {
+                    if self.interrupt()?.is_break() {
+                        return Ok(());
+                    }
+                }
+                recv(if may_read && self.is_live { lines } else { &never }) -> line => match line {
+                    Ok(line) if self.is_typed => self.enter(line?)?,
+                    Ok(line) => next_piped = Some(line?),
+                    Err(_) => return Ok(()),
+                },
+                recv(self.client.events()) -> event => self.handle(event?)?,
+            }
+        }
+    }
+
+    fn interrupt(&mut self) -> Result<ControlFlow<()>> {
+        if !self.is_live || self.running.is_empty() && self.unanswered == 0 {
+            return Ok(ControlFlow::Break(()));
+        }
+        self.client.cancel()?;
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn enter(&mut self, line: String) -> Result<()> {
+        self.shows_marker = false;
+        let Some((id, call)) = self.questions.front() else { return self.prompt(line) };
+        let options = call.request()["options"].as_array().cloned().unwrap_or_default();
+        let numbered = line
+            .trim()
+            .parse::<usize>()
+            .ok()
+            .and_then(|number| options.get(number.checked_sub(1)?)?["optionId"].as_str());
+        let decision = match (numbered, line.trim().to_lowercase().as_str()) {
+            (Some(option), _) => Decision::Select(option.to_owned()),
+            (_, "y" | "yes") => Decision::Allow,
+            (_, "n" | "no") => Decision::Deny,
+            _ => return self.remark(&format!("Answer the question first: 1 to {}, y or n.", options.len())),
+        };
+        self.client.choose(*id, &decision)?;
+        self.questions.pop_front();
+        self.ask()
+    }
+
+    fn prompt(&mut self, line: String) -> Result<()> {
+        if line.trim().is_empty() {
+            return Ok(());
+        }
+        if self.client.prompt(line.as_str()).is_err() {
+            self.failed += 1;
+            return self.remark("That was not sent: there is no connection.");
+        }
+        self.unanswered += 1;
+        self.typed.extend(self.is_typed.then_some(line));
+        Ok(())
+    }
+
+    fn handle(&mut self, event: ClientEvent) -> Result<()> {
+        match event {
+            ClientEvent::Record(record) => self.show(&record.as_record())?,
+            ClientEvent::CaughtUp => self.is_live = true,
+            ClientEvent::Question { id, call, .. } => {
+                self.questions.push_back((id, call));
+                if self.questions.len() == 1 {
+                    self.ask()?;
+                }
+            }
+            ClientEvent::Withdrawn(id) => {
+                let was_shown = self.questions.front().is_some_and(|(shown, _)| *shown == id);
+                self.questions.retain(|(open, _)| *open != id);
+                if was_shown {
+                    self.ask()?;
+                }
+            }
+            ClientEvent::Answer { result, .. } => {
+                self.unanswered = self.unanswered.saturating_sub(1);
+                self.typed.truncate(self.unanswered);
+                match result {
+                    Ok(_) | Err(Error::Cancelled | Error::Closed) => {}
+                    Err(error) => {
+                        self.failed += 1;
+                        self.remark(&if matches!(error, Error::Denied) {
+                            "Your token does not allow prompts.".into()
+                        } else {
+                            error.to_string()
+                        })?;
+                    }
+                }
+            }
+            ClientEvent::Disconnected if self.link == Link::Keeper => {
+                bail!("the keeper has ended; `rejoin attach` comes back to the session")
+            }
+            ClientEvent::Disconnected => {
+                self.is_live = false;
+                self.remark("The connection was lost. Trying again…")?;
+            }
+            ClientEvent::Closed(reason) => match reason? {
+                CloseReason::Revoked => bail!("the token has expired; ask the session's owner for a new one"),
+                _ => bail!("the session was deleted"),
+            },
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn show(&mut self, record: &Record<'_>) -> Result<()> {
+        match (record.kind(), record.turn()) {
+            (kind::TURN_STARTED, Some(turn)) => drop(self.running.insert(turn)),
+            (kind::TURN_COMPLETED, Some(turn)) => drop(self.running.remove(&turn)),
+            (kind::SESSION_UPDATE, _) if record.taint() == Taint::User => {
+                let update: Value = serde_json::from_str(record.payload()).unwrap_or_default();
+                if self.typed.front().is_some_and(|typed| update["content"]["text"] == **typed) {
+                    self.typed.pop_front();
+                    return Ok(());
+                }
+            }
+            _ => {}
+        }
+        self.clear_marker()?;
+        Ok(self.transcript.write(&mut self.out, record)?)
+    }
+
+    /// Shows the first open question in full, since what it is about decides the answer.
+    fn ask(&mut self) -> Result<()> {
+        let Some((_, call)) = self.questions.front().cloned() else { return Ok(()) };
+        self.clear_marker()?;
+        let (request, style) = (call.request(), Style::new().yellow().bold());
+        let title = self.transcript.title(&request["toolCall"]);
+        self.transcript.line(&mut self.out, &style, &format!("Allow {title}?"))?;
+        if let Some(input) = request["toolCall"].get("rawInput") {
+            self.transcript.line(&mut self.out, &Style::new().dim(), &format!("    {input}"))?;
+        }
+        self.transcript.details(&mut self.out, &request["toolCall"], usize::MAX)?;
+        for (number, option) in (1..).zip(request["options"].as_array().into_iter().flatten()) {
+            let name = one_line(option["name"].as_str().or(option["optionId"].as_str()).unwrap_or_default());
+            self.transcript.line(&mut self.out, &style, &format!("  {number}. {name}"))?;
+        }
+        if self.is_typed {
+            Ok(())
+        } else {
+            self.remark("Piped input cannot answer this; `rejoin attach` in a terminal can.")
+        }
+    }
+
+    fn remark(&mut self, text: &str) -> Result<()> {
+        self.clear_marker()?;
+        self.transcript.end_line(&mut self.out)?;
+        self.out.flush()?;
+        crate::note(text);
+        Ok(())
+    }
+
+    fn show_marker(&mut self) -> io::Result<()> {
+        let is_idle = self.running.is_empty() && self.unanswered == 0;
+        if self.is_typed && self.is_live && !self.shows_marker && (is_idle || !self.questions.is_empty()) {
+            self.transcript.end_line(&mut self.out)?;
+            self.shows_marker = true;
+            write!(
+                self.out,
+                "{}",
+                Style::new().bold().apply_to(if self.questions.is_empty() { "> " } else { "choice: " })
+            )?;
+        }
+        Ok(())
+    }
+
+    fn clear_marker(&mut self) -> io::Result<()> {
+        let blank = if console::colors_enabled() { "\r\x1b[K" } else { "\r        \r" };
+        if std::mem::take(&mut self.shows_marker) { self.out.write_all(blank.as_bytes()) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,44 @@
+//! `rejoin keygen` and `token`.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use rejoin::Error;
+use rejoin::access::{Actor, Keyring, PrivateKey, TokenBuilder};
+
+use crate::args::{Keygen, Token};
+use crate::sessions;
+
+pub fn generate(args: &Keygen) -> Result<()> {
+    ensure!(
+        std::path::absolute(&args.key)? != std::path::absolute(&args.keyring)?,
+        "--key and --keyring must be two files"
+    );
+    let mut ring = if args.keyring.exists() { Keyring::load(&args.keyring)? } else { Keyring::default() };
+    let key = PrivateKey::generate()?;
+    ring.insert(&args.kid, &key.public_key())?;
+    key.save(&args.key)?;
+    // A key that is in no ring would only be in the way of the next attempt.
+    ring.save(&args.keyring).inspect_err(|_| drop(std::fs::remove_file(&args.key)))?;
+    crate::note(&format!("wrote {}, and added {:?} to {}", args.key.display(), args.kid, args.keyring.display()));
+    Ok(())
+}
+
+pub fn issue(dir: &Path, args: &Token) -> Result<()> {
+    let session = match sessions::resolve(&sessions::read_only(dir)?, &args.session) {
+        // The key may be kept on another machine than the sessions.
+        Err(error) if matches!(error.downcast_ref(), Some(Error::UnknownSession)) => {
+            crate::note(&format!("warning: no such session is in {}; the id is taken as it is", dir.display()));
+            args.session.parse()?
+        }
+        found => found?,
+    };
+    let builder = TokenBuilder::new(&session, Actor::new(&args.actor)).scope(args.scope);
+    let token = builder
+        .lifetime(Duration::from_secs(args.ttl))
+        .archival(args.archival)
+        .sign(&args.kid, &PrivateKey::load(&args.key)?)?;
+    Ok(writeln!(io::stdout(), "{token}")?)
+}

@@ -1,0 +1,91 @@
+//! The `rejoin` command: a thin host over the library's public API.
+
+mod args;
+mod attach;
+mod chat;
+mod keeper;
+mod keys;
+mod serve;
+mod sessions;
+mod transcript;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser};
+use rejoin::Error;
+use tracing::level_filters::LevelFilter;
+
+use crate::args::{Cli, Command};
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // Denials are logged as information, which a keeper's log file should not fill up with.
+    let usual =
+        if matches!(cli.command, Command::Serve { keeper: None, .. }) { LevelFilter::INFO } else { LevelFilter::WARN };
+    let level = std::env::var("REJOIN_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(usual);
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(level)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    rejoin::silence_panics();
+    match run(cli) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            let remedy = error.downcast_ref().and_then(remedy).map(|remedy| format!("\n{remedy}")).unwrap_or_default();
+            note(&format!("rejoin: {error:#}{remedy}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: Cli) -> Result<()> {
+    let dir = || -> Result<PathBuf> {
+        let dir = cli.dir.clone().or_else(|| Some(dirs::data_dir()?.join("rejoin")));
+        Ok(std::path::absolute(dir.context("there is no home directory; give --dir")?)?)
+    };
+    match &cli.command {
+        Command::Run(serve) => keeper::pipe(&dir()?, serve),
+        Command::Chat(serve) => attach::new_session(&dir()?, serve),
+        Command::Attach(args) => attach::join(&dir()?, args),
+        Command::Serve { serve, keeper } => serve::run(&dir()?, serve, keeper.as_deref()),
+        Command::Stop => keeper::stop_all(&dir()?),
+        Command::Ls { json } => sessions::list(&dir()?, *json),
+        Command::Log(args) => sessions::log(&dir()?, args),
+        Command::Verify { session } => sessions::verify(&dir()?, session.as_deref()),
+        Command::Repair { session } => sessions::repair(&dir()?, session),
+        Command::Rm { session } => sessions::remove(&dir()?, session),
+        Command::Keygen(args) => keys::generate(args),
+        Command::Token(args) => keys::issue(&dir()?, args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "rejoin", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
+    }
+}
+
+fn remedy(error: &Error) -> Option<String> {
+    Some(match error {
+        Error::UnknownSession => "`rejoin ls` lists the sessions.".into(),
+        Error::Damaged { session, .. } => {
+            format!("`rejoin repair {session}` keeps every record that can still be read.")
+        }
+        Error::Locked(_) => "Stop the process that has it open; `rejoin stop` stops the keepers.".into(),
+        Error::NewerFormat { .. } => "Upgrade rejoin.".into(),
+        Error::Denied => "Ask the session's owner for a new token; the server's log has the reason.".into(),
+        _ => return None,
+    })
+}
+
+/// Writes a line to stderr. Unlike `eprintln!` it does not panic if that is closed.
+fn note(text: &str) {
+    drop(writeln!(io::stderr(), "{}", transcript::printable(text)));
+}

@@ -1,0 +1,179 @@
+//! Records as text for a person.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::io::{self, Write};
+
+use console::Style;
+use rejoin::{Record, kind};
+use serde_json::Value;
+
+/// A session's text may come from anywhere, so no control character of it reaches the terminal.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_unsafe = |c: char| {
+        c.is_control() && c != '\n' && c != '\t' || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    let shown = |c: char| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() };
+    text.replace("\r\n", "\n").chars().map(shown).collect::<String>().into()
+}
+
+pub fn one_line(text: &str) -> String {
+    printable(text).split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+pub struct Transcript {
+    /// The kind of chunk that the cursor is in the middle of.
+    streaming: Option<String>,
+    at_line_start: bool,
+    /// The titles of the present turn's tool calls, by id.
+    tools: HashMap<String, String>,
+    /// How much of a tool's output is shown.
+    output_lines: usize,
+}
+
+impl Transcript {
+    pub fn whole() -> Self {
+        Self { streaming: None, at_line_start: true, tools: HashMap::new(), output_lines: usize::MAX }
+    }
+
+    pub fn abridged() -> Self {
+        Self { output_lines: 12, ..Self::whole() }
+    }
+
+    pub fn write(&mut self, out: &mut impl Write, record: &Record<'_>) -> io::Result<()> {
+        let payload: Value = serde_json::from_str(record.payload()).unwrap_or_default();
+        match record.kind() {
+            kind::SESSION_UPDATE => self.update(out, &payload),
+            kind::PERMISSION_REQUESTED => {
+                let title = self.title(&payload["toolCall"]);
+                self.line(out, &Style::new().yellow(), &format!("? permission asked: {title}"))
+            }
+            kind::PERMISSION_RESOLVED => {
+                let verdict = if payload["allowed"] == true { "allowed" } else { "denied" };
+                let by =
+                    payload["actor"]["id"].as_str().map(|actor| format!(" by {}", one_line(actor))).unwrap_or_default();
+                self.line(out, &Style::new().yellow(), &format!("  {verdict}{by}"))
+            }
+            kind::TURN_STARTED => self.end_line(out),
+            kind::TURN_COMPLETED => {
+                self.tools.clear();
+                match (text(&payload["outcome"]), text(&payload["stopReason"])) {
+                    ("completed", "end_turn") => self.end_line(out),
+                    ("completed", reason) => self.line(out, &Style::new().yellow(), &format!("[stopped: {reason}]")),
+                    ("cancelled", _) => self.line(out, &Style::new().yellow(), "[cancelled]"),
+                    ("orphaned", _) => {
+                        self.line(out, &Style::new().red(), "[cut short: the process that ran this turn died]")
+                    }
+                    _ => self.line(out, &Style::new().red(), &format!("[{}]", text(&payload["error"]))),
+                }
+            }
+            kind::RECORD_LOST => self.line(out, &Style::new().red(), &format!("[record {} was lost]", record.offset())),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn line(&mut self, out: &mut impl Write, style: &Style, line: &str) -> io::Result<()> {
+        self.end_line(out)?;
+        writeln!(out, "{}", style.apply_to(printable(line)))
+    }
+
+    pub fn end_line(&mut self, out: &mut impl Write) -> io::Result<()> {
+        self.streaming = None;
+        if std::mem::replace(&mut self.at_line_start, true) { Ok(()) } else { writeln!(out) }
+    }
+
+    /// A tool call's latest title, which an update or a permission request may leave out.
+    pub fn title(&mut self, call: &Value) -> String {
+        let known = self.tools.entry(text(&call["toolCallId"]).to_owned()).or_insert_with(|| "a tool".to_owned());
+        if let Some(title) = call["title"].as_str() {
+            *known = one_line(title);
+        }
+        known.clone()
+    }
+
+    fn update(&mut self, out: &mut impl Write, update: &Value) -> io::Result<()> {
+        let name = text(&update["sessionUpdate"]);
+        match name {
+            "agent_message_chunk" => self.stream(out, name, &Style::new(), &content(&update["content"])),
+            "agent_thought_chunk" => self.stream(out, name, &Style::new().dim().italic(), &content(&update["content"])),
+            "user_message_chunk" => self.line(out, &Style::new().bold(), &format!("> {}", content(&update["content"]))),
+            "tool_call" | "tool_call_update" => self.tool(out, update, name == "tool_call"),
+            "plan" => update["entries"].as_array().into_iter().flatten().try_for_each(|entry| {
+                let mark = match text(&entry["status"]) {
+                    "completed" => 'x',
+                    "in_progress" => '>',
+                    _ => ' ',
+                };
+                self.line(out, &Style::new().cyan(), &format!("[{mark}] {}", one_line(text(&entry["content"]))))
+            }),
+            "current_mode_update" => {
+                self.line(out, &Style::new().dim(), &format!("[mode: {}]", text(&update["currentModeId"])))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn stream(&mut self, out: &mut impl Write, name: &str, style: &Style, chunk: &str) -> io::Result<()> {
+        if chunk.is_empty() {
+            return Ok(());
+        }
+        if self.streaming.as_deref() != Some(name) {
+            self.end_line(out)?;
+            self.streaming = Some(name.to_owned());
+        }
+        self.at_line_start = chunk.ends_with('\n');
+        write!(out, "{}", style.apply_to(printable(chunk)))
+    }
+
+    fn tool(&mut self, out: &mut impl Write, update: &Value, is_new: bool) -> io::Result<()> {
+        let title = self.title(update);
+        if is_new {
+            self.line(out, &Style::new().cyan(), &format!("* {title}"))?;
+        }
+        let style = match text(&update["status"]) {
+            "completed" => Style::new().green(),
+            "failed" => Style::new().red(),
+            // Output that is still growing is sent again and again.
+            _ => return Ok(()),
+        };
+        self.line(out, &style, &format!("  {}: {title}", text(&update["status"])))?;
+        self.details(out, update, self.output_lines)
+    }
+
+    /// A tool call's content, indented.
+    pub fn details(&mut self, out: &mut impl Write, call: &Value, most: usize) -> io::Result<()> {
+        let parts: Vec<String> = call["content"].as_array().into_iter().flatten().map(tool_content).collect();
+        let mut lines = parts.iter().flat_map(|part| part.lines());
+        lines.by_ref().take(most).try_for_each(|line| self.line(out, &Style::new().dim(), &format!("    {line}")))?;
+        match lines.count() {
+            0 => Ok(()),
+            more => self.line(out, &Style::new().dim(), &format!("    … {more} more lines, in `rejoin log`")),
+        }
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn content(block: &Value) -> String {
+    match text(&block["type"]) {
+        "text" => text(&block["text"]).to_owned(),
+        "resource_link" => format!("[{}]", text(&block["uri"])),
+        "resource" => format!("[{}]", text(&block["resource"]["uri"])),
+        other => format!("[{other}]"),
+    }
+}
+
+fn tool_content(part: &Value) -> String {
+    let marked =
+        |mark: char, side: &str| text(&part[side]).lines().map(|line| format!("\n{mark} {line}")).collect::<String>();
+    match text(&part["type"]) {
+        "content" => content(&part["content"]),
+        "diff" => [text(&part["path"]), &marked('-', "oldText"), &marked('+', "newText")].concat(),
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,48 @@
+//! Durable AI agent sessions, on threads and channels.
+//!
+//! Everything that an agent says goes into a memory-mapped journal. Any number of readers, in this process or over the
+//! [Agent Client Protocol](https://agentclientprotocol.com), can leave and rejoin at an exact offset. Every prompt is a
+//! turn that can be cancelled and gets exactly one answer.
+//!
+//! | To | Start at |
+//! | --- | --- |
+//! | write an agent | [`Agent`], [`Turn`], [`Work`] |
+//! | store sessions and prompt them | [`Host`], [`Session`] |
+//! | read history and live records | [`Host::attach`], [`Subscription`] |
+//! | serve editors, or be a client | [`Server`], [`client::Client`] |
+//! | put an existing ACP agent behind all this | [`agents::ChildAgent`] |
+//! | share a session | [`access`] |
+//!
+//! The API uses the types of two other crates on purpose, and exports both: [`crossbeam_channel`], so that a turn or a
+//! subscription can sit in your own `select!`, and [`serde_json`], so that fields which ACP adds later pass through.
+
+pub mod access;
+mod acp;
+pub mod agents;
+pub mod client;
+mod error;
+mod host;
+mod id;
+mod journal;
+mod json;
+mod limits;
+mod session;
+mod threads;
+mod transport;
+
+pub use {crossbeam_channel, serde_json};
+
+pub use self::error::{BoxError, Error, Result, RpcError};
+pub use self::host::{Host, HostBuilder, SessionInfo, SessionState, Stats};
+pub use self::id::{Epoch, Offset, SessionId, TurnId};
+pub use self::journal::{Durability, Record, RecordBuf, Repair, Taint};
+pub use self::limits::Limits;
+pub use self::session::{
+    Agent, AgentFactory, Answer, Approval, Approver, Attach, Call, Cancellation, ClientRequest, CloseReason, Context,
+    Deadline, Decision, Description, Detacher, Event, Message, Outcome, Prompt, PromptHandle, Question, Records,
+    RunningTurn, Session, StopReason, Subscription, ToolCall, Turn, Usage, Work, kind,
+};
+pub use self::threads::silence_panics;
+#[cfg(feature = "websocket")]
+pub use self::transport::WebSocketOptions;
+pub use self::transport::{Listener, Server, connect_unix};
