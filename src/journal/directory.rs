@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::ops::Range;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +17,8 @@ use crate::id::{SessionId, random_hex};
 
 const DRAFT: &str = ".draft-";
 const DELETED: &str = ".deleted-";
+/// A younger draft may be one whose maker has not locked it yet.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
 pub(crate) struct Directory {
     root: PathBuf,
@@ -27,7 +29,7 @@ impl Directory {
         Ok(Self { root: std::path::absolute(root)? })
     }
 
-    /// Creates the directory if need be, and finishes deletions that a crash cut short.
+    /// Creates the directory if need be, and removes what a crash left of a creation or a deletion.
     pub(crate) fn writable(root: &Path) -> io::Result<Self> {
         let root = std::path::absolute(root)?;
         let missing = root.ancestors().take_while(|path| !path.exists()).count();
@@ -35,7 +37,8 @@ impl Directory {
         root.ancestors().skip(1).take(missing).try_for_each(sync_directory)?;
         for entry in fs::read_dir(&root)? {
             let entry = entry?;
-            if entry.file_name().to_string_lossy().starts_with(DELETED) {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name.starts_with(DELETED) || (name.starts_with(DRAFT) && is_abandoned(&entry.path()).unwrap_or(false)) {
                 // Another process may be removing it too.
                 drop(fs::remove_dir_all(entry.path()));
             }
@@ -89,9 +92,17 @@ impl Subdirectory {
     }
 
     fn move_to(&self, name: String) -> io::Result<()> {
-        fs::rename(self.path(), self.root.join(&name))?;
-        *self.name.lock() = name;
+        if *self.name.lock() != name {
+            fs::rename(self.path(), self.root.join(&name))?;
+            *self.name.lock() = name;
+        }
         sync_directory(&self.root)
+    }
+
+    /// Another process may have repaired or deleted the session since the folder was opened.
+    fn is_in_place(&self) -> io::Result<bool> {
+        let ours = self.handle.metadata()?;
+        Ok(fs::metadata(self.path()).is_ok_and(|there| (there.dev(), there.ino()) == (ours.dev(), ours.ino())))
     }
 }
 
@@ -100,7 +111,7 @@ impl Folder for Subdirectory {
         // A reader in `has_writer` holds the lock shared for an instant, and must not turn a writer away.
         for _ in 0..1000 {
             if taken(self.handle.try_lock())? {
-                return Ok(true);
+                return self.is_in_place();
             }
             if self.has_writer()? {
                 break;
@@ -140,6 +151,9 @@ impl Folder for Subdirectory {
 
     fn map(&self, name: &str, writable: bool) -> io::Result<Arc<Map>> {
         let file = self.file(name, if writable { OFlags::RDWR } else { OFlags::RDONLY })?;
+        if !file.metadata()?.is_file() {
+            return Err(io::ErrorKind::NotFound.into());
+        }
         if writable {
             // A copy may have made the file sparse, and a store into a hole on a full disk is SIGBUS.
             fill_holes(&file)?;
@@ -170,8 +184,9 @@ impl Folder for Subdirectory {
     fn replace(&self, id: &SessionId) -> io::Result<String> {
         let aside = unique(&format!(".damaged-{id}-"))?;
         // Under this name, whichever side of the exchange a crash leaves there is never cleaned up.
-        self.move_to(aside.clone())?;
-        rustix::fs::renameat_with(CWD, self.path(), CWD, self.root.join(id.as_str()), RenameFlags::EXCHANGE)?;
+        let (draft, place) = (self.name.lock().clone(), self.root.join(id.as_str()));
+        let exchange = |()| Ok(rustix::fs::renameat_with(CWD, self.path(), CWD, &place, RenameFlags::EXCHANGE)?);
+        self.move_to(aside.clone()).and_then(exchange).inspect_err(|_| drop(self.move_to(draft)))?;
         *self.name.lock() = id.to_string();
         sync_directory(&self.root)?;
         Ok(self.root.join(aside).display().to_string())
@@ -199,6 +214,12 @@ fn unique(prefix: &str) -> io::Result<String> {
     Ok(format!("{prefix}{}", random_hex::<6>().map_err(io::Error::other)?))
 }
 
+fn is_abandoned(draft: &Path) -> io::Result<bool> {
+    let metadata = fs::symlink_metadata(draft)?;
+    let is_old = metadata.modified()?.elapsed().is_ok_and(|age| age > ABANDONED_AFTER);
+    Ok(metadata.is_dir() && is_old && taken(File::open(draft)?.try_lock_shared())?)
+}
+
 fn sync_directory(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
@@ -212,7 +233,6 @@ fn taken(attempt: Result<(), TryLockError>) -> io::Result<bool> {
 }
 
 fn fill_holes(file: &File) -> io::Result<()> {
-    use std::os::unix::fs::MetadataExt;
     let metadata = file.metadata()?;
     if metadata.blocks() * 512 < metadata.len() { allocate(file, metadata.len()) } else { Ok(()) }
 }
@@ -222,7 +242,7 @@ fn allocate(file: &File, len: u64) -> io::Result<()> {
     if rustix::process::getrlimit(rustix::process::Resource::Fsize).current.is_some_and(|most| len > most) {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
-    match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, len) {
+    match rustix::io::retry_on_intr(|| rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, len)) {
         // NFS 3 and some FUSE file systems allocate only what is written.
         Err(rustix::io::Errno::OPNOTSUPP) => {
             use std::io::{Read, Seek};

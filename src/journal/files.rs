@@ -74,7 +74,7 @@ impl Files {
     /// Maps a file, whatever it holds. `offset` is the first record that is lost with it.
     pub(super) fn map(&self, name: &str, writable: bool, offset: u64) -> Result<Arc<Map>> {
         self.folder.map(name, writable).map_err(|error| match error.kind() {
-            ErrorKind::NotFound => self.damaged(offset, format!("{name} is missing")),
+            ErrorKind::NotFound | ErrorKind::IsADirectory => self.damaged(offset, format!("{name} is missing")),
             _ => self.failed("map a file of")(error),
         })
     }

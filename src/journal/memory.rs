@@ -109,8 +109,9 @@ impl Folder for Handle {
         Ok(())
     }
 
-    fn replace(&self, _id: &SessionId) -> io::Result<String> {
-        Err(io::Error::new(ErrorKind::Unsupported, "memory has no place to keep damaged files"))
+    fn replace(&self, id: &SessionId) -> io::Result<String> {
+        // Memory has no place where anyone could look at the old files.
+        self.publish(id).map(|()| String::new())
     }
 
     fn delete(&self) -> io::Result<()> {

@@ -28,7 +28,7 @@ mod primitives {
 }
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::Receiver;
@@ -75,7 +75,7 @@ pub(crate) struct Options {
     pub(crate) durability: Durability,
     pub(crate) first_segment: usize,
     pub(crate) largest_segment: usize,
-    /// Off only in simulations, which call the flusher's steps themselves.
+    /// Off in a repair, and in simulations, which call the flusher's steps themselves.
     pub(crate) background: bool,
     pub(crate) syncs: Arc<AtomicU64>,
 }
@@ -104,6 +104,7 @@ pub(crate) struct Journal {
     writer: Option<Writer>,
     poison: OnceLock<Error>,
     poisoned: Latch,
+    released: AtomicBool,
 }
 
 struct Tail {
@@ -121,7 +122,11 @@ impl Journal {
         let published = journal
             .commit(first)
             .and_then(|_| journal.files.folder.publish(id).map_err(journal.files.failed("create")));
-        published.inspect_err(|_| journal.release())?;
+        published.inspect_err(|_| {
+            // It may have its name though that could not be synced. The first error is the one to report.
+            drop(journal.files.folder.delete());
+            journal.release();
+        })?;
         Ok(journal)
     }
 
@@ -170,6 +175,7 @@ impl Journal {
             writer,
             poison: OnceLock::new(),
             poisoned: Latch::default(),
+            released: AtomicBool::new(false),
         })
     }
 
@@ -281,13 +287,16 @@ impl Journal {
     /// Syncs, stores a checkpoint and gives up the lock. What was appended can still be read.
     pub(crate) fn close(&self) -> Result<()> {
         self.tail.lock().refusal.get_or_insert(Error::Closed);
-        let stored = self.writer.as_ref().map_or(Ok(()), |writer| writer.finish(self));
+        // Once the lock is given up, the checkpoint's file may be another writer's.
+        let writer = self.writer.as_ref().filter(|_| !self.released.swap(true, SeqCst));
+        let stored = writer.map_or(Ok(()), |writer| writer.finish(self));
         self.release();
         stored
     }
 
     /// Stops the threads and gives up the lock, and stores nothing more.
     fn release(&self) {
+        self.released.store(true, SeqCst);
         self.tail.lock().refusal.get_or_insert(Error::Closed);
         self.writer.as_ref().inspect(|writer| writer.stop());
         self.relay.stop();

@@ -49,7 +49,10 @@ pub(super) fn recover(files: &Files) -> Result<End> {
     let mut end = End::at(files, stored, true)?;
     end.scan(files, true, mark.synced, u64::MAX)?;
 
+    end.map.set_read_ahead(false);
     if closed_at != Some(end.state.high) {
+        // Its maker may have been killed between giving the session its name and syncing that.
+        files.folder.publish(&files.id).map_err(files.failed("sync"))?;
         // What a killed process wrote may be in the page cache only. It is about to be shown, so it goes to disk.
         for (number, extent) in end.state.segments.iter().enumerate().skip(from_segment) {
             let map = files.segment(number, true, extent.first)?;
@@ -60,7 +63,6 @@ pub(super) fn recover(files: &Files) -> Result<End> {
         }
         discard_tail(files, &end)?;
     }
-    end.map.set_read_ahead(false);
     end.state.closed = false;
     end.state.epochs.push(Opening { id: Epoch::generate()?, start: end.state.high + 1 });
     files.write_checkpoint(&end.state)?;
@@ -155,7 +157,9 @@ impl End {
 fn next_frame<'a>(state: &Checkpoint, map: &'a Map, at: usize) -> Option<Frame<'a>> {
     let offset = state.high + 1;
     frame::read(map, at).filter(|frame| {
-        let leaves_room = frame.is_seal() || frame.end + frame::HEADER_LEN <= map.len();
-        leaves_room && frame.record.offset.0 == offset && state.epoch_of(offset) == Some(frame.epoch as usize)
+        // A seal has no text, and a record leaves room for a seal.
+        let fits =
+            if frame.is_seal() { frame::has_no_text(map, at) } else { frame.end + frame::HEADER_LEN <= map.len() };
+        fits && frame.record.offset.0 == offset && state.epoch_of(offset) == Some(frame.epoch as usize)
     })
 }

@@ -37,7 +37,8 @@ pub(crate) fn repair(
         Err(other) => return Err(other),
     }
     // One new epoch and no old ones: every reader that resumes is told that it has diverged.
-    let new = Journal::draft(store, id, options)?;
+    // A flusher would race this thread for the checkpoint's file.
+    let new = Journal::draft(store, id, &Options { background: false, ..options.clone() })?;
     let mut salvage = Salvage { new: &new, placeholder, high: 0, ts: 0, epoch: 0, kept: 0, lost: Vec::new() };
     let replaced = salvage
         .copy(&old, progress)
@@ -67,7 +68,7 @@ impl Salvage<'_> {
         let mut previous = 0;
         for number in numbers {
             readable(old.segment(number, false, 1))?;
-            let map = old.map(&segment_name(number), false, 1)?;
+            let Some(map) = readable(old.map(&segment_name(number), false, 1))? else { continue };
             // No more can have been lost than fits in the segments passed, so a wild offset cannot fill the disk.
             let passed = (number - previous).min(16) + 1;
             let widest_gap = (passed * self.largest_segment() / frame::HEADER_LEN) as u64;

@@ -33,7 +33,7 @@ pub(crate) trait Folder: Send + Sync {
     fn remove(&self, name: &str) -> io::Result<()>;
     fn sync_names(&self) -> io::Result<()>;
 
-    /// Gives a draft its name, durably.
+    /// Gives a draft its name, durably. For a folder that has the name already, only makes it durable.
     fn publish(&self, id: &SessionId) -> io::Result<()>;
     /// Puts a draft in a session's place at once, and returns where that session's files now are.
     fn replace(&self, id: &SessionId) -> io::Result<String>;
