@@ -21,6 +21,8 @@ mod acp;
 pub mod agents;
 pub mod client;
 mod error;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod host;
 mod id;
 mod journal;
