@@ -3,6 +3,8 @@
 //! [`Journal`] and [`Cursor`] are all that the rest of the crate sees. `docs/journal.md` has the format.
 
 mod bell;
+#[cfg(test)]
+mod bell_model;
 mod checkpoint;
 mod cursor;
 mod directory;

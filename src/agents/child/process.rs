@@ -72,7 +72,12 @@ impl Process {
         let [waiter, reader, listener] = [(); 3].map(|()| Arc::clone(&process));
         let started = threads::spawn("child-exit", move || waiter.await_exit(pid, &drained))
             .and_then(|_| threads::spawn("child-in", move || write_lines(stdin, &lines)))
-            .and_then(|_| threads::spawn("child-err", move || (listener.keep_tail(stderr), drop(also_reading)).0))
+            .and_then(|_| {
+                threads::spawn("child-err", move || {
+                    listener.keep_tail(stderr);
+                    drop(also_reading);
+                })
+            })
             .and_then(|_| {
                 threads::spawn("child-out", move || {
                     inbound::read(&reader, stdout, &limits);

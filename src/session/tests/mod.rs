@@ -1,1 +1,2 @@
-
+mod seam;
+mod table;

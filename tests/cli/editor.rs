@@ -1,0 +1,144 @@
+//! A stock ACP client on a child's stdio.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use rejoin::crossbeam_channel::{Receiver, unbounded};
+use serde_json::{Value, json};
+
+use crate::world::PATIENCE;
+
+pub struct Editor {
+    pub child: Child,
+    /// Everything that has been read, in order.
+    pub inbox: Vec<Value>,
+    pub hello: Value,
+    incoming: Receiver<String>,
+    next_id: u64,
+}
+
+impl Editor {
+    pub fn start(command: &mut Command) -> Self {
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .spawn()
+            .unwrap();
+        let (lines, (sender, incoming)) = (BufReader::new(child.stdout.take().unwrap()).lines(), unbounded());
+        std::thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        Self { child, inbox: Vec::new(), hello: Value::Null, incoming, next_id: 0 }
+    }
+
+    pub fn initialize(mut self) -> Self {
+        let offers = json!({"fs": {"readTextFile": true, "writeTextFile": true}, "terminal": true});
+        self.hello = self.call("initialize", json!({"protocolVersion": 1, "clientCapabilities": offers}));
+        self
+    }
+
+    pub fn post(&mut self, mut message: Value) {
+        message["jsonrpc"] = "2.0".into();
+        self.child.stdin.as_mut().unwrap().write_all(format!("{message}\n").as_bytes()).unwrap();
+    }
+
+    pub fn send(&mut self, method: &str, params: Value) -> u64 {
+        self.next_id += 1;
+        self.post(json!({"id": self.next_id, "method": method, "params": params}));
+        self.next_id
+    }
+
+    /// Reads on to the next message that is `wanted`.
+    pub fn until(&mut self, wanted: impl Fn(&Value) -> bool) -> Value {
+        loop {
+            let line = self
+                .incoming
+                .recv_timeout(PATIENCE)
+                .unwrap_or_else(|_| panic!("it never came; last: {:?}", self.inbox.last()));
+            self.inbox.push(serde_json::from_str(&line).unwrap());
+            if let Some(found) = self.inbox.last().filter(|message| wanted(message)) {
+                return found.clone();
+            }
+        }
+    }
+
+    /// The whole response.
+    pub fn response(&mut self, id: u64) -> Value {
+        self.until(|message| message["id"] == id && message["method"].is_null())
+    }
+
+    pub fn call(&mut self, method: &str, params: Value) -> Value {
+        let id = self.send(method, params);
+        self.response(id)
+    }
+
+    pub fn create(&mut self) -> String {
+        self.call("session/new", json!({"cwd": "/", "mcpServers": []}))["result"]["sessionId"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    }
+
+    pub fn load(&mut self, session: &str) -> Value {
+        let response = self.call("session/load", json!({"sessionId": session, "cwd": "/elsewhere", "mcpServers": []}));
+        assert!(response["error"].is_null(), "{response}");
+        response["result"].clone()
+    }
+
+    pub fn prompt(&mut self, session: &str, text: &str) -> u64 {
+        self.send("session/prompt", json!({"sessionId": session, "prompt": [{"type": "text", "text": text}]}))
+    }
+
+    /// Runs a turn to its end, and returns what the agent said.
+    pub fn ask(&mut self, session: &str, text: &str) -> String {
+        let (before, id) = (self.said().len(), self.prompt(session, text));
+        assert_eq!(self.response(id)["result"]["stopReason"], "end_turn", "{:?}", self.inbox.last());
+        self.said().split_off(before)
+    }
+
+    pub fn hear(&mut self, text: &str) {
+        while !self.said().contains(text) {
+            self.until(|_| true);
+        }
+    }
+
+    pub fn cancel(&mut self, session: &str, prompt: u64) {
+        self.post(json!({"method": "session/cancel", "params": {"sessionId": session}}));
+        assert_eq!(self.response(prompt)["result"], json!({"stopReason": "cancelled"}));
+    }
+
+    pub fn question(&mut self) -> Value {
+        self.until(|message| message["method"] == "session/request_permission")
+    }
+
+    pub fn choose(&mut self, question: &Value, option: &str) {
+        self.post(json!({"id": question["id"], "result": {"outcome": {"outcome": "selected", "optionId": option}}}));
+    }
+
+    pub fn chunks(&self, kind: &str) -> Vec<&str> {
+        let updates = self
+            .inbox
+            .iter()
+            .map(|message| &message["params"]["update"])
+            .filter(|update| update["sessionUpdate"] == kind);
+        updates.filter_map(|update| update["content"]["text"].as_str()).collect()
+    }
+
+    pub fn said(&self) -> String {
+        self.chunks("agent_message_chunk").concat()
+    }
+}
+
+impl Drop for Editor {
+    /// As a closing editor does: SIGKILL to the whole group.
+    fn drop(&mut self) {
+        if self.child.try_wait().unwrap().is_none() {
+            let _ = rustix::process::kill_process_group(
+                rustix::process::Pid::from_child(&self.child),
+                rustix::process::Signal::KILL,
+            );
+            self.child.wait().unwrap();
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The turn contract holds whatever the wrapped agent does.
+
+use serde_json::json;
+
+use crate::editor::Editor;
+use crate::world::*;
+use crate::wrap::go;
+
+#[test]
+fn a_cancel_is_answered_cancelled_though_the_agent_says_end_turn() {
+    let world = World::new();
+    let mut editor = world.editor_with(&["--cancel-grace", "60"]);
+    let session = editor.create();
+    let turn = editor.prompt(&session, "lie");
+    editor.hear("working");
+    editor.load(&session);
+    editor.cancel(&session, turn);
+    assert_eq!(editor.ask(&session, "next"), "next");
+    assert_eq!(world.pids("agent").len(), 1);
+}
+
+#[test]
+fn a_stuck_agent_is_restarted_once_its_other_turns_have_ended() {
+    let world = World::new();
+    let (mut stuck, mut other) = (world.editor_with(&["--cancel-grace", "0"]), world.editor());
+    let (session, neighbour) = (stuck.create(), other.create());
+    let ids = other.prompt(&neighbour, "ids");
+    let questions = [(); 3].map(|()| other.question());
+    let turn = stuck.prompt(&session, "pause STALE");
+    stuck.hear("before");
+    stuck.cancel(&session, turn);
+
+    let next = stuck.prompt(&session, "context");
+    questions.iter().for_each(|question| other.choose(question, "yes"));
+    assert_eq!(other.response(ids)["result"]["stopReason"], "end_turn");
+    assert_eq!(stuck.response(next)["result"]["stopReason"], "end_turn");
+    assert_eq!(stuck.said(), "before prompts: 2");
+    assert!(matches!(world.pids("agent")[..], [old, _] if !is_alive(old)));
+    assert_eq!(other.ask(&neighbour, "context"), "prompts: 2");
+}
+
+#[test]
+fn late_output_lands_in_no_later_turn() {
+    let world = World::new();
+    let mut editor = world.editor_with(&["--cancel-grace", "0"]);
+    let session = editor.create();
+    let turn = editor.prompt(&session, "pause STALE");
+    editor.hear("before");
+    editor.cancel(&session, turn);
+    go(&world);
+    editor.ask(&session, "next");
+    assert_eq!(editor.said(), "before next");
+}
+
+#[test]
+fn a_question_is_withdrawn_by_a_cancel_or_by_the_agent() {
+    let world = World::new();
+    let mut editor = world.editor();
+    let session = editor.create();
+    editor.prompt(&session, "retract");
+    let question = editor.question();
+    go(&world);
+    editor.hear("cancelled");
+    let turn = editor.prompt(&session, "ask");
+    editor.question();
+    assert!(editor.inbox.iter().any(|message| message["params"]["requestId"] == question["id"]));
+    editor.cancel(&session, turn);
+    eventually(|| {
+        world.agent_log().iter().filter(|line| line["result"] == json!({"outcome": {"outcome": "cancelled"}})).count()
+            == 2
+    });
+}
+
+#[test]
+fn request_ids_are_never_confused() {
+    let world = World::new();
+    let mut editor = world.editor();
+    let session = editor.create();
+    editor.prompt(&session, "ids");
+    for question in [(); 3].map(|()| editor.question()) {
+        editor.choose(&question, if question["params"]["toolCall"]["toolCallId"] == r#""1""# { "no" } else { "yes" });
+    }
+    editor.hear("yes no yes");
+}
+
+#[test]
+fn a_crash_or_an_error_fails_one_turn_and_the_session_goes_on() {
+    let world = World::new();
+    let mut editor = world.editor();
+    let session = editor.create();
+    for (behaviour, cause) in [("crash", "exit status: 3"), ("fail", "the model is away")] {
+        let turn = editor.prompt(&session, behaviour);
+        let error = editor.response(turn)["error"].take();
+        assert!(error["code"] == -32603 && error["message"].as_str().unwrap().contains(cause), "{error}");
+    }
+    assert_eq!(editor.ask(&session, "context"), "prompts: 3");
+    assert!(editor.said().starts_with("crashing") && world.ok(&["log", &session, "--json"], "").contains("agent_down"));
+}
+
+#[test]
+fn output_that_is_not_protocol_is_skipped_and_not_answered() {
+    let world = World::new();
+    let mut editor = world.editor();
+    let session = editor.create();
+    assert_eq!(editor.ask(&session, "noise"), "after");
+    editor.ask(&session, "next");
+    assert!(world.agent_log().iter().all(|line| line["error"].is_null()));
+}
+
+#[test]
+fn an_agent_that_cannot_start_is_quoted() {
+    let world = World::new();
+    for (agent, cause) in
+        [(&["sh", "-c", "echo no key was found >&2; exit 1"][..], "no key was found"), (&["/no/agent"], "No such file")]
+    {
+        let editor = Editor::start(world.command(&["serve", "--"]).args(agent)).initialize();
+        assert!(editor.hello["error"]["message"].as_str().unwrap().contains(cause), "{}", editor.hello);
+    }
+}

@@ -1,0 +1,90 @@
+//! The life of a keeper.
+
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::Signal;
+
+use crate::editor::Editor;
+use crate::world::*;
+
+#[test]
+fn editors_that_start_at_once_share_one_private_keeper_however_long_the_path() {
+    let mut world = World::new();
+    world.dir = world.dir.join("long".repeat(50));
+    let _editors = std::thread::scope(|scope| {
+        [(); 4].map(|()| scope.spawn(|| world.editor())).map(|editor| editor.join().unwrap())
+    });
+    assert_eq!(world.pids("agent").len(), 1);
+    let files = std::fs::read_dir(world.dir.join(".keepers")).unwrap().map(|entry| entry.unwrap().path());
+    assert!(
+        files
+            .chain([world.dir.join(".keepers")])
+            .all(|path| path.metadata().unwrap().permissions().mode() & 0o077 == 0)
+    );
+}
+
+#[test]
+fn a_stop_ends_the_agents_whole_process_group() {
+    let world = World::new();
+    let mut editor = world.editor();
+    let session = editor.create();
+    editor.ask(&session, "spawn");
+    world.ok(&["stop"], "");
+    eventually(|| !["keeper", "agent", "tool"].iter().any(|role| is_alive(world.pids(role)[0])));
+}
+
+#[test]
+fn a_killed_keeper_takes_its_agents_group_along_and_loses_nothing() {
+    let world = World::new();
+    let mut editor = world.editor();
+    let session = editor.create();
+    editor.ask(&session, "spawn");
+    editor.prompt(&session, "pause never");
+    editor.hear("before");
+    signal(world.pids("keeper")[0], Signal::KILL);
+
+    // Waiting for the process would close its input, which is a way out of its own.
+    let mut message = String::new();
+    editor.child.stderr.take().unwrap().read_to_string(&mut message).unwrap();
+    assert!(message.contains("the keeper has ended") && editor.child.wait().unwrap().code() == Some(1));
+    eventually(|| !is_alive(world.pids("tool")[0]));
+    let mut editor = world.editor();
+    editor.load(&session);
+    assert!(editor.said() == "before " && world.ok(&["log", &session], "").contains("cut short"));
+}
+
+#[test]
+fn run_exits_at_the_end_of_its_input_and_an_idle_keeper_after_it() {
+    let world = World::new();
+    let mut editor = world.editor_with(&["--idle-exit", "1"]);
+    assert!(editor.child.wait().unwrap().success());
+    eventually(|| !is_alive(world.pids("keeper")[0]) && !is_alive(world.pids("agent")[0]));
+}
+
+#[test]
+fn a_running_keeper_with_other_access_flags_is_refused() {
+    let world = World::new();
+    world.ok(&["keygen", "--kid", "k", "--key", "key", "--keyring", "ring"], "");
+    let _editor = Editor::start(&mut world.command(&["run"])).initialize();
+    assert!(world.fails(&["run", "--keyring", "ring", "--require-token"]).contains("other access flags"));
+    world.ok(&["stop"], "");
+    assert!(world.fails(&["run", "--keyring", "missing"]).contains("missing"));
+}
+
+#[test]
+fn serve_answers_what_is_open_on_a_signal_and_at_the_end_of_its_input() {
+    for stop in [Some(Signal::TERM), Some(Signal::INT), None] {
+        let world = World::new();
+        let mut editor = Editor::start(&mut world.command(&["serve"])).initialize();
+        let session = editor.create();
+        let turn = editor.prompt(&session, "hold");
+        editor.until(|message| message["params"]["update"]["sessionUpdate"] == "tool_call");
+        match stop {
+            Some(stop) => signal(editor.child.id().into(), stop),
+            None => drop(editor.child.stdin.take()),
+        }
+        assert_eq!(editor.response(turn)["result"]["stopReason"], "cancelled");
+        assert!(editor.child.wait().unwrap().success());
+    }
+}

@@ -1,0 +1,12 @@
+//! The `rejoin` command as its users run it, alone and in front of an agent that misbehaves.
+#![allow(clippy::unwrap_used, missing_docs)]
+
+mod commands;
+mod editor;
+mod faults;
+mod keeper;
+mod logs;
+mod rogue;
+mod terminal;
+mod world;
+mod wrap;

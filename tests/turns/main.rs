@@ -1,0 +1,9 @@
+//! The turn contract, rule by rule, and the host around it, through the public API. `docs/turns.md` has the rules.
+#![allow(clippy::unwrap_used, missing_docs)]
+
+mod answering;
+mod asking;
+mod counter;
+mod ending;
+mod host;
+mod stage;
