@@ -48,3 +48,9 @@ pub use self::threads::silence_panics;
 #[cfg(feature = "websocket")]
 pub use self::transport::WebSocketOptions;
 pub use self::transport::{Listener, Server, connect_unix};
+
+/// The examples in the manual are compiled and run with the others.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/turns.md")]
+struct Manual;

@@ -154,7 +154,8 @@ fn rule_13_a_cancel_with_no_turn_does_not_touch_the_next_prompt() {
 
 #[test]
 fn rule_14_a_panic_an_error_and_a_dropped_turn_fail_it_and_the_agent_is_told() {
-    let endings: [(fn(Turn), &str); 3] = [
+    type End = fn(Turn);
+    let endings: [(End, &str); 3] = [
         (|turn| drop(turn.start(|_| panic!("the work was told to panic"))), "panicked"),
         (|turn| drop(turn.start(|_| Err("the model is away".into()))), "the model is away"),
         (drop, "dropped"),
