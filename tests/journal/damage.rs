@@ -8,8 +8,10 @@ use rejoin::{Attach, Event, Offset, SessionState};
 use crate::layout::{self, segment};
 use crate::{FIXTURE, Stored, ask, contents, damaged_at, history, original, try_history, verify};
 
+type Harm = fn(&Stored);
+
 /// What is done to the fixture, and the first offset that cannot be trusted afterwards.
-pub fn every_kind() -> Vec<(&'static str, u64, fn(&Stored))> {
+pub fn every_kind() -> Vec<(&'static str, u64, Harm)> {
     fn remove(stored: &Stored, name: &str) {
         fs::remove_file(stored.file(name)).unwrap();
     }

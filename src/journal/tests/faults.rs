@@ -59,7 +59,7 @@ fn any_one_failed_call_is_reported_by_its_cause_and_loses_nothing() {
         drop(second);
         disk.cut_power();
 
-        assert_eq!(disk.ids().unwrap(), [id.clone()]);
+        assert_eq!(disk.ids().unwrap(), std::slice::from_ref(&id));
         let records = stored(disk, &id);
         assert_eq!(Journal::verify(disk, &id, &mut |_, _| {}).unwrap(), records.len() as u64);
         assert!(count(&records, kind::TURN_COMPLETED, r#""completed""#) > answered);
