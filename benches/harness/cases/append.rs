@@ -1,0 +1,107 @@
+//! One thread appends: as fast as it can, and at fixed rates.
+
+use std::fs::File;
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use rejoin::Host;
+use rejoin::crossbeam_channel::{RecvTimeoutError, bounded};
+
+use crate::harness::Bound::AtMost;
+use crate::harness::sample::{Metric, P99, P999, Sample};
+use crate::harness::workload::{Live, RECORD_BYTES, check_file, record};
+use crate::harness::{Case, OURS, Result, join, pace, scaled, scratch};
+
+const WRITE: &str = "write(2)";
+const SYNCED_RATE: Metric = "with a last sync, records/s";
+/// That of rejoin's own flusher.
+const SYNC_INTERVAL: Duration = Duration::from_millis(50);
+
+pub fn throughput() -> Case {
+    Case::new("append", "Append from one thread")
+        .with(OURS, || ours(scaled(5_000_000)))
+        .with(WRITE, || write(scaled(2_000_000)))
+        .with("bare map", || bare_map(scaled(5_000_000)))
+}
+
+pub fn busy() -> Case {
+    paced(Case::new("append-100k", "Append at 100,000 records/s"), 100_000).ratio(P99, OURS, WRITE, AtMost(0.2)).ratio(
+        P999,
+        OURS,
+        WRITE,
+        AtMost(0.2),
+    )
+}
+
+pub fn trickle() -> Case {
+    paced(Case::new("append-1k", "Append at 1,000 records/s"), 1000)
+}
+
+fn timed(count: usize, append: impl FnMut(usize) -> Result<()>, sync: impl FnOnce() -> Result<()>) -> Result<Sample> {
+    let start = Instant::now();
+    (0..count).try_for_each(append)?;
+    let sample = Sample::rate(count, start.elapsed());
+    sync()?;
+    Ok(sample.and(SYNCED_RATE, count as f64 / start.elapsed().as_secs_f64()))
+}
+
+fn ours(count: usize) -> Result<Sample> {
+    let live = Live::new(Host::builder())?;
+    let sample = timed(count, |number| live.append(number), || Ok(live.session.sync()?))?;
+    live.close(count)?.check().map(|()| sample)
+}
+
+fn write(count: usize) -> Result<Sample> {
+    with_file(count, |mut file| {
+        let syncer = file;
+        timed(count, |number| Ok(file.write_all(record(number).as_bytes())?), || Ok(syncer.sync_data()?))
+    })
+}
+
+#[allow(unsafe_code)]
+fn bare_map(count: usize) -> Result<Sample> {
+    with_file(count, |file| {
+        rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, (count * RECORD_BYTES) as u64)?;
+        // SAFETY: the file is in a directory of our own, and nothing else touches it while it is mapped.
+        let mut map = unsafe { memmap2::MmapMut::map_mut(file)? };
+        let copy = |number| {
+            map[number * RECORD_BYTES..][..RECORD_BYTES].copy_from_slice(record(number).as_bytes());
+            Ok(())
+        };
+        timed(count, copy, || Ok(file.sync_data()?))
+    })
+}
+
+fn paced(case: Case, per_second: u32) -> Case {
+    let count = move || scaled(2 * per_second as usize);
+    let ours = move || {
+        let live = Live::new(Host::builder())?;
+        let sample = pace::service(per_second, count(), |number| live.append(number))?;
+        live.close(count())?.check().map(|()| sample)
+    };
+    case.with(OURS, ours).with(WRITE, move || with_file(count(), |file| paced_write(file, per_second, count())))
+}
+
+fn paced_write(mut file: &File, per_second: u32, count: usize) -> Result<Sample> {
+    let (running, stopped) = bounded::<()>(0);
+    std::thread::scope(|scope| {
+        let syncer = scope.spawn(move || {
+            let mut due = Instant::now() + SYNC_INTERVAL;
+            while stopped.recv_deadline(due) == Err(RecvTimeoutError::Timeout) {
+                due = Instant::now() + SYNC_INTERVAL;
+                file.sync_data()?;
+            }
+            Ok(())
+        });
+        let sample = pace::service(per_second, count, |number| Ok(file.write_all(record(number).as_bytes())?));
+        drop(running);
+        join(syncer).and(sample)
+    })
+}
+
+fn with_file(count: usize, fill: impl FnOnce(&File) -> Result<Sample>) -> Result<Sample> {
+    let dir = scratch()?;
+    let path = dir.path().join("log");
+    let sample = fill(&File::create_new(&path)?)?;
+    check_file(&path, count).map(|()| sample)
+}

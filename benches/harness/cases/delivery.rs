@@ -1,0 +1,87 @@
+//! Records on their way to live subscribers, 1,000 a second.
+
+use std::time::Duration;
+
+use rejoin::crossbeam_channel::{self, TryRecvError};
+use rejoin::{Attach, Event, Host, Subscription};
+
+use crate::harness::Bound::AtMost;
+use crate::harness::sample::{P50, P99, Sample};
+use crate::harness::workload::{Arrivals, Live, record};
+use crate::harness::{Case, OURS, Result, ensure, join, pace, scaled};
+
+const CHANNEL: &str = "bare channel";
+/// A record that takes longer than this is taken to be lost.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub fn count() -> usize {
+    scaled(2000)
+}
+
+pub fn fan_out() -> Case {
+    Case::new("fan-out", "Append at 1,000 records/s, with subscribers")
+        .with("1 subscriber", || append_with(1))
+        .with("64 subscribers", || append_with(64))
+        .ratio(P99, "64 subscribers", "1 subscriber", AtMost(2.0))
+}
+
+pub fn parked() -> Case {
+    Case::new("deliver", "From append to a parked subscriber")
+        .with(OURS, || ours(Attach::tip()))
+        .with(CHANNEL, || channel(false))
+        .ratio(P50, OURS, CHANNEL, AtMost(1.5))
+        .ratio(P99, OURS, CHANNEL, AtMost(1.5))
+}
+
+pub fn spinning() -> Case {
+    Case::new("deliver-spin", "From append to a spinning subscriber")
+        .with(OURS, || ours(Attach::tip().spin(PATIENCE)))
+        .with(CHANNEL, || channel(true))
+        .ratio(P50, OURS, CHANNEL, AtMost(3.0))
+        .ratio(P99, OURS, CHANNEL, AtMost(3.0))
+}
+
+fn subscribe(live: &Live, attach: Attach) -> Result<Subscription> {
+    let mut subscription = live.host.attach(live.session.id(), attach)?;
+    ensure(matches!(subscription.recv()?, Event::CaughtUp), "history at the tip")?;
+    Ok(subscription)
+}
+
+fn receive(subscription: &mut Subscription, arrivals: &mut Arrivals) -> Result<()> {
+    let Some(Event::Record(record)) = subscription.recv_timeout(PATIENCE)? else { Err("no record came")? };
+    arrivals.check(record.payload().as_bytes());
+    Ok(())
+}
+
+fn append_with(subscribers: usize) -> Result<Sample> {
+    let live = Live::new(Host::builder())?;
+    let subscriptions = (0..subscribers).map(|_| subscribe(&live, Attach::tip())).collect::<Result<Vec<_>>>()?;
+    let follow = |mut subscription| {
+        let mut arrivals = Arrivals::default();
+        (0..count()).try_for_each(|_| receive(&mut subscription, &mut arrivals))?;
+        arrivals.expect(count())
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = subscriptions.into_iter().map(|each| scope.spawn(move || follow(each))).collect();
+        let sample = pace::service(1000, count(), |number| live.append(number))?;
+        threads.into_iter().try_for_each(join).map(|()| sample)
+    })
+}
+
+fn ours(attach: Attach) -> Result<Sample> {
+    let live = Live::new(Host::builder())?;
+    let mut subscription = subscribe(&live, attach)?;
+    pace::delivery(count(), |number| live.append(number), |arrivals| receive(&mut subscription, arrivals))
+}
+
+/// It carries a pointer to the record, and stores nothing.
+fn channel(spins: bool) -> Result<Sample> {
+    let (sender, receiver) = crossbeam_channel::bounded::<&str>(1024);
+    let receive = move |arrivals: &mut Arrivals| loop {
+        match if spins { receiver.try_recv() } else { Ok(receiver.recv_timeout(PATIENCE)?) } {
+            Err(TryRecvError::Empty) => std::hint::spin_loop(),
+            received => break Ok(received.map(|record| arrivals.check(record.as_bytes()))?),
+        }
+    };
+    pace::delivery(count(), move |number| Ok(sender.send(record(number))?), receive)
+}

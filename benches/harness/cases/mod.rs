@@ -1,0 +1,34 @@
+//! Every case, with the contenders that need no other crate.
+
+mod append;
+mod attach;
+pub mod delivery;
+mod holds;
+mod hosting;
+pub mod replay;
+pub mod stdio;
+pub mod strict;
+
+use super::Case;
+
+pub fn all() -> Vec<Case> {
+    let mut cases = vec![
+        append::throughput(),
+        append::busy(),
+        append::trickle(),
+        delivery::fan_out(),
+        delivery::parked(),
+        delivery::spinning(),
+        replay::in_process(),
+        replay::over_a_socket(),
+        stdio::burst(),
+        strict::case(),
+        attach::case(),
+        holds::case(),
+        stdio::wrapping(),
+    ];
+    if cfg!(target_os = "linux") {
+        cases.extend([hosting::clients(), hosting::idle()]);
+    }
+    cases
+}

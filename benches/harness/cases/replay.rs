@@ -1,0 +1,105 @@
+//! History from start to end. The files are in the page cache, and are opened and mapped anew in each round.
+
+use std::fs::File;
+use std::io::{BufWriter, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use rejoin::{Attach, Event, Offset, Server, connect_unix};
+use tempfile::TempDir;
+
+use crate::harness::Bound::AtLeast;
+use crate::harness::child::SOCKET;
+use crate::harness::client::{Client, Updates};
+use crate::harness::sample::{BANDWIDTH, Sample};
+use crate::harness::workload::{Arrivals, RECORD_BYTES, Stored, check_file, record};
+use crate::harness::{Case, OURS, Result, ensure, join, scaled, scratch};
+
+pub fn count() -> usize {
+    scaled(2_000_000)
+}
+
+pub fn in_process() -> Case {
+    Case::new("replay", "Replay in the process")
+        .with_fixture(OURS, || Stored::appended(count()), in_batches)
+        .with_fixture("rejoin, one by one", || Stored::appended(count()), one_by_one)
+        .with_fixture("read(2)", plain_file, |dir| timed(|| check_file(&dir.path().join("log"), count())))
+        .with_fixture("bare map", plain_file, bare_map)
+}
+
+pub fn over_a_socket() -> Case {
+    Case::new("replay-socket", "Replay over a socket")
+        .with_fixture(OURS, || Stored::streamed(count()), frames)
+        .with("bare socket", bare_socket)
+        .ratio(BANDWIDTH, OURS, "bare socket", AtLeast(1.0 / 3.0))
+}
+
+pub fn timed(replay: impl FnOnce() -> Result<()>) -> Result<Sample> {
+    let start = Instant::now();
+    replay().map(|()| Sample::rate(count(), start.elapsed()))
+}
+
+pub fn transfer(bytes: usize, took: Duration) -> Sample {
+    Sample::rate(count(), took).and(BANDWIDTH, bytes as f64 / 1e6 / took.as_secs_f64())
+}
+
+fn in_batches(stored: &Stored) -> Result<Sample> {
+    let (host, mut arrivals) = (stored.reader()?, Arrivals::default());
+    timed(|| stored.replay(&host, |bytes| arrivals.check(bytes)).and_then(|()| arrivals.expect(count())))
+}
+
+fn one_by_one(stored: &Stored) -> Result<Sample> {
+    let (host, mut arrivals) = (stored.reader()?, Arrivals::default());
+    timed(|| {
+        let mut subscription = host.attach(&stored.id, Attach::from_offset(Offset::FIRST.next()))?;
+        while let Event::Record(record) = subscription.recv()? {
+            arrivals.check(record.payload().as_bytes());
+        }
+        arrivals.expect(count())
+    })
+}
+
+fn plain_file() -> Result<TempDir> {
+    let dir = scratch()?;
+    let mut file = BufWriter::with_capacity(1 << 20, File::create_new(dir.path().join("log"))?);
+    (0..count()).try_for_each(|number| file.write_all(record(number).as_bytes()))?;
+    Ok(file.flush().map(|()| dir)?)
+}
+
+#[allow(unsafe_code)]
+fn bare_map(dir: &TempDir) -> Result<Sample> {
+    // SAFETY: the file is in a directory of our own, and nothing else touches it while it is mapped.
+    let map = unsafe { memmap2::Mmap::map(&File::open(dir.path().join("log"))?)? };
+    timed(|| {
+        let mut arrivals = Arrivals::default();
+        map.chunks(RECORD_BYTES).for_each(|bytes| arrivals.check(bytes));
+        arrivals.expect(count())
+    })
+}
+
+fn frames(stored: &Stored) -> Result<Sample> {
+    let (server, path) = (Server::new(stored.reader()?), stored.dir().join(SOCKET));
+    let _listener = server.listen_unix(&path)?;
+    let socket = connect_unix(&path)?;
+    let (mut client, mut updates) = (Client::connect(&socket, &socket)?, Updates::default());
+    let start = Instant::now();
+    client.load(stored.id.as_str(), |line| updates.claim(line))?;
+    let sample = transfer(client.bytes_read, start.elapsed());
+    updates.expect(count()).map(|()| sample)
+}
+
+/// The ceiling: one buffer is written again and again, and the reader only counts.
+fn bare_socket() -> Result<Sample> {
+    let (mut near, mut far) = UnixStream::pair()?;
+    let (batch, mut buffer) = (vec![b'x'; 64 << 10], vec![0; 128 << 10]);
+    let writes = (count() * RECORD_BYTES).div_ceil(batch.len());
+    let (sent, mut received, start) = (writes * batch.len(), 0, Instant::now());
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(move || Ok((0..writes).try_for_each(|_| far.write_all(&batch))?));
+        while let read @ 1.. = near.read(&mut buffer)? {
+            received += read;
+        }
+        join(writer)
+    })?;
+    ensure(received == sent, "bytes were lost").map(|()| transfer(received, start.elapsed()))
+}

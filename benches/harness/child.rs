@@ -1,0 +1,123 @@
+//! The processes that cases start, and what this program does when it is one of them.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::time::{Duration, SystemTime};
+
+use rejoin::agents::ChildAgent;
+use rejoin::serde_json::{self, Value, json};
+use rejoin::{Host, Server};
+
+use super::client::Client;
+use super::workload::{Streamer, text};
+use super::{Result, pace};
+
+pub const FLAG: &str = "--child";
+pub const SOCKET: &str = ".socket";
+/// Comes before the two times in each of the ticker's updates.
+pub const STAMP: &str = "@@";
+
+pub fn role() -> Option<(String, Vec<String>)> {
+    let mut arguments = std::env::args().skip(1);
+    arguments.next().filter(|first| first == FLAG)?;
+    Some((arguments.next()?, arguments.collect()))
+}
+
+pub fn play(role: &str, arguments: &[String]) -> Result<()> {
+    match (role, arguments) {
+        ("streamer", [dir]) => {
+            let server = Server::new(Streamer::host().open(dir)?);
+            let _listener = server.listen_unix(Path::new(dir).join(SOCKET))?;
+            Ok(server.serve_stdio()?)
+        }
+        ("ticker", _) => ticker(),
+        ("wrapped-ticker", [dir]) => {
+            let agent = ChildAgent::new(command("ticker", dir)?);
+            Ok(Server::new(Host::builder().factory(agent).open(dir)?).serve_stdio()?)
+        }
+        _ => Err(format!("no such role: {role}").into()),
+    }
+}
+
+/// A bare ACP agent. It sends as many updates as the prompt says, 1,000 a second, each with when it was sent and due.
+fn ticker() -> Result<()> {
+    let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    for line in io::stdin().lines() {
+        let request: Value = serde_json::from_str(&line?)?;
+        let result = match request["method"].as_str() {
+            Some("initialize") => json!({"protocolVersion": 1}),
+            Some("session/new") => json!({"sessionId": "s"}),
+            Some("session/prompt") => {
+                let count = request["params"]["prompt"][0]["text"].as_str().ok_or("no count")?.parse()?;
+                pace::run(1000, count, |number, due| {
+                    let sent = wall_clock();
+                    let stamp = format!("{STAMP}{number} {} {} ", sent.as_nanos(), (sent - due.elapsed()).as_nanos());
+                    let content = json!({"type": "text", "text": stamp.clone() + &text(number)[stamp.len()..]});
+                    let update = json!({"sessionUpdate": "agent_message_chunk", "content": content});
+                    let params = json!({"sessionId": "s", "update": update});
+                    let frame = json!({"jsonrpc": "2.0", "method": "session/update", "params": params});
+                    Ok(output.write_all(format!("{frame}\n").as_bytes())?)
+                })?;
+                json!({"stopReason": "end_turn"})
+            }
+            _ => continue,
+        };
+        output
+            .write_all(format!("{}\n", json!({"jsonrpc": "2.0", "id": request["id"], "result": result})).as_bytes())?;
+    }
+    Ok(())
+}
+
+/// A clock that processes share.
+pub fn wall_clock() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+fn command(role: &str, dir: impl AsRef<OsStr>) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args([FLAG, role]).arg(dir);
+    Ok(command)
+}
+
+/// A process that is killed when this is dropped. Its figures come from `/proc`, so they need Linux.
+pub struct Process(pub Child);
+
+impl Process {
+    /// This program in `role`, with a client on its standard streams.
+    pub fn agent(role: &str, dir: &Path) -> Result<(Self, Client<ChildStdout, ChildStdin>)> {
+        let mut process = Self(command(role, dir)?.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
+        let (input, output) = process.0.stdout.take().zip(process.0.stdin.take()).ok_or("no pipes")?;
+        Ok((process, Client::connect(input, output)?))
+    }
+
+    pub fn status(&self, field: &str) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
+        let value = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
+        Ok(value.ok_or("no such field")?.parse()?)
+    }
+
+    pub fn anonymous_mib(&self) -> Result<f64> {
+        Ok(self.status("RssAnon")? / 1024.0)
+    }
+
+    /// The nanoseconds that its threads have run, and how often one was put on a CPU.
+    pub fn cpu(&self) -> Result<(f64, f64)> {
+        let mut total = (0.0, 0.0);
+        for thread in fs::read_dir(format!("/proc/{}/task", self.0.id()))? {
+            let line = fs::read_to_string(thread?.path().join("schedstat"))?;
+            let [ran, _, runs] = line.split_whitespace().collect::<Vec<_>>()[..] else { Err("bad schedstat")? };
+            total = (total.0 + ran.parse::<f64>()?, total.1 + runs.parse::<f64>()?);
+        }
+        Ok(total)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        drop(self.0.kill().and_then(|()| self.0.wait()));
+    }
+}

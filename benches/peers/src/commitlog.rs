@@ -1,0 +1,63 @@
+//! `commitlog`: a `write(2)` and a CRC-32C for each record, and a mapped index. It never syncs the log.
+
+use std::path::Path;
+use std::time::Instant;
+
+use commitlog::message::{MessageBuf, MessageSet};
+use commitlog::{CommitLog, LogOptions, ReadLimit};
+use tempfile::TempDir;
+
+use crate::harness::cases::replay;
+use crate::harness::sample::Sample;
+use crate::harness::workload::{Arrivals, record};
+use crate::harness::{Result, scaled, scratch};
+
+const READ_BYTES: usize = 256 << 10;
+
+fn open(dir: &Path) -> Result<CommitLog> {
+    let mut options = LogOptions::new(dir);
+    // Room for every record, so that the index is never remapped.
+    options.index_max_items(replay::count() + 1);
+    Ok(CommitLog::new(options)?)
+}
+
+/// One buffer serves every record, which `append_msg` would allocate anew.
+fn fill(log: &mut CommitLog, count: usize) -> Result<()> {
+    let mut buffer = MessageBuf::default();
+    for number in 0..count {
+        buffer.clear();
+        buffer.push(record(number)).map_err(|error| format!("{error:?}"))?;
+        log.append(&mut buffer)?;
+    }
+    Ok(())
+}
+
+/// `read` verifies each checksum.
+fn check(log: &CommitLog, count: usize) -> Result<()> {
+    let mut arrivals = Arrivals::default();
+    while (arrivals.count as u64) < log.next_offset() {
+        let batch = log.read(arrivals.count as u64, ReadLimit::max_bytes(READ_BYTES))?;
+        batch.iter().for_each(|message| arrivals.check(message.payload()));
+    }
+    arrivals.expect(count)
+}
+
+pub fn append() -> Result<Sample> {
+    let (dir, count) = (scratch()?, scaled(2_000_000));
+    let (mut log, start) = (open(dir.path())?, Instant::now());
+    fill(&mut log, count)?;
+    let sample = Sample::rate(count, start.elapsed());
+    check(&log, count).map(|()| sample)
+}
+
+pub fn filled() -> Result<TempDir> {
+    let dir = scratch()?;
+    let mut log = open(dir.path())?;
+    fill(&mut log, replay::count())?;
+    Ok(log.flush().map(|()| dir)?)
+}
+
+pub fn replay(dir: &TempDir) -> Result<Sample> {
+    let log = open(dir.path())?;
+    replay::timed(|| check(&log, replay::count()))
+}

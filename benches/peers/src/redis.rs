@@ -1,0 +1,129 @@
+//! Redis Streams, on a server of our own on loopback, with its append-only file synced every second.
+//!
+//! The client is a few lines that allocate nothing for a record, so that Redis is not charged for a client library.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use tempfile::TempDir;
+
+use crate::harness::cases::{delivery, replay};
+use crate::harness::child::Process;
+use crate::harness::sample::Sample;
+use crate::harness::workload::{Arrivals, RECORD_BYTES, record};
+use crate::harness::{Result, ensure, pace, scratch};
+
+const PAGE: usize = 1000;
+
+pub struct Server {
+    _process: Process,
+    port: u16,
+    _dir: TempDir,
+}
+
+impl Server {
+    pub fn start() -> Result<Self> {
+        let (dir, port) = (scratch()?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port());
+        let mut command = Command::new("redis-server");
+        command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", "", "--appendonly", "yes"]);
+        command.args(["--appendfsync", "everysec", "--auto-aof-rewrite-percentage", "0"]);
+        let spawned = command.current_dir(dir.path()).stdout(Stdio::piped()).spawn();
+        let mut process = Process(spawned.map_err(|error| format!("run redis-server: {error}"))?);
+        // Its own word that it is listening, so that we never talk to whatever else may have taken the port.
+        let mut log = BufReader::new(process.0.stdout.as_mut().ok_or("no pipe")?).lines().map_while(|line| line.ok());
+        ensure(log.any(|line| line.contains("Ready to accept connections")), "redis-server did not start")?;
+        Ok(Self { _process: process, port, _dir: dir })
+    }
+
+    fn connect(&self) -> Result<Connection> {
+        let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port))?;
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(delivery::PATIENCE))?;
+        Ok(Connection { socket: BufReader::with_capacity(128 << 10, socket), buffer: Vec::new(), bytes_read: 0 })
+    }
+}
+
+struct Connection {
+    socket: BufReader<TcpStream>,
+    buffer: Vec<u8>,
+    bytes_read: usize,
+}
+
+impl Connection {
+    fn send(&mut self, words: &[&str]) -> Result<()> {
+        self.buffer.clear();
+        write!(self.buffer, "*{}\r\n", words.len())?;
+        words.iter().try_for_each(|word| write!(self.buffer, "${}\r\n{word}\r\n", word.len()))?;
+        Ok(self.socket.get_mut().write_all(&self.buffer)?)
+    }
+
+    /// Record `number` has the id `number + 1`.
+    fn add(&mut self, number: usize) -> Result<()> {
+        self.send(&["XADD", "log", &(number + 1).to_string(), "p", record(number)])
+    }
+
+    /// Reads one reply, and checks in every string in it that has the length of a record.
+    fn reply(&mut self, arrivals: &mut Arrivals) -> Result<()> {
+        let mut values = 1;
+        while values > 0 {
+            values -= 1;
+            self.buffer.clear();
+            self.bytes_read += self.socket.read_until(b'\n', &mut self.buffer)?;
+            let [kind @ (b'*' | b'$' | b':'), digits @ .., b'\r', b'\n'] = &self.buffer[..] else {
+                return Err(format!("Redis said {:?}", String::from_utf8_lossy(&self.buffer)).into());
+            };
+            let number = digits.iter().fold(0, |number, digit| number * 10 + usize::from(digit & 15));
+            match kind {
+                b'*' => values += number,
+                b'$' => {
+                    self.buffer.resize(number + 2, 0);
+                    self.socket.read_exact(&mut self.buffer)?;
+                    self.bytes_read += number + 2;
+                    if number == RECORD_BYTES {
+                        arrivals.check(&self.buffer[..number]);
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `XADD` to a blocked `XREAD`.
+pub fn deliver(server: &Server) -> Result<Sample> {
+    let (mut writer, mut reader, mut none) = (server.connect()?, server.connect()?, Arrivals::default());
+    writer.send(&["DEL", "log"]).and_then(|()| writer.reply(&mut none))?;
+    let send = |number| writer.add(number).and_then(|()| writer.reply(&mut none));
+    pace::delivery(delivery::count(), send, |arrivals| {
+        reader.send(&["XREAD", "COUNT", "1", "BLOCK", "0", "STREAMS", "log", &arrivals.count.to_string()])?;
+        reader.reply(arrivals)
+    })
+}
+
+pub fn filled() -> Result<Server> {
+    let (server, count) = (Server::start()?, replay::count());
+    let mut connection = server.connect()?;
+    for first in (0..count).step_by(PAGE) {
+        let mut page = first..count.min(first + PAGE);
+        page.clone().try_for_each(|number| connection.add(number))?;
+        page.try_for_each(|_| connection.reply(&mut Arrivals::default()))?;
+    }
+    Ok(server)
+}
+
+/// `XRANGE` by pages. The next is asked for before one is read, so that the server never waits for the client.
+pub fn replay(server: &Server) -> Result<Sample> {
+    let (mut connection, mut arrivals, start) = (server.connect()?, Arrivals::default(), Instant::now());
+    for first in (0..replay::count()).step_by(PAGE) {
+        connection.send(&["XRANGE", "log", &(first + 1).to_string(), &(first + PAGE).to_string()])?;
+        if first > 0 {
+            connection.reply(&mut arrivals)?;
+        }
+    }
+    connection.reply(&mut arrivals)?;
+    let sample = replay::transfer(connection.bytes_read, start.elapsed());
+    arrivals.expect(replay::count()).map(|()| sample)
+}
