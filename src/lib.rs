@@ -21,6 +21,8 @@ mod acp;
 pub mod agents;
 pub mod client;
 mod error;
+#[cfg(feature = "capi")]
+mod ffi;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod host;

@@ -1,0 +1,222 @@
+//! What every export goes through: the wrapper, and the checks on its arguments.
+
+use std::ffi::{CStr, CString, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::time::Duration;
+use std::{ptr, slice};
+
+use serde::de::DeserializeOwned;
+
+use super::status::{Failure, REJOIN_ERR_PANIC, REJOIN_OK, Result, rejoin_status};
+
+/// As a timeout or a deadline in milliseconds: none.
+pub const REJOIN_FOREVER: u64 = u64::MAX;
+
+/// Replaces each argument by its checked form, or fails with the argument's name.
+macro_rules! check {
+    ($($name:ident),+) => {
+        $(let $name = $crate::ffi::boundary::Argument::check($name, stringify!($name))?;)+
+    };
+}
+
+/// The wrapper. No failure or panic gets past it but as a number.
+#[inline(always)]
+pub(super) fn status(body: impl FnOnce() -> Result) -> rejoin_status {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => REJOIN_OK,
+        Ok(Err(failure)) => failure.record(),
+        Err(_) => Failure::Plain(REJOIN_ERR_PANIC, "the library panicked").record(),
+    }
+}
+
+/// The wrapper for a getter, which returns zero or null if it fails.
+#[inline]
+pub(super) fn value<T: Default>(body: impl FnOnce() -> Result<T>) -> T {
+    let mut value = T::default();
+    status(|| body().map(|got| value = got));
+    value
+}
+
+/// The wrapper for a call that hands over a pointer. `out` is null unless it succeeds.
+pub(super) fn give_raw<T>(out: Option<&mut *mut T>, body: impl FnOnce() -> Result<*mut T>) -> rejoin_status {
+    status(|| {
+        check!(out);
+        *out = ptr::null_mut();
+        body().map(|given| *out = given)
+    })
+}
+
+/// The wrapper for a constructor.
+pub(super) fn give<T>(out: Option<&mut *mut T>, body: impl FnOnce() -> Result<T>) -> rejoin_status {
+    give_raw(out, || body().map(into_handle))
+}
+
+/// The wrapper for a call that hands over a string.
+pub(super) fn give_string(out: Option<&mut *mut c_char>, body: impl FnOnce() -> Result<String>) -> rejoin_status {
+    give_raw(out, || body().map(|text| c_string(&text).into_raw()))
+}
+
+/// The wrapper for a destructor.
+pub(super) fn free<T>(handle: T) {
+    status(|| {
+        drop(handle);
+        Ok(())
+    });
+}
+
+pub(super) fn into_handle<T>(value: T) -> *mut T {
+    Box::into_raw(Box::new(value))
+}
+
+/// Fills a result that the caller may not want.
+#[inline]
+pub(super) fn put<T>(slot: Option<&mut T>, value: T) {
+    if let Some(slot) = slot {
+        *slot = value;
+    }
+}
+
+pub(super) fn duration(millis: u64) -> Duration {
+    if millis == REJOIN_FOREVER { Duration::MAX } else { Duration::from_millis(millis) }
+}
+
+/// A NUL would cut the text short, so it becomes U+FFFD.
+pub(super) fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
+}
+
+pub(super) fn nullable(text: &Option<CString>) -> *const c_char {
+    text.as_deref().map_or(ptr::null(), CStr::as_ptr)
+}
+
+/// Serde's own message may quote the text, so only the place is reported.
+pub(super) fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
+    serde_json::from_str(json).map_err(|error| {
+        let flaw = if error.is_data() { "JSON of the wrong type" } else { "invalid JSON" };
+        Failure::invalid(format!("{flaw} at line {}, column {}", error.line(), error.column()))
+    })
+}
+
+pub(super) trait Argument<'a> {
+    type Checked;
+
+    fn check(self, name: &'static str) -> Result<Self::Checked>;
+}
+
+impl<T> Argument<'_> for Option<T> {
+    type Checked = T;
+
+    #[inline]
+    fn check(self, name: &'static str) -> Result<T> {
+        match self {
+            Some(present) => Ok(present),
+            None => Err(Failure::Null(name)),
+        }
+    }
+}
+
+/// A `const char *` argument. Only C makes one, and vouches that it is null or a string that outlasts the call.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct CText(*const c_char);
+
+impl CText {
+    fn bytes<'a>(self, name: &'static str) -> Result<&'a [u8]> {
+        if self.0.is_null() {
+            return Err(Failure::Null(name));
+        }
+        // SAFETY: It is not null, so by the type's invariant it is a string, which no export keeps past its return.
+        Ok(unsafe { CStr::from_ptr(self.0) }.to_bytes())
+    }
+
+    /// A path need not be UTF-8.
+    pub(super) fn path<'a>(self, name: &'static str) -> Result<&'a Path> {
+        self.bytes(name).map(|bytes| Path::new(OsStr::from_bytes(bytes)))
+    }
+
+    pub(super) fn optional<'a>(self, name: &'static str) -> Result<Option<&'a str>> {
+        (!self.0.is_null()).then(|| self.check(name)).transpose()
+    }
+}
+
+impl<'a> Argument<'a> for CText {
+    type Checked = &'a str;
+
+    fn check(self, name: &'static str) -> Result<&'a str> {
+        str::from_utf8(self.bytes(name)?).map_err(|_| Failure::NotUtf8(name))
+    }
+}
+
+/// `len` bytes at `ptr`, with no NUL after them. Print it with "%.*s". `ptr` may be NULL if `len` is 0.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rejoin_str {
+    ptr: *const c_char,
+    len: usize,
+}
+
+impl rejoin_str {
+    /// Only for what goes out to C, whose header says how long it lasts.
+    #[inline]
+    pub(super) fn lend(bytes: &(impl AsRef<[u8]> + ?Sized)) -> Self {
+        let bytes = bytes.as_ref();
+        // An empty slice's pointer dangles, and `printf` may look at it.
+        Self { ptr: if bytes.is_empty() { c"".as_ptr() } else { bytes.as_ptr().cast() }, len: bytes.len() }
+    }
+
+    /// Only for an argument from C.
+    #[inline]
+    pub(super) fn bytes<'a>(self, name: &'static str) -> Result<&'a [u8]> {
+        match self.len {
+            0 => Ok(&[]),
+            _ if self.ptr.is_null() => Err(Failure::Null(name)),
+            len if len > isize::MAX as usize => Err(Failure::invalid(format!("the length of `{name}` is negative"))),
+            // SAFETY: C vouches for `len` bytes at `ptr` during the call, and no export keeps them past its return.
+            len => Ok(unsafe { slice::from_raw_parts(self.ptr.cast(), len) }),
+        }
+    }
+}
+
+impl Default for rejoin_str {
+    fn default() -> Self {
+        Self::lend("")
+    }
+}
+
+impl<'a> Argument<'a> for rejoin_str {
+    type Checked = &'a str;
+
+    #[inline]
+    fn check(self, name: &'static str) -> Result<&'a str> {
+        let bytes = self.bytes(name)?;
+        if bytes.is_ascii() {
+            // SAFETY: ASCII is UTF-8. This test is inlined, and is the cheaper one for the usual short record.
+            return Ok(unsafe { str::from_utf8_unchecked(bytes) });
+        }
+        simdutf8::basic::from_utf8(bytes).map_err(|_| Failure::NotUtf8(name))
+    }
+}
+
+/// Frees a string that the library gave you. Do not change its length first.
+/// Threads: exclusive. Ownership: takes `string`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rejoin_string_free(string: *mut c_char) {
+    if !string.is_null() {
+        // SAFETY: Every string that C is given comes from `CString::into_raw`.
+        free(unsafe { CString::from_raw(string) });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_a_status_and_gives_no_handle() {
+        let mut handle = ptr::dangling_mut::<u8>();
+        assert_eq!(give(Some(&mut handle), || panic!("a bug")), REJOIN_ERR_PANIC);
+        assert!(handle.is_null());
+    }
+}

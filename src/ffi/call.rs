@@ -1,0 +1,91 @@
+//! A client's request to the agent.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::boundary::{CText, free, give, parse, rejoin_str, status, value};
+use super::status::{Failure, REJOIN_ERR_STATE, Result, rejoin_status};
+use crate::{Call, RpcError};
+
+/// A client's request or notification. A request fails if its last handle goes with no response.
+#[derive(Clone)]
+pub struct rejoin_call(Arc<Shared>);
+
+struct Shared {
+    method: String,
+    params: String,
+    unanswered: Mutex<Option<Call>>,
+}
+
+impl From<Call> for rejoin_call {
+    fn from(call: Call) -> Self {
+        let (method, params) = (call.method().to_owned(), call.params().to_string());
+        Self(Arc::new(Shared { method, params, unanswered: Mutex::new(Some(call)) }))
+    }
+}
+
+impl rejoin_call {
+    fn respond(&self, result: Result<Value, RpcError>) -> Result {
+        let call = self.0.unanswered.lock().take();
+        call.ok_or(Failure::Plain(REJOIN_ERR_STATE, "the call has its response already"))?.respond(result);
+        Ok(())
+    }
+}
+
+/// Keeps a call beyond its callback.
+/// Threads: any. Ownership: gives `out`.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_call_clone(call: Option<&rejoin_call>, out: Option<&mut *mut rejoin_call>) -> rejoin_status {
+    give(out, || {
+        check!(call);
+        Ok(call.clone())
+    })
+}
+
+/// Threads: exclusive. Ownership: takes `call`, which is a clone.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_call_free(call: Option<Box<rejoin_call>>) {
+    free(call);
+}
+
+/// The ACP method.
+/// Threads: any. Ownership: lends the result for the life of `call`.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_call_method(call: Option<&rejoin_call>) -> rejoin_str {
+    value(|| {
+        check!(call);
+        Ok(rejoin_str::lend(&call.0.method))
+    })
+}
+
+/// Its params, as JSON.
+/// Threads: any. Ownership: lends the result for the life of `call`.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_call_params(call: Option<&rejoin_call>) -> rejoin_str {
+    value(|| {
+        check!(call);
+        Ok(rejoin_str::lend(&call.0.params))
+    })
+}
+
+/// Sends the result, which is JSON. For a notification it is dropped.
+/// Threads: any. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_call_respond(call: Option<&rejoin_call>, result: rejoin_str) -> rejoin_status {
+    status(|| {
+        check!(call, result);
+        call.respond(Ok(parse(result)?))
+    })
+}
+
+/// Sends a JSON-RPC error, such as -32601 for a method that you do not serve.
+/// Threads: any. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_call_fail(call: Option<&rejoin_call>, rpc_code: i32, message: CText) -> rejoin_status {
+    status(|| {
+        check!(call, message);
+        call.respond(Err(RpcError::new(rpc_code, message)))
+    })
+}

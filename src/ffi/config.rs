@@ -1,0 +1,187 @@
+//! The settings of a host.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use super::agent::rejoin_agent;
+use super::boundary::{CText, duration, free, give, status};
+use super::policy::{CallbackPolicy, rejoin_policy_callback};
+use super::status::{Failure, rejoin_status};
+use super::user_data::{UserData, rejoin_destructor};
+use crate::access::TokenPolicy;
+use crate::agents::Counter;
+use crate::{Durability, Host, HostBuilder, Limits};
+
+/// When a record becomes visible.
+pub type rejoin_durability = i32;
+/// At once. It survives a killed process, and is synced within 100 ms.
+pub const REJOIN_DURABILITY_DEFAULT: rejoin_durability = 0;
+/// Once it is synced.
+pub const REJOIN_DURABILITY_STRICT: rejoin_durability = 1;
+
+/// The settings of a host. One may serve for many hosts.
+#[derive(Default)]
+pub struct rejoin_config {
+    agent: Option<Setting>,
+    policy: Option<Setting>,
+    limits: Limits,
+    durability: Durability,
+    read_only: bool,
+    pub(super) merge_replay: bool,
+}
+
+type Setting = Box<dyn Fn(HostBuilder) -> HostBuilder + Send + Sync>;
+
+impl rejoin_config {
+    pub(super) fn builder(&self) -> HostBuilder {
+        let builder = Host::builder().limits(self.limits.clone()).durability(self.durability).read_only(self.read_only);
+        self.agent.iter().chain(&self.policy).fold(builder, |builder, set| set(builder))
+    }
+}
+
+/// The default settings: no agent, the default limits, and a policy that admits this process and this user.
+/// Threads: any. Ownership: gives `out`.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_config_new(out: Option<&mut *mut rejoin_config>) -> rejoin_status {
+    give(out, || Ok(rejoin_config::default()))
+}
+
+/// Hosts that were made from it are not affected.
+/// Threads: exclusive. Ownership: takes `config`.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_config_free(config: Option<Box<rejoin_config>>) {
+    free(config);
+}
+
+/// Sets the agent. With none, a host still stores, reads and serves sessions.
+/// Threads: exclusive. Ownership: borrows; `agent` is copied as it is now, and the copy shares its user data.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_config_set_agent(
+    config: Option<&mut rejoin_config>,
+    agent: Option<&rejoin_agent>,
+) -> rejoin_status {
+    status(|| {
+        check!(config, agent);
+        let agent = agent.clone();
+        config.agent = Some(Box::new(move |builder| builder.factory(agent.clone())));
+        Ok(())
+    })
+}
+
+/// Sets the reference agent, which needs no model. Its prompts: get, increment, reset, hold, release, stream N [MS].
+/// Threads: exclusive. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_config_set_counter_agent(config: Option<&mut rejoin_config>) -> rejoin_status {
+    status(|| {
+        check!(config);
+        config.agent = Some(Box::new(|builder| builder.agent("counter", Counter::start)));
+        Ok(())
+    })
+}
+
+/// Sets when a record becomes visible.
+/// Threads: exclusive. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_config_set_durability(
+    config: Option<&mut rejoin_config>,
+    durability: rejoin_durability,
+) -> rejoin_status {
+    status(|| {
+        check!(config);
+        config.durability = match durability {
+            REJOIN_DURABILITY_DEFAULT => Durability::default(),
+            REJOIN_DURABILITY_STRICT => Durability::Strict,
+            other => return Err(Failure::invalid(format!("{other} is not a durability"))),
+        };
+        Ok(())
+    })
+}
+
+/// A read-only host serves sessions as they are. Another process may be writing them meanwhile.
+/// Threads: exclusive. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_config_set_read_only(config: Option<&mut rejoin_config>, read_only: bool) -> rejoin_status {
+    status(|| {
+        check!(config);
+        config.read_only = read_only;
+        Ok(())
+    })
+}
+
+/// Joins adjacent text chunks in the history that stock ACP clients are sent.
+/// Threads: exclusive. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_config_set_merge_replay(config: Option<&mut rejoin_config>, merge: bool) -> rejoin_status {
+    status(|| {
+        check!(config);
+        config.merge_replay = merge;
+        Ok(())
+    })
+}
+
+/// Sets a limit by its name. Sizes and counts: message_bytes, guest_message_bytes, json_depth, connections,
+/// attaches_per_connection, requests_per_connection, waiting_prompts, turn_threads, turn_stack_bytes, policy_threads,
+/// loaded_sessions, idle_sessions. Milliseconds: idle_timeout, cancel_grace, approval_timeout, policy_timeout.
+/// Threads: exclusive. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_config_set_limit(
+    config: Option<&mut rejoin_config>,
+    name: CText,
+    value: u64,
+) -> rejoin_status {
+    status(|| {
+        check!(config, name);
+        let (limits, count, time) = (&mut config.limits, usize::try_from(value).unwrap_or(usize::MAX), duration(value));
+        match name {
+            "message_bytes" => limits.message_bytes = count,
+            "guest_message_bytes" => limits.guest_message_bytes = count,
+            "json_depth" => limits.json_depth = count,
+            "connections" => limits.connections = count,
+            "attaches_per_connection" => limits.attaches_per_connection = count,
+            "requests_per_connection" => limits.requests_per_connection = count,
+            "waiting_prompts" => limits.waiting_prompts = count,
+            "turn_threads" => limits.turn_threads = count,
+            "turn_stack_bytes" => limits.turn_stack_bytes = count,
+            "policy_threads" => limits.policy_threads = count,
+            "loaded_sessions" => limits.loaded_sessions = count,
+            "idle_sessions" => limits.idle_sessions = count,
+            "idle_timeout" => limits.idle_timeout = time,
+            "cancel_grace" => limits.cancel_grace = Some(time),
+            "approval_timeout" => limits.approval_timeout = time,
+            "policy_timeout" => limits.policy_timeout = time,
+            other => return Err(Failure::invalid(format!("there is no limit `{other}`"))),
+        }
+        Ok(())
+    })
+}
+
+/// Replaces the policy by one that admits only the holders of tokens, in this process too. The keyring file is read now
+/// and for each request, so removing a key shuts out its tokens.
+/// Threads: exclusive. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_config_set_keyring(config: Option<&mut rejoin_config>, path: CText) -> rejoin_status {
+    status(|| {
+        check!(config);
+        let policy = TokenPolicy::new(path.path("path")?)?;
+        config.policy = Some(Box::new(move |builder| builder.policy(policy.clone())));
+        Ok(())
+    })
+}
+
+/// Replaces the policy by your own. It judges every subscription and every client.
+/// Threads: exclusive. Ownership: takes `user_data`.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_config_set_policy(
+    config: Option<&mut rejoin_config>,
+    callback: rejoin_policy_callback,
+    user_data: *mut c_void,
+    destroy: rejoin_destructor,
+) -> rejoin_status {
+    let data = Arc::new(UserData::new(user_data, destroy));
+    status(|| {
+        check!(config, callback);
+        let policy = CallbackPolicy { callback, data };
+        config.policy = Some(Box::new(move |builder| builder.policy(policy.clone())));
+        Ok(())
+    })
+}

@@ -1,0 +1,36 @@
+//! The C API. It uses the crate's public API only, and `include/rejoin.h` is generated from it.
+//!
+//! The comments on exported items are the header's, so they speak to a C programmer. A handle arrives as an
+//! `Option<&T>`, or as an `Option<Box<T>>` to be freed; both have the layout of a pointer that may be null. Text arrives
+//! as the types of `boundary`.
+
+#![allow(unsafe_code, non_camel_case_types, missing_debug_implementations)]
+
+#[macro_use]
+mod boundary;
+
+mod agent;
+mod answer;
+mod approver;
+mod call;
+mod config;
+mod context;
+mod descriptors;
+mod host;
+mod listing;
+mod log;
+mod pending;
+mod policy;
+mod prompt;
+mod question;
+mod record;
+mod serve;
+mod session;
+mod status;
+mod subscription;
+mod token;
+mod tool;
+mod turn;
+mod user_data;
+mod version;
+mod work;
