@@ -18,7 +18,7 @@ pub struct Limits {
     pub guest_message_bytes: usize,
     /// The nesting of JSON arrays and objects: 128, which is also the most.
     pub json_depth: usize,
-    /// Connections to one server: 1,024.
+    /// Connections to one server: 1,024. A WebSocket listener leaves a sixteenth of them to the other transports.
     pub connections: usize,
     /// Network connections to one listener that hold no grant: 128.
     pub guest_connections: usize,

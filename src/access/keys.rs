@@ -10,9 +10,13 @@ use std::str::FromStr;
 
 use ed25519_dalek::{SigningKey, VerifyingKey};
 use hex::FromHex;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::id::{random_bytes, random_hex};
+
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// A key that signs tokens. Its text is 64 hex digits. `Debug` shows the public key only.
 #[derive(Clone)]
@@ -47,7 +51,8 @@ impl FromStr for PrivateKey {
 
     fn from_str(text: &str) -> Result<Self> {
         // The decoder's own message would quote part of the key.
-        let seed = FromHex::from_hex(text.trim()).map_err(|_| Error::invalid("a private key is 64 hex digits"))?;
+        let seed = FromHex::from_hex(text.trim_start_matches(BYTE_ORDER_MARK).trim())
+            .map_err(|_| Error::invalid("a private key is 64 hex digits"))?;
         Ok(Self(SigningKey::from_bytes(&seed)))
     }
 }
@@ -91,7 +96,8 @@ impl Keyring {
         // A keyring that is a link stays one.
         let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let temporary = target.with_extension(random_hex::<6>()?);
-        let saved = write_new(&temporary, 0o644, &text).and_then(|()| fs::rename(&temporary, &target));
+        let saved = write_new(&temporary, 0o644, &text)
+            .and_then(|()| fs::rename(&temporary, &target).inspect_err(|_| drop(fs::remove_file(&temporary))));
         saved.map_err(|error| Error::io(format!("write the keyring {}", path.display()), error))
     }
 }
@@ -101,19 +107,39 @@ impl FromStr for Keyring {
 
     fn from_str(text: &str) -> Result<Self> {
         // Only the place is reported: the file may be a private key, given by mistake.
-        let entries: serde_json::Map<_, _> = serde_json::from_str(text).map_err(|error| {
-            Error::Invalid(format!("not a JSON object of keys, at line {}, column {}", error.line(), error.column()))
-        })?;
+        let mut json = serde_json::Deserializer::from_str(text.trim_start_matches(BYTE_ORDER_MARK));
+        let entries =
+            json.deserialize_map(Entries).and_then(|entries| json.end().map(|()| entries)).map_err(|error| {
+                Error::Invalid(format!(
+                    "not a JSON object of keys, at line {}, column {}",
+                    error.line(),
+                    error.column()
+                ))
+            })?;
         let mut ring = Self::default();
         entries.iter().try_for_each(|(id, key)| ring.insert(id, key.as_str().unwrap_or_default()))?;
         Ok(ring)
     }
 }
 
+/// An object's members with their repeats, which a map would hide: of two keys under one id, neither is the right one.
+struct Entries;
+
+impl<'de> Visitor<'de> for Entries {
+    type Value = Vec<(String, Value)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self::Value, A::Error> {
+        std::iter::from_fn(|| members.next_entry().transpose()).collect()
+    }
+}
+
 fn load<T: FromStr<Err = Error>>(what: &str, path: &Path) -> Result<T> {
     let text =
         fs::read_to_string(path).map_err(|error| Error::io(format!("read the {what} {}", path.display()), error))?;
-    let text = text.trim_start_matches('\u{feff}');
     text.parse().map_err(|error| Error::Invalid(format!("{what} {}: {error}", path.display())))
 }
 

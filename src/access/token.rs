@@ -1,5 +1,6 @@
 //! `RXC1.<claims>.<signature>`: a signed right to one session, for a limited time.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -8,7 +9,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ed25519_dalek::{Signature, Signer};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::{Map, Value};
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::grant::{Actor, Grant, Scope};
 use super::keys::{Keyring, PrivateKey};
@@ -28,7 +29,7 @@ const MONTH: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 struct Claims {
     kid: String,
     sid: String,
-    act: Map<String, Value>,
+    act: BTreeMap<String, Box<RawValue>>,
     iat: u64,
     exp: u64,
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
@@ -59,7 +60,8 @@ pub fn verify_token(request: &AccessRequest, keyring: &Keyring, now: SystemTime)
     require(key.verify_strict(signed.as_bytes(), &signature).is_ok(), "has a bad signature")?;
 
     require(request.session() == Some(&claims.sid), "is for another session")?;
-    let actor = claims.act.get("id").and_then(Value::as_str).ok_or(TokenError("has no actor id"))?;
+    let actor = claims.act.get("id").and_then(|id| serde_json::from_str::<String>(id.get()).ok());
+    let actor = actor.filter(|id| !id.is_empty()).ok_or(TokenError("has no actor id"))?;
     require(request.actor().is_none_or(|known| known.id() == actor), "is for another actor")?;
     require(0 < claims.iat && claims.iat < claims.exp && claims.exp <= LATEST_EXPIRY, "has impossible times")?;
     let now = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
@@ -175,7 +177,7 @@ impl TokenBuilder {
         let claims = Claims {
             kid: key_id.to_owned(),
             sid: self.session.to_string(),
-            act: Map::from_iter([("id".to_owned(), self.actor.id().into())]),
+            act: BTreeMap::from([("id".to_owned(), to_raw_value(self.actor.id()).map_err(Error::invalid)?)]),
             iat: now,
             exp: now + self.lifetime.as_secs(),
             surf: self.surfaces,

@@ -95,7 +95,8 @@ pub(super) struct Prompts {
 }
 
 pub(super) enum Asked {
-    Question(Question),
+    /// With the scope of the attach that it was put to.
+    Question(Question, Scope),
     Request(ClientRequest),
 }
 
@@ -118,7 +119,6 @@ pub(crate) fn serve(service: &Service, terms: Terms, source: impl Source + 'stat
     let weak = Arc::downgrade(&connection);
     threads::spawn("reader", move || reader::run(&weak, source))?;
     let pumped = Pump::new(&connection, sink).run(queue, &doorbell);
-    sink.close();
     if connection.terms.at_end == AtEnd::ShutDown {
         service.host.shutdown()?;
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::connection::{Asked, Connection};
 use super::frames::Frames;
 use super::merge::Merger;
-use super::outbox::{Held, Reply, Then};
+use super::outbox::{Charge, Held, Reply, Then};
 use super::rpc;
 use crate::error::{Error, Result};
 use crate::id::{Offset, SessionId};
@@ -20,6 +20,8 @@ use crate::session::{CloseReason, Event, Subscription, kind};
 pub(super) const BATCH_BYTES: usize = 64 << 10;
 /// A feed yields after this many records even if it has sent none of them.
 const BATCH_RECORDS: usize = 4096;
+/// What an unanswered load counts for in the backlog, so that a client which does not read cannot pile them up.
+const UNANSWERED_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Audience {
@@ -38,7 +40,7 @@ pub(super) struct Feed {
     subscription: Subscription,
     projection: Projection,
     /// The response, until it is sent.
-    response: Option<(Reply, Value)>,
+    response: Option<(Reply, Value, Charge)>,
     /// A new session's response comes before its frames; a load's, after its history.
     responds_first: bool,
     pub(super) held: VecDeque<Held>,
@@ -96,10 +98,11 @@ impl Feed {
             merger: merges.then(Merger::default),
         };
         let (held, asked) = Default::default();
+        let charge = reply.charge(UNANSWERED_BYTES + result.to_string().len());
         Self {
             subscription,
             projection,
-            response: Some((reply, result)),
+            response: Some((reply, result, charge)),
             responds_first: false,
             held,
             asked,
@@ -147,7 +150,8 @@ impl Feed {
             Ok(Some(Event::Question(question))) => {
                 let mut params = question.call().request().clone();
                 params["sessionId"] = self.session().as_str().into();
-                let id = self.remember(connection, question.id(), Asked::Question(question));
+                let scope = self.subscription.grant().scope();
+                let id = self.remember(connection, question.id(), Asked::Question(question, scope));
                 out.extend(rpc::call(Some(id), "session/request_permission", &params).bytes());
             }
             Ok(Some(Event::Request(request))) => {
@@ -180,7 +184,8 @@ impl Feed {
     }
 
     fn respond(&mut self, out: &mut Vec<u8>, outcome: Result<()>) {
-        if let Some(line) = self.response.take().and_then(|(mut reply, result)| reply.line(outcome.map(|()| result))) {
+        if let Some(line) = self.response.take().and_then(|(mut reply, result, _)| reply.line(outcome.map(|()| result)))
+        {
             out.extend(line.text.bytes());
         }
     }

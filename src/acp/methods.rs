@@ -1,5 +1,6 @@
 //! What each method does, once it has been let through.
 
+use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use super::rider::{HistoryPolicy, Rider};
 use crate::access::{Grant, Scope};
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Offset, SessionId};
-use crate::session::{Answer, Approver, Call, Deadline, Prompt, Session, Subscription};
+use crate::session::{Answer, Approver, Call, Deadline, Detacher, Prompt, Session, Subscription};
 use crate::threads;
 
 pub(super) struct Request {
@@ -48,8 +49,7 @@ pub(super) fn serve_open(
         }
         Method::CancelRequest => {
             // The id is matched as text, since a `Value` would round a long number.
-            let members: std::collections::HashMap<String, &RawValue> =
-                serde_json::from_str(raw_params).unwrap_or_default();
+            let members: HashMap<String, &RawValue> = serde_json::from_str(raw_params).unwrap_or_default();
             let id = members.get("requestId").ok_or_else(|| Error::invalid("`requestId` is missing"))?.get();
             let prompts = connection.prompts.lock();
             prompts.by_request.range((id.into(), 0)..=(id.into(), u64::MAX)).for_each(|(_, (_, turn))| turn.cancel());
@@ -118,7 +118,7 @@ impl Request {
         if self.params.get("mcpServers").is_some_and(|servers| !servers.is_array()) {
             return Err(Error::invalid("`mcpServers` must be an array"));
         }
-        self.check_room(None)?;
+        self.check_room(&self.connection.attached.lock(), None)?;
         let host = self.connection.host();
         let session = host.create_with(&PathBuf::from(cwd), std::mem::take(&mut self.params))?;
         self.rider = Rider { from: Offset::FIRST, history: HistoryPolicy::FromOffset, epoch: None, ..self.rider };
@@ -145,7 +145,7 @@ impl Request {
             reply.send(Ok(responses::attached(settings, session.high_watermark(), &session.epoch())));
             return Ok(());
         }
-        self.check_room(Some(session.id()))?;
+        self.check_room(&self.connection.attached.lock(), Some(session.id()))?;
         let subscription = self.subscribe(&session, self.grant.clone())?;
         self.remember_setup(&session);
         let result = responses::attached(settings, subscription.high_watermark(), subscription.epoch());
@@ -168,9 +168,8 @@ impl Request {
         }
     }
 
-    fn check_room(&self, replacing: Option<&SessionId>) -> Result<()> {
+    fn check_room(&self, attached: &HashMap<SessionId, Detacher>, replacing: Option<&SessionId>) -> Result<()> {
         let most = self.connection.host().limits().attaches_per_connection;
-        let attached = self.connection.attached.lock();
         if attached.len() < most || replacing.is_some_and(|id| attached.contains_key(id)) {
             return Ok(());
         }
@@ -182,8 +181,10 @@ impl Request {
         let mut attach = self.rider.attach().serving(move |method| responses::is_offered(&offers, method));
         attach.doorbell = Some(self.connection.outbox.doorbell.clone());
         let subscription = session.subscribe(grant, &attach)?;
-        self.check_room(Some(session.id()))?;
-        self.connection.attached.lock().insert(session.id().clone(), subscription.detacher());
+        // Several new sessions may have passed the first check at once.
+        let mut attached = self.connection.attached.lock();
+        self.check_room(&attached, Some(session.id()))?;
+        attached.insert(session.id().clone(), subscription.detacher());
         Ok(subscription)
     }
 

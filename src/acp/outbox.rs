@@ -42,8 +42,14 @@ pub(super) type PromptKey = (Box<str>, u64);
 /// A line that counts towards the backlog until it is dropped.
 pub(super) struct Unsent {
     pub(super) text: String,
-    backlog: Arc<Backlog>,
+    _charge: Charge,
     _request: Option<Permit>,
+}
+
+/// A share of the backlog, returned on drop.
+pub(super) struct Charge {
+    bytes: usize,
+    backlog: Arc<Backlog>,
 }
 
 #[derive(Default)]
@@ -52,9 +58,9 @@ struct Backlog {
     shrunk: Condvar,
 }
 
-impl Drop for Unsent {
+impl Drop for Charge {
     fn drop(&mut self) {
-        *self.backlog.bytes.lock() -= self.text.len();
+        *self.backlog.bytes.lock() -= self.bytes;
         self.backlog.shrunk.notify_one();
     }
 }
@@ -95,8 +101,12 @@ impl Outbox {
     }
 
     fn unsent(&self, text: String, request: Option<Permit>) -> Unsent {
-        *self.backlog.bytes.lock() += text.len();
-        Unsent { text, backlog: Arc::clone(&self.backlog), _request: request }
+        Unsent { _charge: self.charge(text.len()), text, _request: request }
+    }
+
+    fn charge(&self, bytes: usize) -> Charge {
+        *self.backlog.bytes.lock() += bytes;
+        Charge { bytes, backlog: Arc::clone(&self.backlog) }
     }
 }
 
@@ -114,6 +124,10 @@ impl Reply {
 
     pub(super) fn id(&self) -> Option<&str> {
         self.request.as_ref().map(|(id, _)| &**id)
+    }
+
+    pub(super) fn charge(&self, bytes: usize) -> Charge {
+        self.outbox.charge(bytes)
     }
 
     /// Moves the duty out, and leaves one that answers nothing.

@@ -32,6 +32,31 @@ impl<'a> Pump<'a> {
     }
 
     pub(super) fn run(mut self, queue: Receiver<Out>, doorbell: &Receiver<()>) -> io::Result<()> {
+        let pumped = self.pump(&queue, doorbell);
+        self.sink.close();
+        if pumped.is_err() {
+            self.await_last_words(&queue);
+        }
+        pumped
+    }
+
+    /// A client may send a cancel or a prompt and hang up at once. Those still count, under the grants of its attaches.
+    fn await_last_words(&mut self, queue: &Receiver<Out>) {
+        let deadline = Instant::now() + LAST_REPLIES;
+        while !self.input_ended && Instant::now() < deadline {
+            match queue.recv_deadline(deadline) {
+                Ok(Out::Attach(feed)) => self.enqueue(*feed),
+                Ok(Out::Now(_) | Out::Held(..)) => {}
+                Ok(Out::End) | Err(_) => return,
+            }
+        }
+    }
+
+    fn enqueue(&mut self, feed: Feed) {
+        self.feeds.entry(feed.session().clone()).or_default().push_back(feed);
+    }
+
+    fn pump(&mut self, queue: &Receiver<Out>, doorbell: &Receiver<()>) -> io::Result<()> {
         let connection = self.connection;
         let (closed, never) = (&connection.host().inner.closed, crossbeam_channel::never());
         let mut give_up = None;
@@ -73,7 +98,7 @@ impl<'a> Pump<'a> {
                 Some(feed) => feed.held.push_back(held),
                 None => release(self.connection, &mut self.out, held),
             },
-            Out::Attach(feed) => self.feeds.entry(feed.session().clone()).or_default().push_back(*feed),
+            Out::Attach(feed) => self.enqueue(*feed),
             Out::End => self.input_ended = true,
         }
         if self.out.len() >= BATCH_BYTES { self.flush() } else { Ok(()) }

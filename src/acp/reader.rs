@@ -10,6 +10,7 @@ use super::lines::{Line, Source};
 use super::method::{Method, Need};
 use super::methods::{self, Request};
 use super::outbox::{Out, Reply};
+use super::plain;
 use super::rider::Rider;
 use super::rpc::{self, Message, Rejection, Shape};
 use crate::access::Scope;
@@ -48,15 +49,14 @@ pub(super) fn run(connection: &Weak<Connection>, mut source: impl Source) {
 }
 
 fn finish(connection: &Connection) {
-    if connection.terms.at_end == AtEnd::Leave {
-        return connection.outbox.post(Out::End);
+    if connection.terms.at_end == AtEnd::ShutDown {
+        let (deadline, closed) = (Instant::now() + LAST_REQUESTS, &connection.host().inner.closed);
+        while connection.workers.used() > 0 && Instant::now() < deadline && !closed.wait_for(Duration::from_millis(2)) {
+        }
+        // This is no thread of a session, so it cannot fail.
+        drop(connection.host().shutdown());
     }
-    let deadline = Instant::now() + LAST_REQUESTS;
-    while connection.workers.used() > 0 && Instant::now() < deadline {
-        connection.host().inner.closed.wait_for(Duration::from_millis(2));
-    }
-    // This is no thread of a session, so it cannot fail.
-    drop(connection.host().shutdown());
+    connection.outbox.post(Out::End);
 }
 
 fn handle(connection: &Arc<Connection>, line: &[u8]) -> Result<(), Rejection> {
@@ -87,9 +87,11 @@ fn dispatch(connection: &Arc<Connection>, name: String, params: &str, reply: &mu
         return Err(RpcError::new(RpcError::INVALID_REQUEST, "`initialize` must come first").into());
     }
     let raw_params = params;
-    let mut params = match serde_json::from_str::<Option<Map<String, Value>>>(params) {
-        Ok(params) => params.unwrap_or_default(),
-        Err(_) => return Err(Error::invalid("params must be an object")),
+    let mut params = match plain::from_str(params) {
+        Ok(Value::Object(params)) => params,
+        Ok(Value::Null) => Map::new(),
+        Ok(_) => return Err(Error::invalid("params must be an object")),
+        Err(flaw) => return Err(Error::Invalid(format!("params cannot be read: {flaw}"))),
     };
     let rider = Rider::take(&mut params);
     let session = || {
@@ -113,16 +115,17 @@ fn dispatch(connection: &Arc<Connection>, name: String, params: &str, reply: &mu
 fn respond(connection: &Connection, id: &str, result: Result<&str, RpcError>) {
     let asked = id.parse().ok().and_then(|id: u64| connection.asked.lock().remove(&id));
     let unreadable = |error: serde_json::Error| RpcError::new(RpcError::INTERNAL, error.to_string());
-    match (asked, result.and_then(|result| serde_json::from_str::<Value>(result).map_err(unreadable))) {
+    match (asked, result.and_then(|result| plain::from_str::<Value>(result).map_err(unreadable))) {
         (Some(Asked::Request(request)), result) => request.respond(result),
-        (Some(Asked::Question(question)), Ok(response)) => {
+        (Some(Asked::Question(question, scope)), Ok(response)) => {
             let mut approval = match (response["outcome"]["outcome"].as_str(), response["outcome"]["optionId"].as_str())
             {
                 (Some("selected"), Some(option)) => question.call().resolve(&Decision::Select(option.to_owned())),
                 (Some("cancelled"), _) => Approval::cancelled(),
                 _ => return,
             };
-            approval.response = Some(response);
+            // Further fields could steer the agent, which is more than choosing among its options.
+            approval.response = (scope >= Scope::Control).then_some(response);
             question.settle(approval);
         }
         // An error is no choice: the question stays open for another client, or for this one's next attach.

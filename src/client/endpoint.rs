@@ -5,9 +5,12 @@ use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use serde_json::{Value, json};
+
 use super::link::HangUp;
 use crate::acp::{Lines, Sink, Source, Writes};
 use crate::error::{Error, Result};
+use crate::session::VENDOR;
 use crate::transport::{Shared, SocketSink, connect_unix};
 
 type Halves = (Box<dyn Source>, Box<dyn Sink>, HangUp);
@@ -17,7 +20,7 @@ type Halves = (Box<dyn Source>, Box<dyn Sink>, HangUp);
 pub struct Endpoint {
     name: String,
     dial: Arc<dyn Fn() -> io::Result<Halves> + Send + Sync>,
-    pub(super) token: Option<String>,
+    token: Option<String>,
 }
 
 impl Endpoint {
@@ -35,7 +38,7 @@ impl Endpoint {
     #[cfg(feature = "websocket")]
     pub fn websocket(url: &str) -> Result<Self> {
         use crate::transport::websocket::{Pulse, split};
-        use tungstenite::http::Uri;
+        use tungstenite::{HandshakeError, http::Uri};
 
         let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("ws") && uri.host().is_some());
         let uri =
@@ -49,7 +52,14 @@ impl Endpoint {
             // The server pings, so a long silence means that the link is dead.
             let interval = crate::Limits::default().ping_interval;
             socket.set_read_timeout(Some(3 * interval))?;
-            tungstenite::client(&url, &*socket).map_err(|error| io::Error::other(error.to_string()))?;
+            tungstenite::client(&url, &*socket).map_err(|error| match error {
+                HandshakeError::Failure(tungstenite::Error::Http(refusal)) => {
+                    let why = String::from_utf8_lossy(refusal.body().as_deref().unwrap_or_default());
+                    let why: String = why.chars().filter(|letter| !letter.is_control()).take(200).collect();
+                    io::Error::other(format!("{} {why}", refusal.status()))
+                }
+                other => io::Error::other(other.to_string()),
+            })?;
             let (source, sink) = split(&socket, tungstenite::protocol::Role::Client, Arc::new(Pulse::new(interval)));
             Ok((Box::new(source), Box::new(sink), HangUp(Some(socket))))
         }))
@@ -70,12 +80,18 @@ impl Endpoint {
     /// Presents this `RXC1` token with each attach.
     #[must_use]
     pub fn with_token(mut self, token: impl Into<String>) -> Self {
-        self.token = Some(token.into());
+        self.token = Some(token.into().trim().to_owned());
         self
     }
 
     fn new(name: String, dial: impl Fn() -> io::Result<Halves> + Send + Sync + 'static) -> Self {
         Self { name, dial: Arc::new(dial), token: None }
+    }
+
+    /// The `_meta` of a request, from the other fields of its rider.
+    pub(super) fn meta(&self, mut rider: Value) -> Value {
+        self.token.as_ref().inspect(|token| rider["capability"] = token.as_str().into());
+        json!({VENDOR: rider})
     }
 
     pub(super) fn dial(&self) -> Result<Halves> {

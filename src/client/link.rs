@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::endpoint::Endpoint;
 use crate::acp::rpc::{self, Message};
-use crate::acp::{Line, Sink, Source};
+use crate::acp::{Line, Sink, Source, plain};
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Epoch, Offset};
 use crate::session::VENDOR;
@@ -77,11 +77,14 @@ impl Link {
     }
 
     pub(super) fn call(&mut self, method: &str, params: &Value) -> Result<Value> {
-        self.send(CALL_ID, method, params)?;
+        // A server that turns a connection away says why and hangs up, so a failed write is left to the read to report.
+        if self.send(CALL_ID, method, params).is_err() {
+            self.sink.close();
+        }
         loop {
             // An error with no id is the server's refusal of the connection or the line.
             if let Some(Message::Response { result, .. }) = self.incoming.next()? {
-                return serde_json::from_str(result.map_err(typed)?).map_err(Error::invalid);
+                return plain::from_str(result.map_err(typed)?).map_err(Error::invalid);
             }
         }
     }

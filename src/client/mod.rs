@@ -43,7 +43,7 @@ use crate::acp::{Sink, rpc};
 use crate::error::{Error, Result};
 use crate::id::{Epoch, Offset, SessionId};
 use crate::journal::RecordBuf;
-use crate::session::{Answer, CloseReason, Decision, Prompt, ToolCall, VENDOR};
+use crate::session::{Answer, CloseReason, Decision, Prompt, ToolCall};
 use crate::threads::{self, Latch};
 
 /// Events that the caller has not taken. When they are this many the client stops reading, which loses nothing.
@@ -113,7 +113,8 @@ impl Client {
     pub fn create(endpoint: Endpoint, cwd: impl AsRef<Path>) -> Result<Self> {
         let cwd = cwd.as_ref().to_str().ok_or_else(|| Error::invalid("`cwd` is not UTF-8"))?;
         let mut link = Link::open(&endpoint)?;
-        let created = link.call("session/new", &json!({"cwd": cwd, "mcpServers": [], "_meta": {VENDOR: {}}}))?;
+        let created =
+            link.call("session/new", &json!({"cwd": cwd, "mcpServers": [], "_meta": endpoint.meta(json!({}))}))?;
         let session = created["sessionId"].as_str().unwrap_or_default().parse()?;
         Self::follow(Follower::created(endpoint), link, session, link::epoch(&created))
     }
@@ -136,7 +137,7 @@ impl Client {
     pub fn list(endpoint: &Endpoint) -> Result<Vec<SessionId>> {
         let (mut link, mut ids, mut cursor) = (Link::open(endpoint)?, Vec::new(), Value::Null);
         loop {
-            let mut page = link.call("session/list", &json!({"cursor": cursor}))?;
+            let mut page = link.call("session/list", &json!({"cursor": cursor, "_meta": endpoint.meta(json!({}))}))?;
             let sessions = page["sessions"].as_array().into_iter().flatten();
             ids.extend(sessions.filter_map(|session| session["sessionId"].as_str()?.parse::<SessionId>().ok()));
             cursor = page.get_mut("nextCursor").map(Value::take).unwrap_or_default();
@@ -227,11 +228,12 @@ impl Shared {
 impl Drop for Client {
     fn drop(&mut self) {
         self.shared.dropped.set();
-        self.shared.outgoing.lock().take();
-        // A pair of the caller's own cannot be interrupted; its thread ends when the read does.
-        if self.shared.hang_up.lock().take().is_some_and(|hang_up| hang_up.now()) {
+        let hang_up = self.shared.hang_up.lock().take();
+        if hang_up.is_some_and(|hang_up| hang_up.now()) {
             self.thread.take().into_iter().for_each(threads::join);
         }
+        // A pair of the caller's own cannot be interrupted; its thread ends when the server sees this end closed.
+        self.shared.outgoing.lock().take();
     }
 }
 

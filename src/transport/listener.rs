@@ -82,18 +82,17 @@ impl Listener {
 fn accept_until(mut acceptor: impl Acceptor, stopped: &OwnedFd, connections: &Arc<Connections>) {
     let mut next_id = 0;
     loop {
-        let mut watching = false;
-        for open in connections.open.lock().values_mut() {
-            if open.watch.as_mut().is_some_and(|may_stay| !may_stay()) {
-                open.watch = None;
-                open.shut(Shutdown::Both);
-            }
-            watching |= open.watch.is_some();
-        }
+        let watching = connections.open.lock().values().any(|open| open.watch.is_some());
         let mut waits = [PollFd::new(stopped, PollFlags::IN), PollFd::new(&acceptor, PollFlags::IN)];
         let _interrupted = rustix::event::poll(&mut waits, watching.then_some(&WATCH_INTERVAL));
         if !waits[0].revents().is_empty() {
             return;
+        }
+        // Before the accept, so that a connection which has got its grant no longer takes a guest's place.
+        for open in connections.open.lock().values_mut() {
+            if open.watch.take_if(|may_stay| !may_stay()).is_some() {
+                open.shut(Shutdown::Both);
+            }
         }
         match acceptor.accept() {
             Ok(accepted) => accepted.into_iter().for_each(|accepted| start(accepted, next_id, connections)),

@@ -51,8 +51,13 @@ impl Server {
                 .and_then(|socket| Ok((socket.set_nonblocking(true).and(socket.local_addr())?, socket)))
         };
         let (address, socket) = bind().map_err(|error| Error::io("listen for WebSockets", error))?;
-        let guests = Quota::new("guest_connections", self.host().limits().guest_connections);
-        Listener::start(Bound { socket, server: self.clone(), options: Arc::new(options), guests }, Some(address))
+        let limits = self.host().limits();
+        let guests = Quota::new("guest_connections", limits.guest_connections);
+        let share = Quota::new("connections", limits.connections - limits.connections / 16);
+        Listener::start(
+            Bound { socket, server: self.clone(), options: Arc::new(options), guests, share },
+            Some(address),
+        )
     }
 }
 
@@ -61,6 +66,8 @@ struct Bound {
     server: Server,
     options: Arc<WebSocketOptions>,
     guests: Quota,
+    /// Less than all of the server's connections, so that the holder of a token cannot lock the owner out.
+    share: Quota,
 }
 
 impl AsFd for Bound {
@@ -74,7 +81,8 @@ impl Acceptor for Bound {
         let socket = Arc::new(self.socket.accept()?.0);
         socket.set_nonblocking(false)?;
         socket.set_nodelay(true)?;
-        let (guest, permit) = match self.guests.take().and_then(|guest| Ok((guest, self.server.connections.take()?))) {
+        let take = || Ok::<_, Error>((self.guests.take()?, [self.share.take()?, self.server.connections.take()?]));
+        let (guest, permit) = match take() {
             Ok(permits) => permits,
             Err(limit) => {
                 let why = limit.to_string();
@@ -87,19 +95,20 @@ impl Acceptor for Bound {
         let (standing, pulse) = (Arc::<Standing>::default(), Arc::new(Pulse::new(limits.ping_interval)));
         let guest = Arc::new(Mutex::new(Some(guest)));
         let watch = {
-            let (standing, pulse, guest) = (Arc::clone(&standing), Arc::clone(&pulse), Arc::clone(&guest));
+            let (standing, pulse, guest) = (Arc::clone(&standing), Arc::clone(&pulse), Arc::downgrade(&guest));
             let (timeout, mut last_grant) = (limits.guest_timeout, Instant::now());
             move || {
                 if standing.holds_grant() {
                     last_grant = Instant::now();
-                    guest.lock().take();
+                    guest.upgrade().and_then(|guest| guest.lock().take());
                 }
                 last_grant.elapsed() < timeout && pulse.is_beating()
             }
         };
         let (server, options, stream) = (self.server.clone(), Arc::clone(&self.options), Arc::clone(&socket));
         let serve = move || {
-            let _permits = (permit, guest);
+            // In this order, so that a connection which is no longer counted holds no other place.
+            let _permits = (guest, permit);
             if let Err(error) = upgrade_and_serve(&server, &options, &stream, standing, pulse) {
                 tracing::debug!(%error, "a connection failed");
             }
