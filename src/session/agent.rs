@@ -247,6 +247,11 @@ impl Context {
         self.core.send(Command::AgentDied { agent: Arc::clone(&self.gone), cause });
     }
 
+    /// Whether both were given to the same agent.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.gone, &other.gone)
+    }
+
     fn alive(&self) -> Result<&Core> {
         if self.gone.is_set() { Err(Error::Closed) } else { Ok(&self.core) }
     }

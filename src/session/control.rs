@@ -24,6 +24,8 @@ use crate::threads::{Latch, Permit, alarm};
 const BATCH: usize = 256;
 /// How often a read-only opening looks for another process's records while someone is attached.
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
+/// However short the cancel grace is, an agent gets this long to read its last mail and store its state.
+const LEAST_AGENT_GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) type OnAnswer = Box<dyn FnOnce(&Result<Answer>, Offset) + Send>;
 
@@ -325,7 +327,7 @@ impl Control<'_> {
 
     fn unload(mut self) {
         let core = self.core;
-        self.agent.take().into_iter().for_each(|agent| agent.stop(core.env.cancel_grace()));
+        self.agent.take().into_iter().for_each(|agent| agent.stop(core.env.cancel_grace().max(LEAST_AGENT_GRACE)));
         if let Err(error) = core.log.settle().and(core.log.journal.close()) {
             tracing::warn!(session = %core.id, %error, "the session did not close cleanly; it recovers when opened");
         }

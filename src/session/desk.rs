@@ -117,9 +117,21 @@ impl Desk {
         look(&self.state.lock().seats)
     }
 
-    /// The open errands for a seat, in order.
-    pub(super) fn errands_for(&self, seat: &Seat) -> Vec<Arc<Errand>> {
-        self.state.lock().errands.values().filter(|errand| errand.is_for(seat)).cloned().collect()
+    /// The first open errand for a seat whose id is above `last`.
+    pub(super) fn next_errand(&self, seat: &Seat, last: u64) -> Option<Arc<Errand>> {
+        self.state
+            .lock()
+            .errands
+            .range(last + 1..)
+            .map(|(_, errand)| errand)
+            .find(|errand| errand.is_for(seat))
+            .cloned()
+    }
+
+    /// Moves the ids that are no longer open from `asked` to `closed`.
+    pub(super) fn sift(&self, asked: &mut Vec<u64>, closed: &mut Vec<u64>) {
+        let state = self.state.lock();
+        closed.extend(asked.extract_if(.., |id| !state.errands.contains_key(id)));
     }
 
     /// Removing an errand is what earns the right to answer it.

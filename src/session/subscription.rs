@@ -1,6 +1,5 @@
 //! The attach: one cursor from history into the live tail, with questions let in where they belong.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -66,8 +65,9 @@ pub struct Subscription {
     /// Records up to here may go out without a look at anything else.
     clear_until: u64,
     /// The errands that were handed out and may have to be withdrawn, and the latest one.
-    asked: BTreeSet<u64>,
+    asked: Vec<u64>,
     last_asked: u64,
+    withdrawn: Vec<u64>,
     spin: Duration,
 }
 
@@ -113,7 +113,7 @@ impl Registration {
         }
         let cursor = Cursor::seek(journal, if attach.skips_history { watermark + 1 } else { wanted })?;
         self.place.seat.position.store(cursor.offset(), Relaxed);
-        let (asked, spin) = (BTreeSet::new(), attach.spin);
+        let (asked, withdrawn, spin) = (Vec::new(), Vec::new(), attach.spin);
         Ok(Subscription {
             registration: self,
             cursor,
@@ -123,6 +123,7 @@ impl Registration {
             clear_until: 0,
             asked,
             last_asked: 0,
+            withdrawn,
             spin,
         })
     }
@@ -285,7 +286,9 @@ impl Subscription {
     #[cold]
     fn attend(&mut self) -> Option<Event<'static>> {
         let place = self.detacher();
-        place.seat.attention.store(false, SeqCst);
+        if self.withdrawn.is_empty() && place.seat.attention.swap(false, SeqCst) {
+            place.core.desk.sift(&mut self.asked, &mut self.withdrawn);
+        }
         // Until we know better, the next call comes here again.
         self.clear_until = 0;
         if place.seat.grant.has_expired() && place.seat.closed().is_none() {
@@ -305,13 +308,11 @@ impl Subscription {
             self.clear_until = if self.caught_up { 0 } else { self.watermark };
             return self.caught_up.then_some(Event::CaughtUp);
         }
-        let open = place.core.desk.errands_for(&place.seat);
-        if let Some(&gone) = self.asked.iter().find(|id| open.binary_search_by_key(*id, |errand| errand.id).is_err()) {
-            self.asked.remove(&gone);
-            return Some(Event::Withdrawn(gone));
+        if let Some(id) = self.withdrawn.pop() {
+            return Some(Event::Withdrawn(id));
         }
         let last = if place.seat.closed().is_some() { place.core.log.journal.high() } else { u64::MAX };
-        let Some(errand) = open.into_iter().find(|errand| errand.id > self.last_asked) else {
+        let Some(errand) = place.core.desk.next_errand(&place.seat, self.last_asked) else {
             self.clear_until = last;
             return None;
         };
@@ -323,7 +324,7 @@ impl Subscription {
         if matches!(errand.task, Task::Request { reply: None, .. }) {
             place.core.desk.claim(errand.id);
         } else {
-            self.asked.insert(errand.id);
+            self.asked.push(errand.id);
         }
         Some(match &errand.task {
             Task::Question { call, .. } => Event::Question(Question { asked: place, call: Arc::clone(call), errand }),

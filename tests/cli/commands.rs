@@ -44,6 +44,28 @@ fn ls_and_log_show_a_session_by_a_prefix_of_its_id() {
 }
 
 #[test]
+fn log_shows_plans_thoughts_and_what_a_tool_did() {
+    let world = World::new();
+    let mut editor = world.editor();
+    let session = editor.create();
+    for update in [
+        r#""plan","entries":[{"content":"look","status":"completed"},{"content":"edit","status":"pending"}]"#,
+        r#""agent_thought_chunk","content":{"type":"text","text":"hmm"}"#,
+        r#""tool_call","toolCallId":"1","title":"Edit","status":"completed","content":[{"type":"diff","path":"/a","oldText":"x","newText":"y"}]"#,
+        r#""tool_call_update","toolCallId":"2","status":"failed","_meta":{"terminal_output":{"data":"boom"}}"#,
+    ] {
+        let params = format!(r#"{{"sessionId":"SESSION","update":{{"sessionUpdate":{update}}}}}"#);
+        editor.ask(&session, &format!(r#"raw {{"jsonrpc":"2.0","method":"session/update","params":{params}}}"#));
+    }
+    let transcript = world.ok(&["log", &session], "");
+    let shown: Vec<&str> = transcript.lines().filter(|line| !line.starts_with("> raw")).map(str::trim).collect();
+    assert_eq!(
+        shown,
+        ["[x] look", "[ ] edit", "hmm", "* Edit", "completed: Edit", "/a", "- x", "+ y", "failed: a tool", "boom"]
+    );
+}
+
+#[test]
 fn no_control_character_of_a_session_reaches_the_terminal() {
     let world = World::new();
     let id = stored(&world, &["\x1b]0;owned\x07 \u{9b}2J \r\x7f"]);

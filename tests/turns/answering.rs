@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rejoin::access::Actor;
@@ -130,6 +131,18 @@ fn a_question_waits_for_a_subscriber_and_the_first_choice_is_journaled_with_its_
     assert_eq!(handle.wait().unwrap().text(), "ran");
     let resolved = stage.payloads(kind::PERMISSION_RESOLVED);
     assert_eq!((resolved.len(), &resolved[0]["actor"]["id"]), (1, &json!("first")));
+}
+
+#[test]
+fn every_open_question_is_put_once_and_withdrawn_once() {
+    let stage = Stage::new();
+    let mut subscription = stage.host.attach(stage.session.id(), Attach::tip()).unwrap();
+    let _turns: Vec<_> = (0..50).map(|_| stage.run(Approver::ask_clients(), sensitive_call)).collect();
+    let asked: BTreeSet<u64> = (0..50).map(|_| question(&mut subscription).id()).collect();
+    stage.session.cancel();
+    let withdrawal = |event: Event<'_>| if let Event::Withdrawn(id) = event { Some(id) } else { None };
+    assert_eq!((0..50).map(|_| read_until(&mut subscription, withdrawal)).collect::<BTreeSet<u64>>(), asked);
+    assert_eq!(asked.len(), 50);
 }
 
 #[test]

@@ -95,6 +95,11 @@ impl Routes {
         self.0.lock().sessions.entry(id.to_owned()).or_default().context = context;
     }
 
+    /// Returns false if the session has been loaded again meanwhile, and so is another agent's.
+    pub(super) fn disconnect(&self, id: &str, context: &Context) -> bool {
+        self.0.lock().sessions.get_mut(id).is_some_and(|route| route.context.take_if(|own| own.is(context)).is_some())
+    }
+
     pub(super) fn forget(&self, id: &str) {
         self.0.lock().sessions.remove(id);
     }

@@ -81,9 +81,8 @@ impl Drop for Wrapped {
     fn drop(&mut self) {
         let Binding { process, id } = &self.binding;
         let can_close = process.hello()["agentCapabilities"]["sessionCapabilities"]["close"].is_object();
-        process.routes.connect(id, None);
-        if can_close && restore::methods(process).next().is_some() && process.is_usable() && !process.routes.is_busy(id)
-        {
+        let can_reopen = can_close && restore::methods(process).next().is_some() && process.is_usable();
+        if process.routes.disconnect(id, &self.context) && can_reopen && !process.routes.is_busy(id) {
             process.routes.forget(id);
             // Waited for, or the close could land after the next restore.
             drop(process.call("session/close", &json!({"sessionId": id}), |_| {}));

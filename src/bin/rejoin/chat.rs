@@ -29,6 +29,8 @@ struct Chat<'a> {
     is_typed: bool,
     is_live: bool,
     running: HashSet<TurnId>,
+    /// Ctrl-C was pressed and no turn has ended since, as when a token does not allow a cancel. Another one leaves.
+    is_cancelling: bool,
     unanswered: usize,
     failed: usize,
     /// Prompts that the terminal has shown already, as they were typed.
@@ -47,6 +49,7 @@ pub fn run(client: &Client, link: Link) -> Result<()> {
         is_typed,
         is_live: false,
         running: HashSet::new(),
+        is_cancelling: false,
         unanswered: 0,
         failed: 0,
         typed: VecDeque::new(),
@@ -103,8 +106,12 @@ impl Chat<'_> {
         }
     }
 
+    fn is_idle(&self) -> bool {
+        self.running.is_empty() && self.unanswered == 0
+    }
+
     fn interrupt(&mut self) -> Result<ControlFlow<()>> {
-        if !self.is_live || self.running.is_empty() && self.unanswered == 0 {
+        if !self.is_live || self.is_idle() || std::mem::replace(&mut self.is_cancelling, true) {
             return Ok(ControlFlow::Break(()));
         }
         self.client.cancel()?;
@@ -195,7 +202,10 @@ impl Chat<'_> {
     fn show(&mut self, record: &Record<'_>) -> Result<()> {
         match (record.kind(), record.turn()) {
             (kind::TURN_STARTED, Some(turn)) => drop(self.running.insert(turn)),
-            (kind::TURN_COMPLETED, Some(turn)) => drop(self.running.remove(&turn)),
+            (kind::TURN_COMPLETED, Some(turn)) => {
+                self.running.remove(&turn);
+                self.is_cancelling = false;
+            }
             (kind::SESSION_UPDATE, _) if record.taint() == Taint::User => {
                 let update: Value = serde_json::from_str(record.payload()).unwrap_or_default();
                 if self.typed.front().is_some_and(|typed| update["content"]["text"] == **typed) {
@@ -205,8 +215,13 @@ impl Chat<'_> {
             }
             _ => {}
         }
-        self.clear_marker()?;
-        Ok(self.transcript.write(&mut self.out, record)?)
+        // Most records between turns show nothing, and must not wipe a line that is being typed.
+        let mut shown = Vec::new();
+        self.transcript.write(&mut shown, record)?;
+        if !shown.is_empty() {
+            self.clear_marker()?;
+        }
+        Ok(self.out.write_all(&shown)?)
     }
 
     /// Shows the first open question in full, since what it is about decides the answer.
@@ -214,12 +229,9 @@ impl Chat<'_> {
         let Some((_, call)) = self.questions.front().cloned() else { return Ok(()) };
         self.clear_marker()?;
         let (request, style) = (call.request(), Style::new().yellow().bold());
-        let title = self.transcript.title(&request["toolCall"]);
+        let title = self.transcript.note_tool(&request["toolCall"]);
         self.transcript.line(&mut self.out, &style, &format!("Allow {title}?"))?;
-        if let Some(input) = request["toolCall"].get("rawInput") {
-            self.transcript.line(&mut self.out, &Style::new().dim(), &format!("    {input}"))?;
-        }
-        self.transcript.details(&mut self.out, &request["toolCall"], usize::MAX)?;
+        self.transcript.details(&mut self.out, &request["toolCall"])?;
         for (number, option) in (1..).zip(request["options"].as_array().into_iter().flatten()) {
             let name = one_line(option["name"].as_str().or(option["optionId"].as_str()).unwrap_or_default());
             self.transcript.line(&mut self.out, &style, &format!("  {number}. {name}"))?;
@@ -240,8 +252,7 @@ impl Chat<'_> {
     }
 
     fn show_marker(&mut self) -> io::Result<()> {
-        let is_idle = self.running.is_empty() && self.unanswered == 0;
-        if self.is_typed && self.is_live && !self.shows_marker && (is_idle || !self.questions.is_empty()) {
+        if self.is_typed && self.is_live && !self.shows_marker && (self.is_idle() || !self.questions.is_empty()) {
             self.transcript.end_line(&mut self.out)?;
             self.shows_marker = true;
             write!(

@@ -28,10 +28,20 @@ pub struct Transcript {
     /// The kind of chunk that the cursor is in the middle of.
     streaming: Option<String>,
     at_line_start: bool,
-    /// The titles of the present turn's tool calls, by id.
-    tools: HashMap<String, String>,
+    /// The present turn's tool calls, by id.
+    tools: HashMap<String, Tool>,
     /// How much of a tool's output is shown.
     output_lines: usize,
+}
+
+/// What is known of a tool call so far. An update or a permission request gives only what has changed.
+#[derive(Default)]
+struct Tool {
+    title: Option<String>,
+    input: String,
+    content: String,
+    /// Some agents stream a command's output in `_meta`.
+    terminal: String,
 }
 
 impl Transcript {
@@ -48,7 +58,7 @@ impl Transcript {
         match record.kind() {
             kind::SESSION_UPDATE => self.update(out, &payload),
             kind::PERMISSION_REQUESTED => {
-                let title = self.title(&payload["toolCall"]);
+                let title = self.note_tool(&payload["toolCall"]);
                 self.line(out, &Style::new().yellow(), &format!("? permission asked: {title}"))
             }
             kind::PERMISSION_RESOLVED => {
@@ -85,13 +95,18 @@ impl Transcript {
         if std::mem::replace(&mut self.at_line_start, true) { Ok(()) } else { writeln!(out) }
     }
 
-    /// A tool call's latest title, which an update or a permission request may leave out.
-    pub fn title(&mut self, call: &Value) -> String {
-        let known = self.tools.entry(text(&call["toolCallId"]).to_owned()).or_insert_with(|| "a tool".to_owned());
-        if let Some(title) = call["title"].as_str() {
-            *known = one_line(title);
+    /// Takes in what is said of a tool call, and returns its title.
+    pub fn note_tool(&mut self, call: &Value) -> String {
+        let tool = self.tools.entry(text(&call["toolCallId"]).to_owned()).or_default();
+        tool.title = call["title"].as_str().map(one_line).or(tool.title.take());
+        if !call["rawInput"].is_null() {
+            tool.input = call["rawInput"].to_string();
         }
-        known.clone()
+        if let Some(parts) = call["content"].as_array() {
+            tool.content = parts.iter().filter_map(tool_content).collect::<Vec<_>>().join("\n");
+        }
+        tool.terminal.extend(["terminal_output", "terminal_output_delta"].map(|key| text(&call["_meta"][key]["data"])));
+        tool.title.clone().unwrap_or_else(|| "a tool".to_owned())
     }
 
     fn update(&mut self, out: &mut impl Write, update: &Value) -> io::Result<()> {
@@ -129,7 +144,7 @@ impl Transcript {
     }
 
     fn tool(&mut self, out: &mut impl Write, update: &Value, is_new: bool) -> io::Result<()> {
-        let title = self.title(update);
+        let title = self.note_tool(update);
         if is_new {
             self.line(out, &Style::new().cyan(), &format!("* {title}"))?;
         }
@@ -140,12 +155,17 @@ impl Transcript {
             _ => return Ok(()),
         };
         self.line(out, &style, &format!("  {}: {title}", text(&update["status"])))?;
-        self.details(out, update, self.output_lines)
+        let Tool { content, terminal, .. } = self.tools.remove(text(&update["toolCallId"])).unwrap_or_default();
+        self.indented(out, [content, terminal], self.output_lines)
     }
 
-    /// A tool call's content, indented.
-    pub fn details(&mut self, out: &mut impl Write, call: &Value, most: usize) -> io::Result<()> {
-        let parts: Vec<String> = call["content"].as_array().into_iter().flatten().map(tool_content).collect();
+    /// All of a tool call's input and content.
+    pub fn details(&mut self, out: &mut impl Write, call: &Value) -> io::Result<()> {
+        let known = self.tools.get(text(&call["toolCallId"])).map(|tool| [tool.input.clone(), tool.content.clone()]);
+        self.indented(out, known.unwrap_or_default(), usize::MAX)
+    }
+
+    fn indented(&mut self, out: &mut impl Write, parts: [String; 2], most: usize) -> io::Result<()> {
         let mut lines = parts.iter().flat_map(|part| part.lines());
         lines.by_ref().take(most).try_for_each(|line| self.line(out, &Style::new().dim(), &format!("    {line}")))?;
         match lines.count() {
@@ -168,12 +188,12 @@ fn content(block: &Value) -> String {
     }
 }
 
-fn tool_content(part: &Value) -> String {
+fn tool_content(part: &Value) -> Option<String> {
     let marked =
         |mark: char, side: &str| text(&part[side]).lines().map(|line| format!("\n{mark} {line}")).collect::<String>();
     match text(&part["type"]) {
-        "content" => content(&part["content"]),
-        "diff" => [text(&part["path"]), &marked('-', "oldText"), &marked('+', "newText")].concat(),
-        _ => String::new(),
+        "content" => Some(content(&part["content"])),
+        "diff" => Some([text(&part["path"]), &marked('-', "oldText"), &marked('+', "newText")].concat()),
+        _ => None,
     }
 }
