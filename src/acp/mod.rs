@@ -12,7 +12,6 @@ mod merge;
 mod method;
 mod methods;
 mod outbox;
-pub(crate) mod plain;
 mod pump;
 mod reader;
 mod responses;

@@ -10,7 +10,6 @@ use super::lines::{Line, Source};
 use super::method::{Method, Need};
 use super::methods::{self, Request};
 use super::outbox::{Out, Reply};
-use super::plain;
 use super::rider::Rider;
 use super::rpc::{self, Message, Rejection, Shape};
 use crate::access::Scope;
@@ -87,7 +86,7 @@ fn dispatch(connection: &Arc<Connection>, name: String, params: &str, reply: &mu
         return Err(RpcError::new(RpcError::INVALID_REQUEST, "`initialize` must come first").into());
     }
     let raw_params = params;
-    let mut params = match plain::from_str(params) {
+    let mut params = match serde_json::from_str(params) {
         Ok(Value::Object(params)) => params,
         Ok(Value::Null) => Map::new(),
         Ok(_) => return Err(Error::invalid("params must be an object")),
@@ -115,7 +114,7 @@ fn dispatch(connection: &Arc<Connection>, name: String, params: &str, reply: &mu
 fn respond(connection: &Connection, id: &str, result: Result<&str, RpcError>) {
     let asked = id.parse().ok().and_then(|id: u64| connection.asked.lock().remove(&id));
     let unreadable = |error: serde_json::Error| RpcError::new(RpcError::INTERNAL, error.to_string());
-    match (asked, result.and_then(|result| plain::from_str::<Value>(result).map_err(unreadable))) {
+    match (asked, result.and_then(|result| serde_json::from_str::<Value>(result).map_err(unreadable))) {
         (Some(Asked::Request(request)), result) => request.respond(result),
         (Some(Asked::Question(question, scope)), Ok(response)) => {
             let mut approval = match (response["outcome"]["outcome"].as_str(), response["outcome"]["optionId"].as_str())

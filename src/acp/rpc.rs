@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::plain;
 use crate::error::{Error, RpcError};
 use crate::json::{self, Flaw};
 
@@ -83,7 +82,7 @@ pub(crate) fn parse(line: &str) -> Result<Message<'_>, Rejection> {
     let id = envelope.id.map(RawValue::get);
     let Some(method) = envelope.method else {
         let result = match (envelope.result, envelope.error) {
-            (_, Some(error)) => Err(plain::from_str(error.get())
+            (_, Some(error)) => Err(serde_json::from_str(error.get())
                 .unwrap_or_else(|_| RpcError::new(RpcError::INTERNAL, "the peer sent a malformed error"))),
             (Some(result), None) => Ok(result.get()),
             (None, None) => return Err(invalid(id.filter(|id| is_id(id)), "a request needs a `method`")),

@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 use super::endpoint::Endpoint;
 use super::link::{self, Incoming, LOAD_ID, Link};
 use super::{ClientEvent, Shared};
-use crate::acp::plain;
 use crate::acp::rpc::{self, Message};
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Epoch, Offset, SessionId, TurnId};
@@ -120,7 +119,7 @@ impl Follower {
         match message {
             Message::Call { id: None, method, params } => return self.notified(shared, &method, params, emit),
             Message::Call { id: Some(wire_id), method, params } => {
-                let request = plain::from_str(params).ok().filter(|_| method == "session/request_permission");
+                let request = serde_json::from_str(params).ok().filter(|_| method == "session/request_permission");
                 let question = request
                     .and_then(|request| ToolCall::from_request(request).ok())
                     .map(|call| (shared.next_id(), call));
@@ -132,7 +131,7 @@ impl Follower {
             }
             Message::Response { id, result } => {
                 let result =
-                    result.map(|result| plain::from_str::<Value>(result).unwrap_or_default()).map_err(link::typed);
+                    result.map(|result| serde_json::from_str::<Value>(result).unwrap_or_default()).map_err(link::typed);
                 match (id.parse::<u64>(), result) {
                     (Ok(LOAD_ID), Ok(response)) => {
                         self.present = None;
@@ -174,7 +173,7 @@ impl Follower {
                 }
             },
             "$/cancel_request" => {
-                let wire_id = plain::from_str::<Value>(params).unwrap_or_default()["requestId"].to_string();
+                let wire_id = serde_json::from_str::<Value>(params).unwrap_or_default()["requestId"].to_string();
                 let withdrawn = shared.outgoing.lock().as_mut().and_then(|open| {
                     let index = open.questions.iter().position(|(_, other, _)| *other == wire_id)?;
                     Some(open.questions.remove(index).0)
@@ -182,7 +181,8 @@ impl Follower {
                 withdrawn.into_iter().for_each(|id| emit(ClientEvent::Withdrawn(id)));
             }
             "_raxol/session.closed" => {
-                let reason = CloseReason::deserialize(&plain::from_str::<Value>(params).unwrap_or_default()["reason"]);
+                let reason =
+                    CloseReason::deserialize(&serde_json::from_str::<Value>(params).unwrap_or_default()["reason"]);
                 match reason.unwrap_or(CloseReason::Failed) {
                     // The answers to our prompts may still follow, and then the server hangs up.
                     CloseReason::Shutdown => {}

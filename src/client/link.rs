@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::endpoint::Endpoint;
 use crate::acp::rpc::{self, Message};
-use crate::acp::{Line, Sink, Source, plain};
+use crate::acp::{Line, Sink, Source};
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Epoch, Offset};
 use crate::session::VENDOR;
@@ -84,7 +84,7 @@ impl Link {
         loop {
             // An error with no id is the server's refusal of the connection or the line.
             if let Some(Message::Response { result, .. }) = self.incoming.next()? {
-                return plain::from_str(result.map_err(typed)?).map_err(Error::invalid);
+                return serde_json::from_str(result.map_err(typed)?).map_err(Error::invalid);
             }
         }
     }
