@@ -1,0 +1,20 @@
+//! The ACP server, admission and the client, through the public API and real sockets.
+#![allow(clippy::unwrap_used, missing_docs)]
+
+mod admission;
+mod agent_calls;
+mod attach;
+mod client;
+mod expiry;
+mod keys;
+mod lifecycle;
+mod limits;
+mod lines;
+mod methods;
+mod permissions;
+mod replay;
+mod scopes;
+mod support;
+mod tokens;
+#[cfg(feature = "websocket")]
+mod websocket;
