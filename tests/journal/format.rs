@@ -1,7 +1,7 @@
 //! Format 1 stays readable, is what the manual says, and is told apart from what is not ours.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use rejoin::{Error, RecordBuf, SessionState, kind};
@@ -68,7 +68,6 @@ fn what_is_written_today_can_be_read_from_the_manual() {
 
 #[test]
 fn a_short_session_is_small_private_and_really_allocated() {
-    use std::os::unix::fs::MetadataExt;
     let dir = tempfile::tempdir().unwrap();
     let host = host(dir.path());
     let session = host.create("/").unwrap();
@@ -82,6 +81,19 @@ fn a_short_session_is_small_private_and_really_allocated() {
         assert_eq!(metadata.permissions().mode() & 0o777, 0o600);
         assert!(metadata.blocks() * 512 >= metadata.len(), "{name} is sparse");
     }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_sparse_copy_is_allocated_before_it_is_written() {
+    let dir = tempfile::tempdir().unwrap();
+    let id = host(dir.path()).create("/").unwrap().id().clone();
+    let segment = fs::File::options().write(true).open(dir.path().join(id.as_str()).join(layout::segment(0))).unwrap();
+    let len = segment.metadata().unwrap().len();
+    segment.set_len(4096).and_then(|()| segment.set_len(len)).unwrap();
+    assert!(segment.metadata().unwrap().blocks() * 512 < len);
+    host(dir.path()).open(&id).unwrap();
+    assert!(segment.metadata().unwrap().blocks() * 512 >= len);
 }
 
 #[test]

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use rejoin::agents::Counter;
 use rejoin::{Approver, Attach, Deadline, Error, Event, Host, RecordBuf, Result, Session, SessionId};
@@ -117,6 +118,15 @@ fn damaged_at<T>(result: Result<T>) -> Option<u64> {
     let Error::Damaged { session, offset, .. } = &error else { panic!("{error}") };
     assert!(error.to_string().contains(&format!("{session} is damaged at offset {offset}")));
     Some(offset.get())
+}
+
+/// Waits for what a background thread does to the files, of which no channel tells.
+fn eventually(holds: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        assert!(Instant::now() < deadline, "it never happened");
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }
 
 /// Runs the calling test again in a process of its own, in which `role` returns `argument`.

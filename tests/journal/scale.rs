@@ -7,7 +7,7 @@ use std::time::Instant;
 use rejoin::agents::Counter;
 use rejoin::{Attach, Event, Host, Limits, Offset};
 
-use crate::{FIXTURE, archive, copy, host, layout, role, this_test_alone};
+use crate::{FIXTURE, archive, copy, eventually, host, layout, role, this_test_alone};
 
 /// Runs `test` in a process of its own, whose descriptors are limited and whose memory no other test shares.
 fn alone(descriptors: u32, test: impl FnOnce(&Path)) {
@@ -86,18 +86,17 @@ fn replay_and_recover(dir: &Path, records: u64) {
     assert!(most - before < 1024);
 
     // A copy of the open session is what a kill leaves. Recovery must not miss the segments that are emptied in it.
-    let last = || layout::checkpoint(&folder)["segments"].as_array().unwrap().len() - 1;
-    let is_recent = |number| !folder.join(layout::segment(number + 3)).exists();
-    while !is_recent(last()) {
-        std::thread::yield_now();
-    }
+    let segments = (0..).take_while(|&number| folder.join(layout::segment(number)).exists()).count();
+    // Two with records, and one that is made ahead.
+    let is_recent = |number| number + 3 >= segments;
+    eventually(|| is_recent(layout::checkpoint(&folder)["segments"].as_array().unwrap().len() - 1));
     let killed = dir.join("killed");
     fs::create_dir(&killed).unwrap();
     for name in ["mark.rj", "checkpoint.rj"] {
         fs::copy(folder.join(name), killed.join(name)).unwrap();
     }
     let mut emptied = 0;
-    for number in (0..).take_while(|&number| folder.join(layout::segment(number)).exists()) {
+    for number in 0..segments {
         let name = layout::segment(number);
         // The first segment has record 1, which every opening reads.
         if number == 0 || is_recent(number) {

@@ -5,7 +5,9 @@ use std::process::Stdio;
 
 use rejoin::{Approver, Attach, Deadline, Durability, Epoch, Error, Event, Host, Offset, SessionState, Subscription};
 
-use crate::{Stored, archive, ask, contents, history, host, layout, original, role, this_test_alone, verify};
+use crate::{
+    Stored, archive, ask, contents, eventually, history, host, layout, original, role, this_test_alone, verify,
+};
 
 fn next_record(subscription: &mut Subscription) -> (u64, String) {
     loop {
@@ -143,11 +145,7 @@ fn a_record_is_synced_though_nobody_asks() {
     let host = host(dir.path());
     let session = host.create("/").unwrap();
     let offset = session.append("note", "1").unwrap().get();
-    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(60);
-    while layout::mark(&dir.path().join(session.id().as_str())) < offset {
-        assert!(std::time::Instant::now() < deadline);
-        std::thread::sleep(std::time::Duration::from_millis(5));
-    }
+    eventually(|| layout::mark(&dir.path().join(session.id().as_str())) >= offset);
 }
 
 #[test]
