@@ -65,13 +65,16 @@ impl Bell {
         scratch.drain(..).for_each(|reader| reader.wake());
     }
 
-    /// Registers a reader for one wake-up. It may sleep only if it then looks at the watermark and finds nothing new.
-    pub(super) fn park(&self, reader: &Arc<dyn Wake>) {
+    /// Registers a reader for one wake-up, and returns whether it may sleep: false if record `next` is there.
+    #[must_use]
+    pub(super) fn park(&self, reader: &Arc<dyn Wake>, next: u64) -> bool {
         let mut parked = self.parked.lock();
         if !parked.iter().any(|other| Arc::ptr_eq(other, reader)) {
             parked.push(Arc::clone(reader));
         }
         self.newly_parked.fetch_add(1, SeqCst);
+        drop(parked);
+        self.high() < next
     }
 
     pub(super) fn leave(&self, reader: &Arc<dyn Wake>) {

@@ -40,11 +40,14 @@ fn every_reader_sees_the_last_record(readers: usize, records: u64) {
         let reader: Arc<dyn Wake> = Arc::new(Doorbell(doorbell));
         let mut seen = 0;
         while seen < records {
-            let _stale = rung.try_recv();
-            bell.park(&reader);
             match bell.high() {
                 high if high > seen => seen = high,
-                _ => rung.recv().unwrap(),
+                _ => {
+                    let _stale = rung.try_recv();
+                    if bell.park(&reader, seen + 1) {
+                        rung.recv().unwrap();
+                    }
+                }
             }
         }
         bell.leave(&reader);

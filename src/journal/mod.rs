@@ -247,9 +247,10 @@ impl Journal {
             .map_err(|error| if self.files.size().is_ok_and(|size| size > 0) { error } else { Error::UnknownSession })
     }
 
-    /// Registers `reader` for one wake-up. It must look at the watermark once more before it sleeps.
-    pub(crate) fn park(&self, reader: &Arc<dyn Wake>) {
-        self.bell.park(reader);
+    /// Registers `reader` for one wake-up, and returns whether it may sleep: false if record `next` is there.
+    #[must_use]
+    pub(crate) fn park(&self, reader: &Arc<dyn Wake>, next: u64) -> bool {
+        self.bell.park(reader, next)
     }
 
     pub(crate) fn leave(&self, reader: &Arc<dyn Wake>) {

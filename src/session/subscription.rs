@@ -259,16 +259,21 @@ impl Subscription {
 
     #[inline]
     fn poll_or_park(&mut self) -> Next {
-        match self.poll() {
-            Next::Nothing => {
-                // Stale wake-ups are cleared before the last look, never after it.
-                let _stale = self.ready().try_recv();
-                self.seat().drain_descriptor();
-                self.registration.place.core.log.journal.park(&self.registration.waker);
-                self.poll()
+        loop {
+            match self.poll() {
+                Next::Nothing if !self.park() => {}
+                next => return next,
             }
-            next => next,
         }
+    }
+
+    /// Returns whether the doorbell will ring for whatever comes next.
+    fn park(&self) -> bool {
+        let Registration { place, waker, ready } = &self.registration;
+        // Stale wake-ups are cleared before the last look, never after it.
+        let _stale = ready.try_recv();
+        place.seat.drain_descriptor();
+        place.core.log.journal.park(waker, self.cursor.offset()) && !place.seat.attention.load(SeqCst)
     }
 
     #[inline]
