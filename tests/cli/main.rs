@@ -7,6 +7,8 @@ mod faults;
 mod keeper;
 mod logs;
 mod rogue;
+#[cfg(target_os = "linux")]
+mod soak;
 mod terminal;
 mod world;
 mod wrap;

@@ -1,6 +1,5 @@
 //! `rejoin chat` and `attach`, with piped input.
 
-use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use crate::world::*;
@@ -40,17 +39,14 @@ fn a_guest_attaches_over_a_websocket_with_only_a_token() {
     world.ok(&["stop"], "");
     world.ok(&["keygen", "--kid", "k", "--key", "key", "--keyring", "ring"], "");
     let mut server =
-        world.command(&["serve", "--listen", "0", "--keyring", "ring"]).stderr(Stdio::piped()).spawn().unwrap();
-    let mut log = BufReader::new(server.stderr.take().unwrap()).lines();
-    let announcement = log.next().unwrap().unwrap();
-    let url = announcement.rsplit(' ').next().unwrap();
+        Reaped(world.command(&["serve", "--listen", "0", "--keyring", "ring"]).stderr(Stdio::piped()).spawn().unwrap());
+    let url = &announced_url(&mut server.0);
     let id = world.ok(&["ls"], "").lines().nth(1).unwrap()[..8].to_owned();
     let attach = |scope, input| {
         let token = world.ok(&["token", &id, "--kid", "k", "--key", "key", "--actor", "guest", "--scope", scope], "");
         world.output(&["attach", "--connect", url, "--token", &token], input)
     };
     let (reader, controller) = (attach("attach", "increment\n"), attach("control", "increment\n"));
-    server.kill().and_then(|()| server.wait()).unwrap();
     assert!(reader.stdout.ends_with(b"count: 1\n") && reader.status.code() == Some(1));
     assert!(controller.stdout.ends_with(b"count: 2\n") && controller.status.success());
 }

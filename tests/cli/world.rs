@@ -1,9 +1,9 @@
 //! A scratch data directory, and the processes that use it.
 
 use std::ffi::OsString;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
-use std::process::{Command, Output, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -88,6 +88,21 @@ impl Drop for World {
     fn drop(&mut self) {
         self.output(&["stop"], "");
     }
+}
+
+/// A process that ends with its test, however that ends.
+pub struct Reaped(pub Child);
+
+impl Drop for Reaped {
+    fn drop(&mut self) {
+        drop(self.0.kill().and_then(|()| self.0.wait()));
+    }
+}
+
+/// Where a server says that it is listening.
+pub fn announced_url(server: &mut Child) -> String {
+    let announcement = BufReader::new(server.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    announcement.rsplit(' ').next().unwrap().to_owned()
 }
 
 pub fn feed(command: &mut Command, input: &str) -> Output {
