@@ -52,6 +52,12 @@ pub(crate) fn clean_and_find<'a>(
     Ok((cleaned, scan.found))
 }
 
+/// Whether `text` can stand between quotes as it is. With no early exit, the compiler checks many bytes at a time.
+#[inline]
+pub(crate) fn needs_no_escape(text: &str) -> bool {
+    text.bytes().fold(0, |found, byte| found | u8::from((byte < 0x20) | (byte == b'"') | (byte == b'\\'))) == 0
+}
+
 /// Each method takes the position of its first byte, and returns the one after its last or the place of the flaw.
 struct Scan<'a> {
     text: &'a str,
@@ -67,7 +73,7 @@ type Step = Result<usize, usize>;
 
 impl Scan<'_> {
     /// NUL stands for the end, since JSON has no place for it.
-    #[inline]
+    #[inline(always)]
     fn peek(&self, at: usize) -> u8 {
         self.bytes.get(at).copied().unwrap_or(0)
     }
@@ -78,7 +84,7 @@ impl Scan<'_> {
         self.mended.get_or_insert_with(|| self.bytes.to_vec())[at..at + with.len()].copy_from_slice(with);
     }
 
-    #[inline]
+    #[inline(always)]
     fn spaces(&mut self, mut at: usize) -> usize {
         while self.peek(at) <= b' ' {
             match self.peek(at) {
@@ -91,7 +97,7 @@ impl Scan<'_> {
         at
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, at: usize, depth: usize) -> Step {
         match self.peek(at) {
             b'"' => self.string(at),
@@ -124,7 +130,7 @@ impl Scan<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn member(&mut self, at: usize, depth: usize) -> Step {
         if self.peek(at) != b'"' {
             return Err(at);
@@ -142,7 +148,7 @@ impl Scan<'_> {
         Ok(end)
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&mut self, quote: usize) -> Step {
         let mut at = quote + 1;
         loop {
@@ -157,7 +163,7 @@ impl Scan<'_> {
     }
 
     /// Skips eight bytes at a time up to a quote, a backslash, a control character or the last few bytes.
-    #[inline]
+    #[inline(always)]
     fn plain_text(&self, mut at: usize) -> usize {
         const ONES: u64 = u64::MAX / 0xff;
         let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
@@ -224,6 +230,13 @@ mod tests {
         let text = "\n {\"a\":\r\n[\"\\ud83d\", \"\\ud83d\\ude00\", \"\\udc00x\"]}\n";
         assert_eq!(clean(text, 8).unwrap(), r#"{"a":  ["\ufffd", "\ud83d\ude00", "\ufffdx"]}"#);
         assert!(matches!(clean(r#" {"a":"é"} "#, 8), Ok(Cow::Borrowed(r#"{"a":"é"}"#))));
+    }
+
+    #[test]
+    fn text_needs_no_escape_just_when_serde_json_adds_none() {
+        for text in ('\0'..='\u{100}').map(|char| format!("some text before {char} and some after")) {
+            assert_eq!(needs_no_escape(&text), serde_json::to_string(&text).unwrap() == format!("\"{text}\""));
+        }
     }
 
     #[test]

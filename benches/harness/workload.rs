@@ -127,6 +127,10 @@ impl Stored {
         self.dir.path()
     }
 
+    pub fn folder(&self) -> std::path::PathBuf {
+        self.dir().join(self.id.as_str())
+    }
+
     pub fn reader(&self) -> Result<Host> {
         Ok(Host::builder().read_only(true).open(self.dir())?)
     }
@@ -158,4 +162,15 @@ pub fn check_file(path: &Path, records: usize) -> Result<()> {
         buffer.clear();
     }
     arrivals.expect(records)
+}
+
+/// Drops a folder's files from the page cache. Only Linux has a call for that.
+pub fn evict(folder: &Path) -> Result<()> {
+    for entry in std::fs::read_dir(folder)? {
+        let file = std::fs::File::open(entry?.path())?;
+        file.sync_all()?;
+        #[cfg(target_os = "linux")]
+        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;
+    }
+    Ok(())
 }

@@ -9,6 +9,11 @@ use super::record::Record;
 use super::{BAD_FRAME, Journal, frame};
 use crate::error::Result;
 
+/// How far ahead of a reader that is behind the disk is read.
+const FETCH_BYTES: usize = 512 << 10;
+/// A reader with fewer records before it is live, and what it reads is in the cache.
+const BEHIND: u64 = 64;
+
 pub(crate) struct Cursor {
     journal: Arc<Journal>,
     segment: usize,
@@ -22,6 +27,8 @@ pub(crate) struct Cursor {
 struct Place {
     at: usize,
     offset: u64,
+    /// Where to think of reading ahead again.
+    fetch_at: usize,
 }
 
 /// The records that can be read without leaving a cursor's segment. It ends early at anything but a good record.
@@ -34,16 +41,20 @@ pub(crate) struct Run<'a> {
 impl<'a> Iterator for Run<'a> {
     type Item = Record<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Record<'a>> {
         if self.place.offset > self.last {
             return None;
+        }
+        if self.place.at >= self.place.fetch_at && self.last - self.place.offset >= BEHIND {
+            self.map.fetch(self.place.at..self.place.at + FETCH_BYTES);
+            self.place.fetch_at = self.place.at + FETCH_BYTES / 2;
         }
         let frame = frame::read(self.map, self.place.at)?;
         if frame.is_seal() || frame.record.offset.0 != self.place.offset {
             return None;
         }
-        *self.place = Place { at: frame.end, offset: self.place.offset + 1 };
+        (self.place.at, self.place.offset) = (frame.end, self.place.offset + 1);
         Some(frame.record)
     }
 }
@@ -56,12 +67,12 @@ impl Cursor {
             (segment, state.segments[segment], state.high)
         });
         let map = journal.segment(segment, extent.first)?;
-        let place = if offset > high {
-            Place { at: extent.end, offset }
+        let (at, near) = if offset > high {
+            (extent.end, offset)
         } else {
-            let found = bisect(&map, SEGMENT_START..extent.end, offset);
-            found.map_or_else(|at| Place { at, offset: extent.first }, |(at, offset)| Place { at, offset })
+            bisect(&map, SEGMENT_START..extent.end, offset).unwrap_or_else(|at| (at, extent.first))
         };
+        let place = Place { at, offset: near, fetch_at: 0 };
         let mut cursor = Self { journal: Arc::clone(journal), segment, map, place, high: 0 };
         Run { map: &cursor.map, place: &mut cursor.place, last: offset - 1 }.for_each(drop);
         if cursor.place.offset != offset {
@@ -106,7 +117,7 @@ impl Cursor {
         if frame::read(&self.map, self.place.at).is_some_and(|seal| seal.record.offset.0 == self.place.offset) {
             self.map = self.journal.segment(self.segment + 1, self.place.offset)?;
             self.segment += 1;
-            self.place.at = SEGMENT_START;
+            (self.place.at, self.place.fetch_at) = (SEGMENT_START, 0);
         }
         Ok(())
     }

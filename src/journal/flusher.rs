@@ -14,7 +14,8 @@ use crate::error::Result;
 const SYNC_INTERVAL: Duration = Duration::from_millis(50);
 /// Polling goes on for this many quiet intervals, so that a steady trickle of appends makes no system calls.
 const QUIET_INTERVALS: u32 = 10;
-const LARGEST_WINDOW: usize = 4 << 20;
+/// How far ahead of the appender pages are faulted in.
+pub(super) const LARGEST_WINDOW: usize = 4 << 20;
 
 pub(super) fn start(journal: &Arc<Journal>) -> Result<()> {
     let Some(writer) = &journal.writer else { return Ok(()) };
@@ -69,6 +70,13 @@ impl Flusher {
         if let Err(cause) = if rolled { journal.checkpoint(false) } else { journal.sync_to(high) } {
             tracing::warn!(%cause, "background flush failed");
         }
+        if !journal.writer.as_ref().is_some_and(Writer::is_strict) {
+            // The sync has write-protected the page that the next record goes to.
+            let tail = journal.tail.lock();
+            let (map, at) = (Arc::clone(&tail.end.map), tail.end.state.end());
+            drop(tail);
+            map.prefault(at..at + 1);
+        }
         true
     }
 
@@ -89,6 +97,7 @@ pub(super) struct Groomer {
     faulted: (usize, usize),
     /// A segment that could not be made. The appender tries again when it needs it, and reports the error.
     given_up: Option<usize>,
+    had_large_pages: bool,
 }
 
 impl Groomer {
@@ -101,11 +110,23 @@ impl Groomer {
             tail.nudge_at = at + window / 2;
             (tail.end.state.last_segment(), at, Arc::clone(&tail.end.map), window)
         };
+        if self.had_large_pages && !map.has_large_pages() && self.faulted.0 == number {
+            // Splitting them has undone the faults.
+            self.faulted.1 = at;
+        }
+        let is_streaming = map.has_large_pages() || journal.is_streaming(writer);
+        if is_streaming {
+            map.set_large_pages(true);
+        }
+        self.had_large_pages = map.has_large_pages();
         self.prefault(number, &map, at..map.len().min(at + window));
         if at > map.len() / 2 && self.given_up != Some(number + 1) {
             match writer.prepare(&journal.files, number + 1) {
                 Ok(Some(next)) if at + window > map.len() => {
-                    self.prefault(number + 1, &next, 0..next.len().min(window))
+                    if is_streaming {
+                        next.set_large_pages(true);
+                    }
+                    self.prefault(number + 1, &next, 0..next.len().min(window));
                 }
                 Ok(_) => {}
                 Err(_) => self.given_up = Some(number + 1),

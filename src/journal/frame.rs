@@ -74,21 +74,20 @@ pub(super) fn write(map: &Map, at: usize, epoch: u32, record: &Record<'_>) -> us
 }
 
 /// Returns the frame at `at`, if a whole one is there.
-#[inline]
+#[inline(always)]
 pub(super) fn read(map: &Map, at: usize) -> Option<Frame<'_>> {
     let word = map.word(at)?;
     let len = (word >> 32) as usize;
-    let text_len = len.checked_sub(HEADER_LEN)?;
     let end = at.checked_add(len.checked_next_multiple_of(8)?)?;
     let rest = map.bytes(at + 8..end)?;
-    let (header, text) = rest.split_first_chunk::<{ HEADER_LEN - 8 }>()?;
+    let header = rest.first_chunk::<{ HEADER_LEN - 8 }>()?;
     let &[.., kind_len, taint, flags, MARKER] = header else { return None };
     if checksum(rest, at, len) != word as u32 {
         return None;
     }
     let long = |at: usize| header[at..].first_chunk().map(|bytes| u64::from_le_bytes(*bytes));
     let short = |at: usize| header[at..].first_chunk().map(|bytes| u32::from_le_bytes(*bytes));
-    let (kind, text) = simdutf8::basic::from_utf8(text.get(..text_len)?).ok()?.split_at_checked(kind_len.into())?;
+    let (kind, text) = map.text(at + HEADER_LEN..at + len)?.split_at_checked(kind_len.into())?;
     let (payload, meta) = text.split_at_checked(text.len().checked_sub(short(24)? as usize)?)?;
     let entry = Entry {
         kind,

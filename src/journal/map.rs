@@ -8,14 +8,20 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::slice;
-use std::sync::atomic::{AtomicU64, Ordering, fence};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
+
+/// The size of a large page where the small one is 4 KiB.
+pub(super) const LARGE_PAGE: usize = 2 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Map {
     raw: MmapRaw,
     writable: bool,
+    is_file: bool,
+    reads_ahead: AtomicBool,
+    large_pages: AtomicBool,
     /// There `msync` stops at the drive's cache.
     #[cfg(target_vendor = "apple")]
     file: Option<File>,
@@ -26,21 +32,23 @@ impl Map {
     pub(crate) fn of_file(file: File, writable: bool) -> io::Result<Self> {
         let options = MmapOptions::new();
         let raw = if writable { options.map_raw(&file)? } else { options.map_raw_read_only(&file)? };
-        Ok(Self {
-            raw,
-            writable,
-            #[cfg(target_vendor = "apple")]
-            file: writable.then_some(file),
-        })
+        Ok(Self::new(raw, writable, Some(file)))
     }
 
     pub(crate) fn anonymous(len: usize) -> io::Result<Self> {
-        Ok(Self {
-            raw: MmapOptions::new().len(len).map_anon()?.into(),
-            writable: true,
+        Ok(Self::new(MmapOptions::new().len(len).map_anon()?.into(), true, None))
+    }
+
+    fn new(raw: MmapRaw, writable: bool, file: Option<File>) -> Self {
+        Self {
+            raw,
+            writable,
+            is_file: file.is_some(),
+            reads_ahead: AtomicBool::new(true),
+            large_pages: AtomicBool::new(false),
             #[cfg(target_vendor = "apple")]
-            file: None,
-        })
+            file: file.filter(|_| writable),
+        }
     }
 
     #[inline]
@@ -53,6 +61,17 @@ impl Map {
         let inside = range.start <= range.end && range.end <= self.len();
         // SAFETY: the range lies in the mapping, which lives as long as `self`; by the module's rule nobody writes it.
         inside.then(|| unsafe { slice::from_raw_parts(self.raw.as_ptr().add(range.start), range.len()) })
+    }
+
+    /// Like `bytes`, if they are UTF-8. Most text is ASCII, which is quicker to recognize.
+    #[inline]
+    pub(super) fn text(&self, range: Range<usize>) -> Option<&str> {
+        let bytes = self.bytes(range)?;
+        if is_ascii(bytes) {
+            // SAFETY: ASCII is UTF-8.
+            return Some(unsafe { str::from_utf8_unchecked(bytes) });
+        }
+        simdutf8::basic::from_utf8(bytes).ok()
     }
 
     #[inline]
@@ -101,11 +120,22 @@ impl Map {
         self.file.as_ref().map_or(Ok(()), File::sync_data)?;
         Ok(())
     }
+}
 
+/// Advice to the kernel. If it is not taken, that costs only speed.
+impl Map {
     /// Read-ahead fills the cache with large folios, each of which a small commit would then write whole.
     pub(crate) fn set_read_ahead(&self, on: bool) {
-        // Advice that is not taken costs only speed.
+        self.reads_ahead.store(on, Ordering::Relaxed);
         drop(self.raw.advise(if on { Advice::Normal } else { Advice::Random }));
+    }
+
+    /// Starts to read a range that would otherwise come from the disk a page at a time.
+    pub(super) fn fetch(&self, range: Range<usize>) {
+        let end = range.end.min(self.len());
+        if self.is_file && range.start < end && !self.reads_ahead.load(Ordering::Relaxed) && !self.has_large_pages() {
+            drop(self.raw.advise_range(Advice::WillNeed, range.start, end - range.start));
+        }
     }
 
     /// Takes the page faults of a range now, on this thread, so that the appender does not.
@@ -113,5 +143,58 @@ impl Map {
     pub(crate) fn prefault(&self, range: Range<usize>) {
         #[cfg(target_os = "linux")]
         drop(self.raw.advise_range(Advice::PopulateWrite, range.start, range.len()));
+    }
+
+    pub(super) fn has_large_pages(&self) -> bool {
+        self.large_pages.load(Ordering::Relaxed)
+    }
+
+    /// Sets the size of the pages that are faulted in from now on. A byte of a large page costs a sixth as much to
+    /// fault in and write back, but a sync writes the page whole.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    pub(super) fn set_large_pages(&self, on: bool) {
+        #[cfg(target_os = "linux")]
+        if self.is_file && self.len() > LARGE_PAGE && self.has_large_pages() != on {
+            let taken = self.raw.advise(if on { Advice::HugePage } else { Advice::NoHugePage }).is_ok();
+            self.large_pages.store(on && taken, Ordering::Relaxed);
+        }
+    }
+
+    /// Breaks the large pages of a range into small ones, where they are clean. They stay in the cache.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    pub(super) fn split_large_pages(&self, range: Range<usize>) {
+        #[cfg(target_os = "linux")]
+        for at in (range.start / LARGE_PAGE * LARGE_PAGE..range.end.min(self.len())).step_by(LARGE_PAGE) {
+            let (page, advice) = (self.raw.as_mut_ptr().wrapping_add(at).cast(), rustix::mm::Advice::LinuxCold);
+            // SAFETY: the page lies in the mapping, and this advice changes no content. To apply it to a part of a
+            // large page, the kernel splits that.
+            let _advice = unsafe { rustix::mm::madvise(page, 1, advice) };
+        }
+    }
+}
+
+/// With no early exit and no loop over the last few bytes, it takes half the time of `<[u8]>::is_ascii` on a record.
+#[inline]
+fn is_ascii(bytes: &[u8]) -> bool {
+    let Some(last) = bytes.last_chunk::<16>() else { return bytes.is_ascii() };
+    let merge = |all: [u8; 16], chunk: &[u8; 16]| std::array::from_fn(|lane| all[lane] | chunk[lane]);
+    u128::from_le_bytes(bytes.as_chunks().0.iter().fold(*last, merge)) & u128::from_le_bytes([0x80; 16]) == 0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_byte_that_is_not_utf8_is_found_wherever_it_is() {
+        let map = Map::anonymous(128).unwrap();
+        for (len, at) in (1..100).flat_map(|len| (0..len).map(move |at| (len, at))) {
+            map.fill(0..128, |bytes| bytes.fill(b'a'));
+            map.fill(at..at + 1, |byte| byte.fill(0x80));
+            assert_eq!(map.text(0..len), None);
+            assert_eq!(map.text(0..at), Some(&*"a".repeat(at)));
+        }
+        map.fill(0..2, |bytes| bytes.copy_from_slice("é".as_bytes()));
+        assert_eq!(map.text(0..3), Some("éa"));
     }
 }

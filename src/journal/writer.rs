@@ -5,9 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::checkpoint::Checkpoint;
 use super::files::{Files, Mark, MarkFile, SEGMENT_START, segment_name};
+use super::flusher::LARGEST_WINDOW;
 use super::helper::Helper;
-use super::map::Map;
+use super::map::{LARGE_PAGE, Map};
 use super::record::{Entry, Record, Taint};
 use super::recovery::End;
 use super::{Durability, Journal, Options, Tail, frame};
@@ -17,6 +19,8 @@ use crate::threads::unix_millis;
 
 /// Positions and lengths are stored in 32 bits.
 const LARGEST_RECORD: usize = 1 << 30;
+/// With this much in each sync, the rest of a large page that is written along with it does not matter.
+const STREAM_BYTES: usize = 512 << 10;
 
 pub(super) struct Writer {
     pub(super) options: Options,
@@ -40,6 +44,8 @@ struct Spare {
 
 struct Syncing {
     done: Position,
+    /// Whether the latest sync was too small for a stream.
+    was_small: bool,
     in_progress: bool,
     mark: MarkFile,
 }
@@ -54,6 +60,11 @@ struct Position {
 impl Position {
     fn of(end: &End) -> Self {
         Self { high: end.state.high, segment: end.state.last_segment(), at: end.state.end() }
+    }
+
+    /// Whether so much has been appended after this that it is a stream.
+    fn lags(&self, state: &Checkpoint) -> bool {
+        state.segments[self.segment..].iter().map(|extent| extent.end).sum::<usize>() >= self.at + STREAM_BYTES
     }
 }
 
@@ -125,11 +136,11 @@ impl Journal {
                 continue;
             }
             syncing.in_progress = true;
-            let from = syncing.done;
-            match MutexGuard::unlocked(&mut syncing, || self.write_back(from)) {
-                Ok(done) => {
+            let (from, was_small) = (syncing.done, syncing.was_small);
+            match MutexGuard::unlocked(&mut syncing, || self.write_back(from, was_small)) {
+                Ok((done, was_small)) => {
                     writer.options.syncs.fetch_add(1, Relaxed);
-                    syncing.done = done;
+                    (syncing.done, syncing.was_small) = (done, was_small);
                     syncing.mark.set(Mark { synced: done.high, strict: writer.is_strict() });
                     if writer.is_strict() {
                         self.bell.advance(done.high);
@@ -145,8 +156,11 @@ impl Journal {
     }
 
     /// Syncs only what was written. Syncing the whole file would write-protect the pre-faulted pages again.
-    fn write_back(&self, from: Position) -> Result<Position> {
-        let to = Position::of(&self.tail.lock().end);
+    fn write_back(&self, from: Position, was_small: bool) -> Result<(Position, bool)> {
+        let (to, is_small) = {
+            let end = &self.tail.lock().end;
+            (Position::of(end), !from.lags(&end.state))
+        };
         for number in from.segment..=to.segment {
             let extent = self.with_state(|state| state.segments[number]);
             let start = if number == from.segment { from.at } else { SEGMENT_START };
@@ -155,9 +169,31 @@ impl Journal {
             self.files.folder.sync(&map, start..end).map_err(self.files.failed("sync"))?;
             if number < to.segment {
                 map.set_read_ahead(true);
+            } else if is_small && was_small && map.has_large_pages() {
+                self.end_stream(&map, end)?;
             }
         }
-        Ok(to)
+        Ok((to, is_small))
+    }
+
+    /// Whether appends so outrun syncs that large pages pay.
+    pub(super) fn is_streaming(&self, writer: &Writer) -> bool {
+        let done = writer.syncing.lock().done;
+        self.with_state(|state| done.lags(state))
+    }
+
+    /// Goes back to small pages, or each commit from `at` on would write a large one. Only a clean page can be split.
+    #[cold]
+    fn end_stream(&self, map: &Map, at: usize) -> Result<()> {
+        let ahead = at..map.len().min(at + LARGEST_WINDOW + LARGE_PAGE);
+        map.set_large_pages(false);
+        self.files.folder.sync(map, ahead.clone()).map_err(self.files.failed("sync"))?;
+        // The second sync is short, so the appender is unlikely to dirty its page again before the split.
+        self.files.folder.sync(map, at - 1..at).map_err(self.files.failed("sync"))?;
+        map.split_large_pages(ahead);
+        // The groomer is to fault them in again.
+        self.tail.lock().nudge_at = 0;
+        Ok(())
     }
 
     /// A sync that failed may succeed on retry having written nothing, so there is no retry.
@@ -194,7 +230,7 @@ impl Writer {
             options: options.clone(),
             epoch: (end.state.epochs.len() - 1) as u32,
             spare: Mutex::new(Spare { number: end.state.segments.len(), len, ready: None }),
-            syncing: Mutex::new(Syncing { done: Position::of(end), in_progress: false, mark }),
+            syncing: Mutex::new(Syncing { done: Position::of(end), was_small: true, in_progress: false, mark }),
             sync_ended: Condvar::new(),
             flusher: Helper::default(),
             groomer: Helper::default(),

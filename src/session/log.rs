@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -62,6 +62,8 @@ pub(super) struct Log {
     owed: Mutex<VecDeque<Boundary>>,
     owes: AtomicBool,
     known_kinds: Mutex<Vec<Box<str>>>,
+    /// The first of the known kinds, which can be looked up without a lock.
+    first_kinds: [OnceLock<Box<str>>; 8],
 }
 
 /// A record that opens or closes a turn or a question.
@@ -89,6 +91,7 @@ impl Log {
             owed: Mutex::default(),
             owes: AtomicBool::new(false),
             known_kinds: Mutex::default(),
+            first_kinds: Default::default(),
         }
     }
 
@@ -137,14 +140,15 @@ impl Log {
     /// A record of a host's or an agent's own kind.
     #[inline]
     pub(super) fn custom(&self, kind: &str, payload: &str, wait_for_sync: bool) -> Result<Offset> {
-        self.check_kind(kind)?;
+        if !self.first_kinds.iter().map_while(OnceLock::get).any(|known| **known == *kind) {
+            self.check_kind(kind)?;
+        }
         let payload = json::clean(payload, self.json_depth)?;
         let entry = Entry::new(kind, Taint::System, &payload);
         self.admit(&entry)?;
         if wait_for_sync { self.journal.commit(&entry) } else { self.journal.append(&entry) }
     }
 
-    #[inline]
     fn check_kind(&self, kind: &str) -> Result<()> {
         let mut known = self.known_kinds.lock();
         if known.iter().any(|other| **other == *kind) {
@@ -160,6 +164,9 @@ impl Log {
         let is_full = |state: &crate::journal::Checkpoint| state.kinds() >= MOST_KINDS && state.latest(kind).is_none();
         if known.len() >= MOST_KINDS || self.journal.with_state(is_full) {
             return Err(Error::Limit { name: "kinds per session", value: MOST_KINDS });
+        }
+        if let Some(slot) = self.first_kinds.get(known.len()) {
+            slot.get_or_init(|| kind.into());
         }
         known.push(kind.into());
         Ok(())
@@ -214,7 +221,11 @@ impl Log {
             for part in [r#"{"sessionUpdate":""#, name, r#"","content":{"type":"text","text":"#] {
                 buffer.extend_from_slice(part.as_bytes());
             }
-            serde_json::to_writer(&mut *buffer, text).map_err(Error::invalid)?;
+            if json::needs_no_escape(text) {
+                ["\"", text, "\""].into_iter().for_each(|part| buffer.extend_from_slice(part.as_bytes()));
+            } else {
+                serde_json::to_writer(&mut *buffer, text).map_err(Error::invalid)?;
+            }
             buffer.extend_from_slice(b"}}");
             let payload = simdutf8::basic::from_utf8(buffer).map_err(Error::invalid)?;
             self.write(&Entry { turn, ..Entry::new(kind::SESSION_UPDATE, Taint::Agent, payload) })

@@ -6,7 +6,7 @@ use rejoin::{Attach, Event, Host};
 
 use crate::harness::Bound::AtMost;
 use crate::harness::sample::{Sample, TIME};
-use crate::harness::workload::Stored;
+use crate::harness::workload::{Stored, evict};
 use crate::harness::{Case, Result, ensure, scaled};
 
 /// One attach is a few disk accesses, so a round takes the median of several.
@@ -26,12 +26,7 @@ fn round(stored: &Stored) -> Result<Sample> {
 }
 
 fn attach(stored: &Stored) -> Result<Duration> {
-    #[cfg(target_os = "linux")]
-    for entry in std::fs::read_dir(stored.dir().join(stored.id.as_str()))? {
-        let file = std::fs::File::open(entry?.path())?;
-        file.sync_all()?;
-        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;
-    }
+    evict(&stored.folder())?;
     let start = Instant::now();
     let host = Host::builder().open(stored.dir())?;
     let mut subscription = host.attach(&stored.id, Attach::tip())?;

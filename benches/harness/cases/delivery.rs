@@ -7,7 +7,7 @@ use rejoin::{Attach, Event, Host, Subscription};
 
 use crate::harness::Bound::AtMost;
 use crate::harness::sample::{P50, P99, Sample};
-use crate::harness::workload::{Arrivals, Live, record};
+use crate::harness::workload::{Arrivals, Live, RECORD_BYTES, record};
 use crate::harness::{Case, OURS, Result, ensure, join, pace, scaled};
 
 const CHANNEL: &str = "bare channel";
@@ -74,14 +74,14 @@ fn ours(attach: Attach) -> Result<Sample> {
     pace::delivery(count(), |number| live.append(number), |arrivals| receive(&mut subscription, arrivals))
 }
 
-/// It carries a pointer to the record, and stores nothing.
+/// It carries the record by value, and stores nothing.
 fn channel(spins: bool) -> Result<Sample> {
-    let (sender, receiver) = crossbeam_channel::bounded::<&str>(1024);
+    let (sender, receiver) = crossbeam_channel::bounded::<[u8; RECORD_BYTES]>(1024);
     let receive = move |arrivals: &mut Arrivals| loop {
         match if spins { receiver.try_recv() } else { Ok(receiver.recv_timeout(PATIENCE)?) } {
             Err(TryRecvError::Empty) => std::hint::spin_loop(),
-            received => break Ok(received.map(|record| arrivals.check(record.as_bytes()))?),
+            received => break Ok(received.map(|record| arrivals.check(&record))?),
         }
     };
-    pace::delivery(count(), move |number| Ok(sender.send(record(number))?), receive)
+    pace::delivery(count(), move |number| Ok(sender.send(record(number).as_bytes().try_into()?)?), receive)
 }

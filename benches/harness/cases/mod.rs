@@ -20,6 +20,7 @@ pub fn all() -> Vec<Case> {
         delivery::parked(),
         delivery::spinning(),
         replay::in_process(),
+        replay::cold(),
         replay::over_a_socket(),
         stdio::burst(),
         strict::case(),

@@ -1,18 +1,18 @@
-//! History from start to end. The files are in the page cache, and are opened and mapped anew in each round.
+//! History from start to end. The files are opened and mapped anew in each round.
 
 use std::fs::File;
 use std::io::{BufWriter, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use rejoin::{Attach, Event, Offset, Server, connect_unix};
+use rejoin::{Attach, Event, Host, Offset, Server, connect_unix};
 use tempfile::TempDir;
 
 use crate::harness::Bound::AtLeast;
 use crate::harness::child::SOCKET;
 use crate::harness::client::{Client, Updates};
 use crate::harness::sample::{BANDWIDTH, Sample};
-use crate::harness::workload::{Arrivals, RECORD_BYTES, Stored, check_file, record};
+use crate::harness::workload::{Arrivals, RECORD_BYTES, Stored, check_file, evict, record};
 use crate::harness::{Case, OURS, Result, ensure, join, scaled, scratch};
 
 pub fn count() -> usize {
@@ -21,10 +21,20 @@ pub fn count() -> usize {
 
 pub fn in_process() -> Case {
     Case::new("replay", "Replay in the process")
-        .with_fixture(OURS, || Stored::appended(count()), in_batches)
+        .with_fixture(OURS, || Stored::appended(count()), |stored| replay_by(&stored.reader()?, stored))
         .with_fixture("rejoin, one by one", || Stored::appended(count()), one_by_one)
-        .with_fixture("read(2)", plain_file, |dir| timed(|| check_file(&dir.path().join("log"), count())))
+        .with_fixture("read(2)", plain_file, read)
         .with_fixture("bare map", plain_file, bare_map)
+}
+
+pub fn cold() -> Case {
+    let ours = |stored: &Stored| {
+        evict(&stored.folder())?;
+        replay_by(&Host::builder().open(stored.dir())?, stored)
+    };
+    Case::new("replay-cold", "Replay from the disk")
+        .with_fixture(OURS, || Stored::appended(count()), ours)
+        .with_fixture("read(2)", plain_file, |dir| evict(dir.path()).and_then(|()| read(dir)))
 }
 
 pub fn over_a_socket() -> Case {
@@ -43,9 +53,13 @@ pub fn transfer(bytes: usize, took: Duration) -> Sample {
     Sample::rate(count(), took).and(BANDWIDTH, bytes as f64 / 1e6 / took.as_secs_f64())
 }
 
-fn in_batches(stored: &Stored) -> Result<Sample> {
-    let (host, mut arrivals) = (stored.reader()?, Arrivals::default());
-    timed(|| stored.replay(&host, |bytes| arrivals.check(bytes)).and_then(|()| arrivals.expect(count())))
+fn read(dir: &TempDir) -> Result<Sample> {
+    timed(|| check_file(&dir.path().join("log"), count()))
+}
+
+fn replay_by(host: &Host, stored: &Stored) -> Result<Sample> {
+    let mut arrivals = Arrivals::default();
+    timed(|| stored.replay(host, |bytes| arrivals.check(bytes)).and_then(|()| arrivals.expect(count())))
 }
 
 fn one_by_one(stored: &Stored) -> Result<Sample> {
