@@ -15,7 +15,9 @@ const SYNC_INTERVAL: Duration = Duration::from_millis(50);
 /// Polling goes on for this many quiet intervals, so that a steady trickle of appends makes no system calls.
 const QUIET_INTERVALS: u32 = 10;
 /// How far ahead of the appender pages are faulted in.
-pub(super) const LARGEST_WINDOW: usize = 4 << 20;
+const LARGEST_WINDOW: usize = 4 << 20;
+/// How much is faulted in again after a sync.
+const LARGEST_REFAULT: usize = 64 << 10;
 
 pub(super) fn start(journal: &Arc<Journal>) -> Result<()> {
     let Some(writer) = &journal.writer else { return Ok(()) };
@@ -71,11 +73,11 @@ impl Flusher {
             tracing::warn!(%cause, "background flush failed");
         }
         if !journal.writer.as_ref().is_some_and(Writer::is_strict) {
-            // The sync has write-protected the page that the next record goes to.
+            // The sync has write-protected the page that the next record goes to, and a split unmaps those after it.
             let tail = journal.tail.lock();
             let (map, at) = (Arc::clone(&tail.end.map), tail.end.state.end());
             drop(tail);
-            map.prefault(at..at + 1);
+            map.prefault(at..map.len().min(at + LARGEST_REFAULT.min(map.len() / 8)));
         }
         true
     }
@@ -97,28 +99,23 @@ pub(super) struct Groomer {
     faulted: (usize, usize),
     /// A segment that could not be made. The appender tries again when it needs it, and reports the error.
     given_up: Option<usize>,
-    had_large_pages: bool,
 }
 
 impl Groomer {
     pub(super) fn groom(&mut self, journal: &Journal) {
         let Some(writer) = &journal.writer else { return };
-        writer.flusher.nudge();
         let (number, at, map, window) = {
             let mut tail = journal.tail.lock();
             let (at, window) = (tail.end.state.end(), (tail.end.map.len() / 4).min(LARGEST_WINDOW));
             tail.nudge_at = at + window / 2;
             (tail.end.state.last_segment(), at, Arc::clone(&tail.end.map), window)
         };
-        if self.had_large_pages && !map.has_large_pages() && self.faulted.0 == number {
-            // Splitting them has undone the faults.
-            self.faulted.1 = at;
-        }
+        // Only now: a flusher that went to rest just before has had its request for a nudge overwritten.
+        writer.flusher.nudge();
         let is_streaming = map.has_large_pages() || journal.is_streaming(writer);
         if is_streaming {
             map.set_large_pages(true);
         }
-        self.had_large_pages = map.has_large_pages();
         self.prefault(number, &map, at..map.len().min(at + window));
         if at > map.len() / 2 && self.given_up != Some(number + 1) {
             match writer.prepare(&journal.files, number + 1) {
@@ -140,5 +137,32 @@ impl Groomer {
             map.prefault(start..range.end);
             self.faulted = (number, range.end);
         }
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+    use crate::journal::{Directory, Entry, Options, Taint};
+
+    #[test]
+    fn only_a_stream_gets_large_pages() {
+        let dir = tempfile::tempdir().unwrap();
+        let (store, id) = (Directory::writable(dir.path()).unwrap(), "session".parse().unwrap());
+        let options = Options { first_segment: 8 << 20, background: false, ..Options::default() };
+        let (small, text) = (Entry::new("note", Taint::Agent, "1"), "1".repeat(1 << 20));
+        let journal = Journal::create(&store, &id, &small, &options).unwrap();
+        let mut groomer = Groomer::default();
+        let mut is_large_after = |entry| {
+            journal.append(&entry).unwrap();
+            groomer.groom(&journal);
+            journal.sync().unwrap();
+            journal.tail.lock().end.map.has_large_pages()
+        };
+        let large = Entry { payload: &text, ..small };
+        let kernel_has_them = std::path::Path::new("/sys/kernel/mm/transparent_hugepage").exists();
+        let expected = [false, true, true, true, true, false, false].map(|large| large && kernel_has_them);
+        assert_eq!([small, large, small, large, small, small, small].map(&mut is_large_after), expected);
+        assert_eq!(Journal::verify(&store, &id, &mut |_, _| {}).unwrap(), 8);
     }
 }

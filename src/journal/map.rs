@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
 /// The size of a large page where the small one is 4 KiB.
-pub(super) const LARGE_PAGE: usize = 2 << 20;
+const LARGE_PAGE: usize = 2 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Map {
@@ -22,6 +22,7 @@ pub(crate) struct Map {
     is_file: bool,
     reads_ahead: AtomicBool,
     large_pages: AtomicBool,
+    ever_large: AtomicBool,
     /// There `msync` stops at the drive's cache.
     #[cfg(target_vendor = "apple")]
     file: Option<File>,
@@ -46,6 +47,7 @@ impl Map {
             is_file: file.is_some(),
             reads_ahead: AtomicBool::new(true),
             large_pages: AtomicBool::new(false),
+            ever_large: AtomicBool::new(false),
             #[cfg(target_vendor = "apple")]
             file: file.filter(|_| writable),
         }
@@ -157,18 +159,21 @@ impl Map {
         if self.is_file && self.len() > LARGE_PAGE && self.has_large_pages() != on {
             let taken = self.raw.advise(if on { Advice::HugePage } else { Advice::NoHugePage }).is_ok();
             self.large_pages.store(on && taken, Ordering::Relaxed);
+            self.ever_large.fetch_or(taken, Ordering::Relaxed);
         }
     }
 
-    /// Breaks the large pages of a range into small ones, where they are clean. They stay in the cache.
+    /// If the page at `at` is large and clean, breaks it into small ones. They stay in the cache.
     #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-    pub(super) fn split_large_pages(&self, range: Range<usize>) {
-        #[cfg(target_os = "linux")]
-        for at in (range.start / LARGE_PAGE * LARGE_PAGE..range.end.min(self.len())).step_by(LARGE_PAGE) {
-            let (page, advice) = (self.raw.as_mut_ptr().wrapping_add(at).cast(), rustix::mm::Advice::LinuxCold);
+    pub(super) fn split_page(&self, at: usize) {
+        if self.ever_large.load(Ordering::Relaxed) && at < self.len() {
+            #[cfg(target_os = "linux")]
             // SAFETY: the page lies in the mapping, and this advice changes no content. To apply it to a part of a
             // large page, the kernel splits that.
-            let _advice = unsafe { rustix::mm::madvise(page, 1, advice) };
+            unsafe {
+                let page = self.raw.as_mut_ptr().add(at - at % rustix::param::page_size());
+                let _advice = rustix::mm::madvise(page.cast(), 1, rustix::mm::Advice::LinuxCold);
+            }
         }
     }
 }

@@ -7,9 +7,8 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::checkpoint::Checkpoint;
 use super::files::{Files, Mark, MarkFile, SEGMENT_START, segment_name};
-use super::flusher::LARGEST_WINDOW;
 use super::helper::Helper;
-use super::map::{LARGE_PAGE, Map};
+use super::map::Map;
 use super::record::{Entry, Record, Taint};
 use super::recovery::End;
 use super::{Durability, Journal, Options, Tail, frame};
@@ -169,8 +168,11 @@ impl Journal {
             self.files.folder.sync(&map, start..end).map_err(self.files.failed("sync"))?;
             if number < to.segment {
                 map.set_read_ahead(true);
-            } else if is_small && was_small && map.has_large_pages() {
-                self.end_stream(&map, end)?;
+            } else if is_small && was_small {
+                // If there was a stream, it is over, and each commit would go on writing a large page. This one is
+                // clean now, unless an append has slipped in; then the next sync splits it.
+                map.set_large_pages(false);
+                map.split_page(end - 1);
             }
         }
         Ok((to, is_small))
@@ -180,20 +182,6 @@ impl Journal {
     pub(super) fn is_streaming(&self, writer: &Writer) -> bool {
         let done = writer.syncing.lock().done;
         self.with_state(|state| done.lags(state))
-    }
-
-    /// Goes back to small pages, or each commit from `at` on would write a large one. Only a clean page can be split.
-    #[cold]
-    fn end_stream(&self, map: &Map, at: usize) -> Result<()> {
-        let ahead = at..map.len().min(at + LARGEST_WINDOW + LARGE_PAGE);
-        map.set_large_pages(false);
-        self.files.folder.sync(map, ahead.clone()).map_err(self.files.failed("sync"))?;
-        // The second sync is short, so the appender is unlikely to dirty its page again before the split.
-        self.files.folder.sync(map, at - 1..at).map_err(self.files.failed("sync"))?;
-        map.split_large_pages(ahead);
-        // The groomer is to fault them in again.
-        self.tail.lock().nudge_at = 0;
-        Ok(())
     }
 
     /// A sync that failed may succeed on retry having written nothing, so there is no retry.

@@ -37,6 +37,29 @@ pub fn trickle() -> Case {
     paced(Case::new("append-1k", "Append at 1,000 records/s"), 1000)
 }
 
+/// A stream is written in large pages, which a later small commit must not go on writing whole.
+pub fn after_a_stream() -> Case {
+    Case::new("commits", "1,000 appends, each followed by a sync")
+        .with("in a new session", || commits(0))
+        .with("after a stream", || commits(scaled(200_000)))
+}
+
+fn commits(streamed: usize) -> Result<Sample> {
+    let dirtied = || {
+        let io = std::fs::read_to_string("/proc/self/io")?;
+        Result::Ok(io.lines().find_map(|line| line.strip_prefix("write_bytes: ")).ok_or("no count")?.parse::<f64>()?)
+    };
+    let (live, count) = (Live::new(Host::builder())?, scaled(1000));
+    (0..streamed).try_for_each(|number| live.append(number))?;
+    live.session.sync()?;
+    let (before, start) = (dirtied()?, Instant::now());
+    (streamed..streamed + count)
+        .try_for_each(|number| live.append(number).and_then(|()| Ok(live.session.sync()?)))?;
+    let sample =
+        Sample::rate(count, start.elapsed()).and("KiB written each", (dirtied()? - before) / 1024.0 / count as f64);
+    live.close(streamed + count)?.check().map(|()| sample)
+}
+
 fn timed(count: usize, append: impl FnMut(usize) -> Result<()>, sync: impl FnOnce() -> Result<()>) -> Result<Sample> {
     let start = Instant::now();
     (0..count).try_for_each(append)?;

@@ -2,6 +2,8 @@
 
 mod append;
 mod attach;
+#[cfg(feature = "capi")]
+mod c_api;
 pub mod delivery;
 mod holds;
 mod hosting;
@@ -26,10 +28,12 @@ pub fn all() -> Vec<Case> {
         strict::case(),
         attach::case(),
         holds::case(),
+        #[cfg(feature = "capi")]
+        c_api::case(),
         stdio::wrapping(),
     ];
     if cfg!(target_os = "linux") {
-        cases.extend([hosting::clients(), hosting::idle()]);
+        cases.extend([append::after_a_stream(), hosting::clients(), hosting::idle()]);
     }
     cases
 }
