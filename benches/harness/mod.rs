@@ -16,6 +16,7 @@ pub use self::settings::{scaled, scratch};
 
 pub type Result<T> = std::result::Result<T, rejoin::BoxError>;
 type Round = Box<dyn FnMut() -> Result<Sample>>;
+type Prepare = Box<dyn FnOnce() -> Result<Round>>;
 
 /// The name of our own contender, where a case has only one.
 pub const OURS: &str = "rejoin";
@@ -23,7 +24,7 @@ pub const OURS: &str = "rejoin";
 pub struct Case {
     pub name: &'static str,
     title: &'static str,
-    contenders: Vec<(&'static str, Box<dyn FnOnce() -> Result<Round>>)>,
+    contenders: Vec<(&'static str, Prepare)>,
     targets: Vec<Target>,
 }
 
