@@ -31,7 +31,7 @@ pub enum Error {
     #[error("over the limit `{name}` of {value}")]
     #[non_exhaustive]
     Limit {
-        /// The limit's name, as in [`Limits`](crate::Limits).
+        /// The field of [`Limits`](crate::Limits), or for a bound that is fixed, what it counts.
         name: &'static str,
         /// Its value.
         value: usize,
@@ -100,11 +100,14 @@ pub enum Error {
     /// The approver did not allow a tool call.
     #[error("permission denied")]
     NotAllowed,
+    /// A tool call was allowed, and failed.
+    #[error("a tool failed: {0}")]
+    ToolFailed(String),
     /// No attached client can serve the agent's request.
     #[error("no capable client is attached")]
     NoClient,
     /// The host, session or connection has closed.
-    #[error("the session or its host is closed")]
+    #[error("the session is closed, or its host was shut down or dropped")]
     Closed,
     /// The call would wait for the thread that made it.
     #[error("this call would wait for its own thread")]
@@ -132,6 +135,12 @@ impl Error {
     }
 }
 
+impl From<io::Error> for Error {
+    fn from(cause: io::Error) -> Self {
+        Self::io("complete an I/O call", cause)
+    }
+}
+
 /// A JSON-RPC error object.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
@@ -147,14 +156,22 @@ pub struct RpcError {
 }
 
 impl RpcError {
-    pub(crate) const PARSE: i32 = -32700;
-    pub(crate) const INVALID_REQUEST: i32 = -32600;
-    pub(crate) const METHOD_NOT_FOUND: i32 = -32601;
-    pub(crate) const INVALID_PARAMS: i32 = -32602;
-    pub(crate) const INTERNAL: i32 = -32603;
-    pub(crate) const AUTH_REQUIRED: i32 = -32000;
-    pub(crate) const NOT_FOUND: i32 = -32002;
-    pub(crate) const CANCELLED: i32 = -32800;
+    /// The line is not JSON.
+    pub const PARSE: i32 = -32700;
+    /// The message is no request, or is over a limit.
+    pub const INVALID_REQUEST: i32 = -32600;
+    /// The method is not served.
+    pub const METHOD_NOT_FOUND: i32 = -32601;
+    /// The params are wrong.
+    pub const INVALID_PARAMS: i32 = -32602;
+    /// The request was fine, and failed.
+    pub const INTERNAL: i32 = -32603;
+    /// A login or a grant is needed.
+    pub const AUTH_REQUIRED: i32 = -32000;
+    /// There is no such session or file.
+    pub const NOT_FOUND: i32 = -32002;
+    /// The request was cancelled.
+    pub const CANCELLED: i32 = -32800;
 
     /// An error with no `data`.
     pub fn new(code: i32, message: impl Into<String>) -> Self {

@@ -137,7 +137,7 @@ pub(super) fn status_of(error: &Error) -> rejoin_status {
         Error::PastEnd { .. } => REJOIN_ERR_PAST_END,
         Error::Diverged { .. } => REJOIN_ERR_DIVERGED,
         Error::Cancelled => REJOIN_ERR_CANCELLED,
-        Error::TurnFailed(_) => REJOIN_ERR_FAILED,
+        Error::TurnFailed(_) | Error::ToolFailed(_) => REJOIN_ERR_FAILED,
         Error::AgentDown(_) => REJOIN_ERR_AGENT_DOWN,
         Error::NotAllowed => REJOIN_ERR_NOT_ALLOWED,
         Error::NoClient => REJOIN_ERR_NO_CLIENT,

@@ -25,7 +25,8 @@ pub struct HostBuilder {
 }
 
 impl HostBuilder {
-    /// The agent, by its name and the function that starts one for a session.
+    /// The agent, by its name and the function that starts one for a session. To tell clients its version too, give
+    /// a [`factory`](Self::factory).
     pub fn agent<A: Agent>(
         self,
         name: &str,
@@ -106,7 +107,7 @@ struct Named<F> {
 
 impl<A: Agent, F: Fn(Context) -> Result<A, BoxError> + Send + Sync + 'static> AgentFactory for Named<F> {
     fn describe(&self) -> Result<Description, BoxError> {
-        Ok(Description::new(&self.name, env!("CARGO_PKG_VERSION")))
+        Ok(Description::new(&self.name, "unknown"))
     }
 
     fn start(&self, context: Context) -> Result<Box<dyn Agent>, BoxError> {

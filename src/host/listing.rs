@@ -20,6 +20,8 @@ pub struct SessionInfo {
     pub id: SessionId,
     /// What it is doing.
     pub state: SessionState,
+    /// Whether some host has it open for writing.
+    pub is_open: bool,
     /// The agent's latest title, else the start of the first prompt.
     pub title: Option<String>,
     /// The name of the agent that created it.
@@ -71,6 +73,7 @@ impl Host {
         let blank = SessionInfo {
             id: id.clone(),
             state: SessionState::Damaged,
+            is_open: false,
             title: None,
             agent: None,
             cwd: None,
@@ -94,16 +97,16 @@ impl Host {
 fn describe(journal: &Arc<Journal>, blank: SessionInfo) -> Result<SessionInfo> {
     let Created { cwd, agent } = Created::read(journal)?;
     let (ts, depth) = journal.with_state(|state| (state.ts, state.open_turns.values().max().copied()));
+    let is_open = journal.has_writer()?;
     let state = match depth {
         // Turns that a dead process left open are not running.
-        Some(depth) if journal.has_writer()? => {
-            [SessionState::Running, SessionState::WaitingForApproval][usize::from(depth > 1)]
-        }
+        Some(depth) if is_open => [SessionState::Running, SessionState::WaitingForApproval][usize::from(depth > 1)],
         _ => SessionState::Idle,
     };
     let updated = UNIX_EPOCH.checked_add(Duration::from_millis(ts));
     Ok(SessionInfo {
         state,
+        is_open,
         title: title(journal)?,
         agent,
         cwd: Some(cwd),

@@ -12,13 +12,13 @@ use super::approval::Approval;
 use super::core::Core;
 use super::crew::{Crew, Job};
 use super::gate::{Ending, Gate};
-use super::mailbox::{AgentThread, Mail, refuse};
+use super::mailbox::{AgentThread, Leftover, Mail, discard, refuse};
 use super::prompt::{Answer, Outcome, Prompt};
 use super::seat::CloseReason;
 use super::table::{Effect, Input, Table};
 use crate::error::{Error, Result};
 use crate::id::{Offset, TurnId};
-use crate::threads::{Latch, Permit, alarm};
+use crate::threads::{self, Latch, Permit, alarm};
 
 /// How many commands are handled before the turns that ended among them share one sync.
 const BATCH: usize = 256;
@@ -90,6 +90,8 @@ struct Control<'a> {
     table: Table,
     open: HashMap<TurnId, Open>,
     finished: Vec<Finished>,
+    /// The agent's closures and messages that will not be used. Even dropping them runs its code, so not here.
+    leftovers: Vec<Leftover>,
     agent: Option<AgentThread>,
     closing: Option<CloseReason>,
     /// The watermark when idleness was last judged. An agent that is still writing is not idle.
@@ -98,8 +100,16 @@ struct Control<'a> {
 
 pub(super) fn run(core: &Arc<Core>, commands: &Receiver<Command>) {
     let (table, idle_high) = (Table::new(core.env.cancel_grace()), core.log.journal.high());
-    let mut control =
-        Control { core, table, open: HashMap::new(), finished: Vec::new(), agent: None, closing: None, idle_high };
+    let mut control = Control {
+        core,
+        table,
+        open: HashMap::new(),
+        finished: Vec::new(),
+        leftovers: Vec::new(),
+        agent: None,
+        closing: None,
+        idle_high,
+    };
     let never = crossbeam_channel::never();
     let mut poisoned = core.log.journal.poisoned();
     while control.closing.is_none() || !control.table.is_empty() {
@@ -116,6 +126,7 @@ pub(super) fn run(core: &Arc<Core>, commands: &Receiver<Command>) {
         }
         control.carry_out();
         control.answer_finished();
+        control.dispose();
     }
     control.unload();
 }
@@ -133,12 +144,13 @@ impl Control<'_> {
                 self.feed(Input::Prompt { turn, deadline });
             }
             Command::Turn(input) => self.feed(input),
-            Command::Start { turn, job } => {
-                if let Some(open) = self.open.get_mut(&turn) {
+            Command::Start { turn, job } => match self.open.get_mut(&turn) {
+                Some(open) => {
                     open.crew.job = Some(job);
                     self.feed(Input::StartWork { turn });
                 }
-            }
+                None => self.leftovers.push(Box::new(job)),
+            },
             Command::ThreadEnded { turn, result } => {
                 if let Some(result) = self.open.get_mut(&turn).and_then(|open| open.crew.thread_ended(result)) {
                     self.feed(Input::WorkEnded { turn, result });
@@ -147,7 +159,7 @@ impl Control<'_> {
             Command::Message { turn, message, unit } if self.table.is_working(turn) => {
                 self.tell_agent(Mail::Message { turn, message, unit });
             }
-            Command::Message { .. } => {}
+            Command::Message { message, .. } => self.leftovers.push(message),
             Command::Mail(mail) => match self.agent() {
                 Ok(agent) => agent.post(mail),
                 Err(cause) => refuse(mail, &cause),
@@ -234,12 +246,14 @@ impl Control<'_> {
 
     fn finish(&mut self, turn: TurnId, mut ending: Ending, tell: bool) {
         let Some(mut open) = self.open.remove(&turn) else { return };
-        let leftovers = {
+        {
             let mut state = open.gate.state.lock();
-            // A turn that ends well leaves its processes running, and its hooks unrun.
-            let leftovers = (state.group.take(), std::mem::take(&mut state.hooks));
+            // The fence kills the turn's processes, which one that ends well leaves running.
+            drop(state.group.take_if(|_| ending.result.is_ok()));
+            self.leftovers.push(Box::new((std::mem::take(&mut state.hooks), open.crew.job.take())));
             open.gate.fence(&mut state);
             state.is_sealed = true;
+            state.group = None;
             open.crew.dismiss(&mut state, ending.abandoned, &self.core.env.meters);
             for request in std::mem::take(&mut state.questions) {
                 // If this fails, so does the record below, which is the one that counts.
@@ -248,9 +262,7 @@ impl Control<'_> {
             if let Some(failure) = state.storage_failure.take() {
                 ending.result = Err(failure);
             }
-            leftovers
-        };
-        super::crew::discard(leftovers);
+        }
         self.core.log.turn_completed(turn, &mut ending.result, ending.abandoned);
         self.finished.push(Finished { open, ending, tell });
     }
@@ -264,7 +276,7 @@ impl Control<'_> {
         let last = Offset(journal.high());
         for Finished { open, mut ending, tell } in std::mem::take(&mut self.finished) {
             let Open { gate, unsent, on_answer, crew, .. } = open;
-            super::crew::discard(crew);
+            drop(crew);
             ending.result = synced.clone().and(ending.result);
             let (turn, outcome) = (gate.id, Outcome::of(&ending.result));
             tracing::debug!(session = %self.core.id, %turn, ?outcome, abandoned = ending.abandoned, "turn ended");
@@ -279,6 +291,29 @@ impl Control<'_> {
             gate.answered.set();
             if tell {
                 self.tell_agent(Mail::Ended { turn, outcome, permit: unsent.map(|(_, permit)| permit) });
+            }
+            // It holds the caller's approver and the unread messages.
+            self.leftovers.push(Box::new(gate));
+        }
+    }
+
+    fn dispose(&mut self) {
+        if self.leftovers.is_empty() {
+            return;
+        }
+        let leftovers = std::mem::take(&mut self.leftovers);
+        match &self.agent {
+            Some(agent) => agent.post(Mail::Discard(leftovers)),
+            None => {
+                let permit = self.core.env.turn_threads.take();
+                let run = move || discard(leftovers);
+                match permit {
+                    Ok(permit) => drop(threads::spawn("discard", move || {
+                        run();
+                        drop(permit);
+                    })),
+                    Err(_) => run(),
+                }
             }
         }
     }

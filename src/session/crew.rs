@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, JoinHandle};
 
+use parking_lot::Mutex;
+
 use super::control::Command;
 use super::core::Core;
 use super::gate::{Gate, State};
@@ -43,18 +45,22 @@ impl Drop for Shift {
 
 impl Crew {
     pub(super) fn start(&mut self, core: &Arc<Core>, gate: &Arc<Gate>) -> Result<()> {
-        let Some(job) = self.job.take() else { return Ok(()) };
         let work = Work { core: Arc::clone(core), gate: Arc::clone(gate) };
         let shift = Arc::new(Shift { work, _permit: core.env.turn_threads.take()? });
-        self.shift = Some(Arc::clone(&shift));
-        let builder = thread::Builder::new().stack_size(core.env.limits.turn_stack_bytes);
-        self.threads.push(threads::spawn_with(builder, "turn", move || {
-            let work = &shift.work;
+        let (own, builder) = (Arc::clone(&shift), thread::Builder::new().stack_size(core.env.limits.turn_stack_bytes));
+        // A thread that cannot start drops its closure here, so the job stays outside it.
+        let handed = Arc::new(Mutex::new(self.job.take()));
+        let taken = Arc::clone(&handed);
+        let started = threads::spawn_with(builder, "turn", move || {
+            let Some(job) = taken.lock().take() else { return };
+            let work = &own.work;
             work.gate.thread.get_or_init(|| thread::current().id());
             let result = catch_unwind(AssertUnwindSafe(|| work.check().and_then(|()| job(work).map_err(failure))));
             let result = result.unwrap_or_else(|_| Err(Error::TurnFailed("its work panicked".into())));
             work.gate.send(Command::ThreadEnded { turn: work.id(), result: Some(result) });
-        })?);
+        });
+        self.threads.push(started.inspect_err(|_| self.job = handed.lock().take())?);
+        self.shift = Some(shift);
         self.running += 1;
         Ok(())
     }
@@ -100,9 +106,4 @@ impl Crew {
             tracing::warn!("a turn ignored its cancel, and its thread was abandoned");
         }
     }
-}
-
-/// Drops what the agent gave us. Its destructors must not take the control thread down.
-pub(super) fn discard<T>(leftovers: T) {
-    drop(catch_unwind(AssertUnwindSafe(|| drop(leftovers))));
 }

@@ -48,6 +48,9 @@ pub enum Cancellation {
 }
 
 /// An open session. It stays loaded while a handle, a turn or a subscriber exists.
+///
+/// It does not keep its [`Host`](crate::Host) alive. Once that is dropped or shut down, changes fail with
+/// [`Error::Closed`].
 pub struct Session {
     pub(crate) core: Arc<Core>,
 }

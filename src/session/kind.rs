@@ -1,4 +1,5 @@
-//! The kinds of record that the library writes. Hosts and agents may append any others.
+//! The kinds of record that the library writes. Hosts and agents may append kinds of their own, except under
+//! the prefixes `session_`, `turn_`, `permission_` and `record_`. The built-in agents use `counter.` and `rejoin.`.
 
 /// Record 1: `cwd` and `agent`.
 pub const SESSION_CREATED: &str = "session_created";

@@ -42,7 +42,14 @@ pub(super) enum Mail {
     Started(Sender<Result<()>>),
     /// A `Turn` was dropped by a panic.
     Dropped(Arc<Gate>),
+    Discard(Vec<Leftover>),
     Stop,
+}
+
+pub(super) type Leftover = Box<dyn Send>;
+
+pub(super) fn discard(leftovers: Vec<Leftover>) {
+    leftovers.into_iter().for_each(|leftover| drop(catch_unwind(AssertUnwindSafe(|| drop(leftover)))));
 }
 
 pub(super) struct AgentThread {
@@ -142,6 +149,7 @@ fn serve(agent: &mut dyn Agent, context: &Context, mail: &Receiver<Mail>, mailbo
             }
             Mail::Started(started) => drop(started.send(Ok(()))),
             Mail::Dropped(gate) => fail_dropped(&gate),
+            Mail::Discard(leftovers) => discard(leftovers),
         }
     }
 }
@@ -150,6 +158,7 @@ pub(super) fn refuse(mail: Mail, cause: &Error) {
     match mail {
         Mail::Call { call, .. } => call.settle(Err(cause.clone())),
         Mail::Started(started) => drop(started.send(Err(cause.clone()))),
+        Mail::Discard(leftovers) => discard(leftovers),
         // The table ends the turns.
         _ => {}
     }

@@ -118,7 +118,7 @@ impl Answer {
         self
     }
 
-    /// The text.
+    /// The text that the agent answered with. What its work streamed before is in the journal, not here.
     pub fn text(&self) -> &str {
         &self.text
     }

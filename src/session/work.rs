@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::process::{Child, Command as Process};
 use std::sync::Arc;
 use std::time::Duration;
@@ -79,7 +80,8 @@ impl Work {
     }
 
     /// Makes a tool call: announces it, asks the approver, runs it if allowed, and closes it with its output or error.
-    /// A denial is [`Error::NotAllowed`].
+    /// A denial is [`Error::NotAllowed`] and the tool's own error is [`Error::ToolFailed`]. The turn can go on after either;
+    /// with `?` it fails.
     pub fn tool(&self, call: &ToolCall, run: impl FnOnce() -> Result<String, BoxError>) -> Result<String> {
         self.check()?;
         let announced = self.update(&call.announcement());
@@ -90,16 +92,29 @@ impl Work {
             self.update(
                 &json!({"sessionUpdate": "tool_call_update", "toolCallId": call.id(), "status": "in_progress"}),
             )?;
-            run().map_err(|error| Error::from_agent(error, Error::TurnFailed))
+            let output = catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
+                drop(self.close_tool(call, "failed", "the tool panicked"));
+                resume_unwind(panic)
+            });
+            output.map_err(|error| match Error::from_agent(error, Error::ToolFailed) {
+                kept @ (Error::ToolFailed(_) | Error::Cancelled) => kept,
+                other => Error::ToolFailed(other.to_string()),
+            })
         });
-        let (status, text) = match &result {
-            Ok(output) => ("completed", output.clone()),
-            Err(Error::TurnFailed(why)) => ("failed", why.clone()),
-            Err(error) => ("failed", error.to_string()),
-        };
-        let content = json!([{"type": "content", "content": {"type": "text", "text": text}}]);
-        self.update(&json!({"sessionUpdate": "tool_call_update", "toolCallId": call.id(), "status": status, "content": content}))?;
+        match &result {
+            Ok(output) => self.close_tool(call, "completed", output),
+            Err(Error::ToolFailed(why)) => self.close_tool(call, "failed", why),
+            Err(error) => self.close_tool(call, "failed", &error.to_string()),
+        }?;
         result
+    }
+
+    fn close_tool(&self, call: &ToolCall, status: &str, text: &str) -> Result<Offset> {
+        let content = json!([{"type": "content", "content": {"type": "text", "text": text}}]);
+        let id = call.id();
+        self.update(
+            &json!({"sessionUpdate": "tool_call_update", "toolCallId": id, "status": status, "content": content}),
+        )
     }
 
     /// Asks the turn's approver, on this thread. What is decided about a sensitive call is on disk when this returns.
@@ -183,7 +198,8 @@ impl Work {
         }
     }
 
-    /// Starts a process in the turn's process group, all of which is killed if the turn is cancelled or we die.
+    /// Starts a process in the turn's process group, all of which is killed if the turn is cancelled or fails, or if
+    /// we die meanwhile. What is still running when the turn is answered is left to run.
     pub fn spawn(&self, command: &mut Process) -> Result<Child> {
         let failed = |error| Error::io("start a process", error);
         self.check()?;

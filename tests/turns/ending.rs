@@ -223,6 +223,43 @@ fn rule_18_turns_that_a_crash_left_open_are_closed_once_and_a_read_only_opening_
 }
 
 #[test]
+fn work_that_will_not_run_is_dropped_off_the_sessions_thread() {
+    struct Slow(rejoin::crossbeam_channel::Sender<()>);
+
+    impl Drop for Slow {
+        fn drop(&mut self) {
+            (0..2).for_each(|_| self.0.send(()).unwrap());
+            panic!("a destructor was told to panic");
+        }
+    }
+
+    let stage = Stage::new();
+    let (other, _) = stage.run(Approver::allow_all(), |work| Ok(work.sleep(PATIENCE).map(|()| "".into())?));
+    let (handle, turn) = (stage.ask("go"), stage.turn());
+    handle.cancel_and_wait().unwrap();
+    let (step, steps) = bounded(0);
+    let slow = Slow(step);
+    turn.start(move |_| Ok(format!("{:p}", &slow).into()));
+    steps.recv_timeout(PATIENCE).unwrap();
+    assert_eq!(other.cancel_and_wait().unwrap(), Cancellation::Stopped);
+    steps.recv_timeout(PATIENCE).unwrap();
+    assert_eq!([stage.told().0, stage.told().0], [handle.id(), other.id()]);
+}
+
+#[test]
+fn rule_14_a_panicking_tool_is_closed_and_its_processes_are_killed() {
+    let stage = Stage::new();
+    let (lend, lent) = bounded(1);
+    let (handle, _) = stage.run(Approver::allow_all(), move |work| {
+        assert!(matches!(work.tool(&ToolCall::new("read"), || Err("no file".into())), Err(Error::ToolFailed(_))));
+        lend.send(work.spawn(Command::new("sleep").arg("300"))?)?;
+        Ok(work.tool(&ToolCall::new("run"), || panic!("the tool was told to panic"))?.into())
+    });
+    assert!(matches!(handle.wait(), Err(Error::TurnFailed(_))) && !lent.recv().unwrap().wait().unwrap().success());
+    assert_eq!(stage.payloads(kind::SESSION_UPDATE).iter().filter(|update| update["status"] == "failed").count(), 2);
+}
+
+#[test]
 fn a_blocked_agent_does_not_delay_a_cancel() {
     let stage = Stage::new();
     let (working, _) = stage.run(Approver::allow_all(), |work| Ok(work.sleep(PATIENCE).map(|()| "".into())?));
