@@ -98,6 +98,22 @@ fn a_crash_or_an_error_fails_one_turn_and_the_session_goes_on() {
 }
 
 #[test]
+fn a_prompt_does_not_run_in_another_mode_than_was_shown() {
+    let world = World::new();
+    let mut editor = world.editor();
+    let session = editor.create();
+    editor.call("session/set_mode", json!({"sessionId": session, "modeId": "careful"}));
+    // From now on it refuses any mode.
+    go(&world);
+    for text in ["crash", "risky"] {
+        let turn = editor.prompt(&session, text);
+        assert_eq!(editor.response(turn)["error"]["code"], -32603);
+    }
+    assert!(editor.inbox.iter().any(|message| message["params"]["update"]["currentModeId"] == "careless"));
+    assert_eq!(editor.ask(&session, "context"), "prompts: 2");
+}
+
+#[test]
 fn output_that_is_not_protocol_is_skipped_and_not_answered() {
     let world = World::new();
     let mut editor = world.editor();

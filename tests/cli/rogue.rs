@@ -107,7 +107,7 @@ impl Rogue {
                 chunk(session, "agent_message_chunk", "REPLAYED");
                 json!({"modes": modes})
             }
-            "session/set_mode" => json!({}),
+            "session/set_mode" if !self.home.join("go").exists() => json!({}),
             "_rogue/echo" => params.clone(),
             "session/cancel" => return drop(self.cancels.lock().unwrap().remove(session)),
             "session/prompt" => {

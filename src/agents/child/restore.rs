@@ -10,15 +10,30 @@ use crate::error::{Error, Result, RpcError};
 use crate::session::{Context, kind};
 
 /// The record of which id the agent uses.
-const KIND: &str = "agent.session";
+const KIND: &str = "rejoin.agent_session";
 const LOST_CONTEXT: &str =
     "[The agent could not restore this session and has lost the context of the earlier turns.]\n\n";
+
+const LOST_MODE: &str = "the agent was restarted and refused its earlier mode; check the mode, and prompt again";
 
 #[derive(Clone)]
 pub(super) struct Binding {
     pub(super) process: Arc<Process>,
     /// The agent's id for the session.
     pub(super) id: String,
+    /// The agent is not in the mode that clients were shown, and no prompt has been refused for it yet.
+    lost_mode: bool,
+}
+
+impl Binding {
+    fn new(process: Arc<Process>, id: &str) -> Self {
+        Self { process, id: id.to_owned(), lost_mode: false }
+    }
+
+    /// A prompt that was written for a careful mode must not run in a careless one.
+    pub(super) fn check_mode(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.lost_mode) { Err(Error::TurnFailed(LOST_MODE.into())) } else { Ok(()) }
+    }
 }
 
 pub(super) fn bind(supervisor: &Supervisor, context: &Context) -> Result<Binding> {
@@ -28,21 +43,32 @@ pub(super) fn bind(supervisor: &Supervisor, context: &Context) -> Result<Binding
     let restored = match stored.as_ref().and_then(|stored| stored["sessionId"].as_str()) {
         Some(id) if process.routes.knows(id) => {
             process.routes.connect(id, Some(context.clone()));
-            return Ok(Binding { process, id: id.to_owned() });
+            return Ok(Binding::new(process, id));
         }
-        Some(id) => restore(Binding { process, id: id.to_owned() }, context)?,
+        // A process that ended meanwhile has said nothing about the session, so a new one gets one more try.
+        Some(id) => match restore(Binding::new(Arc::clone(&process), id), context)? {
+            None if !process.is_usable() => restore(Binding::new(supervisor.process()?, id), context)?,
+            restored => restored,
+        },
         None => None,
     };
-    let (binding, reported) = match restored {
+    let (mut binding, reported) = match restored {
         Some(restored) => restored,
         None => create(supervisor.process()?, context, stored.is_some())?,
     };
-    // A session that was left in a careful mode must not wake up in a careless one.
+    let mut refused = false;
     for (method, mut params) in settings::calls_to_restore(&wanted, &reported) {
         params["sessionId"] = binding.id.as_str().into();
-        if let Ok(result) = binding.process.call(method, &params, |_| {}) {
-            settings::note_call(context, method, &params, &result);
+        match binding.process.call(method, &params, |_| {}) {
+            Ok(result) => settings::note_call(context, method, &params, &result),
+            Err(_) => {
+                refused = true;
+                binding.lost_mode |= settings::sets_mode(&wanted, &params);
+            }
         }
+    }
+    if refused {
+        settings::announce(context)?;
     }
     Ok(binding)
 }
@@ -65,7 +91,7 @@ fn restore(binding: Binding, context: &Context) -> Result<Option<(Binding, Value
     let mut params = setup(context);
     params["sessionId"] = binding.id.as_str().into();
     for method in methods(&binding.process) {
-        let (Binding { process, id }, own) = (binding.clone(), context.clone());
+        let (Binding { process, id, .. }, own) = (binding.clone(), context.clone());
         // With no context connected, the agent's replay goes nowhere.
         process.routes.connect(&id, None);
         let restored = binding.process.call(method, &params, move |result| match result {
@@ -104,5 +130,5 @@ fn create(process: Arc<Process>, context: &Context, replaces_one: bool) -> Resul
     noted
         .and_then(|_| context.append(KIND, &json!({"sessionId": id}).to_string()))
         .inspect_err(|_| process.routes.forget(&id))?;
-    Ok((Binding { process, id }, response))
+    Ok((Binding::new(process, &id), response))
 }

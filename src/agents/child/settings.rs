@@ -59,6 +59,25 @@ pub(super) fn calls_to_restore(wanted: &Value, reported: &Value) -> Vec<(&'stati
     selections.chain(options).collect()
 }
 
+/// Whether the params of one of those calls are about the mode, which decides what the agent may do unasked.
+pub(super) fn sets_mode(settings: &Value, params: &Value) -> bool {
+    let mut options = settings["configOptions"].as_array().into_iter().flatten();
+    params["modeId"].is_string()
+        || options.any(|option| option["id"] == params["configId"] && option["category"] == "mode")
+}
+
+/// Tells clients what the settings are now.
+pub(super) fn announce(context: &Context) -> crate::Result<()> {
+    let settings = Value::Object(context.settings()?);
+    if let Some(mode) = settings["modes"]["currentModeId"].as_str() {
+        context.update(&json!({"sessionUpdate": "current_mode_update", "currentModeId": mode}))?;
+    }
+    if let Some(options) = settings["configOptions"].as_array() {
+        context.update(&json!({"sessionUpdate": "config_option_update", "configOptions": options}))?;
+    }
+    Ok(())
+}
+
 fn change(context: &Context, edit: impl FnOnce(&mut Map<String, Value>)) {
     let changed = context.settings().and_then(|mut settings| {
         edit(&mut settings);

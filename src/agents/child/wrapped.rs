@@ -37,7 +37,7 @@ impl Wrapped {
     /// Only one turn is open at a time, so a prompt that the agent has still not answered is one that it ignored the
     /// cancel of. Nothing in its output says which prompt it is for, so only a restart keeps that out of the next turn.
     fn get_unstuck(&self) {
-        let Binding { process, id } = &self.binding;
+        let Binding { process, id, .. } = &self.binding;
         while process.routes.is_busy(id)
             && !process.routes.retire_if_quiet()
             && !self.supervisor.closed.wait_for(RESTART_POLL)
@@ -48,7 +48,7 @@ impl Wrapped {
 impl Agent for Wrapped {
     fn prompt(&mut self, prompt: Prompt, turn: Turn) {
         self.get_unstuck();
-        match self.rebind() {
+        match self.rebind().and_then(|binding| self.binding.check_mode().map(|()| binding)) {
             Ok(binding) => {
                 let (supervisor, context) = (Arc::clone(&self.supervisor), self.context.clone());
                 turn.start(move |work| run_turn(work, &prompt, binding, &supervisor, &context));
@@ -66,7 +66,7 @@ impl Agent for Wrapped {
         if call.method() == "session/fork" {
             return call.respond(Err(RpcError::method_not_found()));
         }
-        let Binding { process, id } = match self.rebind() {
+        let Binding { process, id, .. } = match self.rebind() {
             Ok(binding) => binding,
             Err(error) => return call.respond(Err(error.into())),
         };
@@ -79,7 +79,7 @@ impl Agent for Wrapped {
 impl Drop for Wrapped {
     /// The agent's session is closed only if it can be had again; otherwise it stays open there, context and all.
     fn drop(&mut self) {
-        let Binding { process, id } = &self.binding;
+        let Binding { process, id, .. } = &self.binding;
         let can_close = process.hello()["agentCapabilities"]["sessionCapabilities"]["close"].is_object();
         let can_reopen = can_close && restore::methods(process).next().is_some() && process.is_usable();
         if process.routes.disconnect(id, &self.context) && can_reopen && !process.routes.is_busy(id) {
@@ -100,8 +100,9 @@ fn run_turn(
     // Another session may have had the process restarted just now.
     while !binding.process.routes.begin_turn(&binding.id, work, prompt) {
         binding = work.check().and_then(|()| restore::bind(supervisor, context))?;
+        binding.check_mode()?;
     }
-    let Binding { process, id } = binding.clone();
+    let Binding { process, id, .. } = binding.clone();
     let mut params = prompt.fields().clone();
     params.extend([("sessionId".to_owned(), json!(id)), ("prompt".to_owned(), json!(prompt.blocks()))]);
     let (reply, replied) = crossbeam_channel::bounded::<Result<Value>>(1);
