@@ -33,6 +33,29 @@ fn attach_shows_the_history_of_an_agent_that_is_not_running_and_starts_it_if_tol
 }
 
 #[test]
+fn attach_does_not_hand_a_session_to_another_projects_keeper() {
+    let world = World::new();
+    world.ok(&["chat"], "increment\n");
+    world.ok(&["stop"], "");
+    let id = world.ok(&["ls"], "").lines().nth(1).unwrap()[..8].to_owned();
+    assert!(feed(world.command(&["chat"]).current_dir("/"), "").status.success());
+    assert!(feed(world.command(&["attach", &id]).env("REJOIN_TOKEN", "for a server"), "").status.success());
+    assert_eq!(world.output(&["stop"], "").stderr, b"stopped 2 keepers\n");
+}
+
+#[test]
+fn a_piped_prompt_that_is_cancelled_ends_the_run() {
+    let world = World::new();
+    let output = std::thread::scope(|scope| {
+        let chat = scope.spawn(|| world.output(&["chat"], "hold\nincrement\n"));
+        eventually(|| world.ok(&["ls"], "").contains("running"));
+        world.ok(&["stop"], "");
+        chat.join().unwrap()
+    });
+    assert!(output.status.code() == Some(1) && output.stdout.ends_with(b"[cancelled]\n"));
+}
+
+#[test]
 fn a_guest_attaches_over_a_websocket_with_only_a_token() {
     let world = World::new();
     world.ok(&["chat"], "increment\n");

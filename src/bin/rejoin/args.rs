@@ -34,6 +34,12 @@ pub enum Command {
         #[arg(long, hide = true)]
         keeper: Option<String>,
     },
+    /// Start a keeper as a grandchild. Only `run` and `chat` call it
+    #[command(hide = true)]
+    Detach {
+        #[arg(last = true)]
+        args: Vec<OsString>,
+    },
     /// Stop this directory's keepers and their agents
     Stop,
     /// List sessions, newest first
@@ -84,7 +90,7 @@ pub struct Serve {
     /// How long a cancelled turn may take to stop [default: 10 for an agent command, else 2]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub cancel_grace: Option<Duration>,
-    /// Exit after this long with no client and no turn [default: 1800 in a keeper, else never]
+    /// When listening, exit after this long with no client and no turn [default: 1800 in a keeper, else never]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub idle_exit: Option<Duration>,
     /// The command of an ACP agent [default: a built-in counter, which needs no model]
@@ -122,8 +128,8 @@ pub struct Attach {
     /// A server's ws:// URL or Unix socket, in place of this directory's keeper
     #[arg(long, value_name = "URL")]
     pub connect: Option<String>,
-    /// A token for the session
-    #[arg(long, env = "REJOIN_TOKEN", hide_env_values = true, requires = "connect")]
+    /// A token for the session [default for a ws:// URL: $REJOIN_TOKEN]
+    #[arg(long, requires = "connect")]
     pub token: Option<String>,
     /// The agent to start if no keeper is running; its command is never stored
     #[arg(last = true, value_name = "AGENT", conflicts_with = "connect")]

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use base64::Engine;
-use rejoin::SessionId;
 use rejoin::client::{Client, Endpoint};
+use rejoin::{Error, SessionId};
 
 use crate::args::{Access, Attach, Log, Serve};
 use crate::chat::{self, Link};
@@ -31,7 +31,8 @@ pub fn join(dir: &Path, args: &Attach) -> Result<()> {
 fn join_server(address: &str, args: &Attach) -> Result<()> {
     let endpoint = if address.contains("://") { Endpoint::websocket(address)? } else { Endpoint::unix(address) };
     let wanted = args.session.as_deref().unwrap_or_default();
-    let (endpoint, known) = match args.token.as_deref().map(str::trim) {
+    let token = args.token.clone().or_else(|| std::env::var("REJOIN_TOKEN").ok().filter(|_| address.contains("://")));
+    let (endpoint, known) = match token.as_deref().map(str::trim) {
         Some(token) => (endpoint.with_token(token), vec![session_of(token).context("the token is not an RXC1 token")?]),
         None if address.contains("://") => bail!("a WebSocket needs a token; give --token or set REJOIN_TOKEN"),
         None => (endpoint.clone(), Client::list(&endpoint)?),
@@ -59,9 +60,11 @@ fn join_keeper(dir: &Path, args: &Attach) -> Result<()> {
     if let Some(damage) = info.error {
         return Err(damage.into());
     }
-    // Several keepers may run this agent, and the one that has the session open is the only one that can load it.
+    let cwd = info.cwd.filter(|cwd| cwd.is_dir()).map_or_else(std::env::current_dir, Ok)?.canonicalize()?;
+    // If the session is open, only its holder can load it. If not, a keeper of another project must not come to hold it.
+    let may_have_it = |keeper: &&Keeper| info.is_open || args.agent.is_empty() && keeper.works_in(&cwd);
     let mut refusal = None;
-    for endpoint in Keeper::all(dir)?.iter().map(|keeper| Endpoint::unix(keeper.socket())) {
+    for endpoint in Keeper::all(dir)?.iter().filter(may_have_it).map(|keeper| Endpoint::unix(keeper.socket())) {
         if Client::list(&endpoint).is_ok_and(|ids| ids.contains(&info.id)) {
             match Client::attach(endpoint, &info.id) {
                 Ok(client) => return chat::run(&client, Link::Keeper),
@@ -69,7 +72,7 @@ fn join_keeper(dir: &Path, args: &Attach) -> Result<()> {
             }
         }
     }
-    if let Some(refusal) = refusal {
+    if let Some(refusal) = refusal.or(info.is_open.then(|| Error::Locked(info.id.clone()))) {
         return Err(refusal)
             .context("cannot attach; if `rejoin serve` has the session, give its socket with --connect");
     }
@@ -81,7 +84,6 @@ fn join_keeper(dir: &Path, args: &Attach) -> Result<()> {
         ));
         return Ok(());
     }
-    let cwd = info.cwd.filter(|cwd| cwd.is_dir()).map_or_else(std::env::current_dir, Ok)?;
     let serve = Serve { agent: args.agent.clone(), ..Serve::default() };
     let keeper = Keeper::of(dir, &serve, &cwd);
     let _held = keeper.connect(&serve, &cwd, false)?;

@@ -172,7 +172,12 @@ impl Chat<'_> {
                 self.unanswered = self.unanswered.saturating_sub(1);
                 self.typed.truncate(self.unanswered);
                 match result {
-                    Ok(_) | Err(Error::Cancelled | Error::Closed) => {}
+                    Ok(_) => {}
+                    Err(Error::Cancelled | Error::Closed) if self.is_typed => {}
+                    // The lines that follow may count on this one.
+                    Err(Error::Cancelled | Error::Closed) => {
+                        bail!("the turn was cut short, and no further prompt was sent")
+                    }
                     Err(error) => {
                         self.failed += 1;
                         self.remark(&if matches!(error, Error::Denied) {

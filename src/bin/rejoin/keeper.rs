@@ -1,6 +1,6 @@
 //! The keeper: a detached `rejoin serve`, one for each data directory, agent command and working directory.
 //!
-//! Its files are `<dir>/.keepers/<name>.*`. It holds `.lock`, which has its process id and access flags, for as long as
+//! Its files are `<dir>/.keepers/<name>.*`. It holds `.lock`, which has its process id, directory and access flags, for as long as
 //! it lives. Whoever starts, stops or connects to it holds `.door` meanwhile.
 
 use std::fs::{self, DirBuilder, File};
@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rejoin::crossbeam_channel;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +32,7 @@ pub struct Keeper {
 #[derive(Serialize, Deserialize, PartialEq)]
 struct Card {
     pid: u32,
+    cwd: String,
     access: Vec<String>,
 }
 
@@ -89,7 +91,8 @@ impl Keeper {
             "another keeper is running but does not answer; `rejoin stop` ends it"
         );
         lock.set_len(0)?;
-        lock.write_all(&serde_json::to_vec(&Card { pid: std::process::id(), access: flags(access)? })?)?;
+        let cwd = std::env::current_dir()?.to_string_lossy().into_owned();
+        lock.write_all(&serde_json::to_vec(&Card { pid: std::process::id(), cwd, access: flags(access)? })?)?;
         Ok(lock)
     }
 
@@ -97,6 +100,10 @@ impl Keeper {
     fn card(&self) -> Option<Card> {
         let lock = File::open(self.path("lock")).ok()?;
         lock.try_lock_shared().err().and_then(|_| serde_json::from_reader(&lock).ok())
+    }
+
+    pub fn works_in(&self, cwd: &Path) -> bool {
+        self.card().is_some_and(|card| card.cwd == cwd.to_string_lossy())
     }
 
     /// Connects to it, and starts it in `cwd` if need be. `same_access` demands that a running one has these flags.
@@ -117,14 +124,17 @@ impl Keeper {
             .current_dir(cwd)
             .spawn()
             .with_context(|| format!("cannot start a keeper in {}", cwd.display()))?;
+        let keepers_output = child.stdout.take().context("the keeper has no output")?;
+        child.wait()?;
         loop {
             if let Ok(stream) = rejoin::connect_unix(self.socket()) {
                 return Ok(stream);
             }
-            if child.try_wait()?.is_some() {
+            // It writes nothing there, so the pipe stirs only if it has ended.
+            let moment = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
+            if poll(&mut [PollFd::new(&keepers_output, PollFlags::IN)], Some(&moment)) == Ok(1) {
                 bail!("the keeper did not start:\n{}", fs::read_to_string(self.path("log"))?.trim());
             }
-            std::thread::sleep(Duration::from_millis(2));
         }
     }
 
@@ -133,16 +143,23 @@ impl Keeper {
         log.set_len(0)?;
         let mut command = Command::new(std::env::current_exe()?);
         command
-            .args(["serve", "--merge-replay", "--keeper", &self.name, "--dir"])
+            .args(["detach", "--", "serve", "--merge-replay", "--keeper", &self.name, "--dir"])
             .arg(&self.dir)
             .args(args.access.to_args()?);
         command.args(args.strict.then_some("--strict"));
         for (flag, duration) in [("--cancel-grace", args.cancel_grace), ("--idle-exit", args.idle_exit)] {
             command.args(duration.map(|duration| format!("{flag}={}", duration.as_secs_f64())));
         }
-        command.arg("--").args(&args.agent).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
+        command.arg("--").args(&args.agent).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
         Ok(command)
     }
+}
+
+/// Starts this program again and leaves it behind, so that an editor which ends its whole tree of processes misses it.
+/// The editor's other descriptors are not passed on.
+pub fn detach(args: &[std::ffi::OsString]) -> Result<()> {
+    close_fds::set_fds_cloexec(3, &[]);
+    Ok(Command::new(std::env::current_exe()?).args(args).spawn().map(drop)?)
 }
 
 fn flags(access: &Access) -> Result<Vec<String>> {

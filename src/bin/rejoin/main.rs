@@ -56,6 +56,7 @@ fn run(cli: Cli) -> Result<()> {
         Command::Chat(serve) => attach::new_session(&dir()?, serve),
         Command::Attach(args) => attach::join(&dir()?, args),
         Command::Serve { serve, keeper } => serve::run(&dir()?, serve, keeper.as_deref()),
+        Command::Detach { args } => keeper::detach(args),
         Command::Stop => keeper::stop_all(&dir()?),
         Command::Ls { json } => sessions::list(&dir()?, *json),
         Command::Log(args) => sessions::log(&dir()?, args),

@@ -53,7 +53,8 @@ fn open_host(dir: &Path, args: &Serve, policy: Option<&TokenPolicy>) -> Result<H
         Some((program, arguments)) => {
             limits.idle_timeout = WRAPPED_IDLE_TIMEOUT;
             let mut command = Command::new(program);
-            command.args(arguments);
+            // By name, so that a directory which has been made anew is found at a restart.
+            command.args(arguments).current_dir(std::env::current_dir()?);
             builder.factory(ChildAgent::new(command))
         }
         None => builder.agent(COUNTER, Counter::start),
