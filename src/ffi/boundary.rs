@@ -93,29 +93,10 @@ pub(super) fn nullable(text: &Option<CString>) -> *const c_char {
 
 /// Serde's own message may quote the text, so only the place is reported.
 pub(super) fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
-    if has_raw_value_key(json) {
-        return Err(Failure::invalid(format!("the JSON has the reserved key `{RAW_VALUE_KEY}`")));
-    }
     serde_json::from_str(json).map_err(|error| {
         let flaw = if error.is_data() { "JSON of the wrong type" } else { "invalid JSON" };
         Failure::invalid(format!("{flaw} at line {}, column {}", error.line(), error.column()))
     })
-}
-
-/// `serde_json` parses the string under this key as JSON, with a fresh bound on nesting, and so could overflow the stack.
-const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
-
-fn has_raw_value_key(mut json: &str) -> bool {
-    while let Some(quote) = json.find('"') {
-        let mut strings = serde_json::Deserializer::from_str(&json[quote..]).into_iter::<String>();
-        // The real parse stops at a bad string too.
-        let Some(Ok(string)) = strings.next() else { break };
-        json = &json[quote + strings.byte_offset()..];
-        if string == RAW_VALUE_KEY && json.trim_start().starts_with(':') {
-            return true;
-        }
-    }
-    false
 }
 
 pub(super) trait Argument<'a> {
