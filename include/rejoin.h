@@ -116,8 +116,8 @@ typedef struct rejoin_tool_call rejoin_tool_call;
 // What a tool has to show.
 typedef struct rejoin_tool_output rejoin_tool_output;
 
-// The agent's key to a turn: the only thing that can answer it or start its work. The turn fails if its last handle goes
-// before either.
+// The agent's key to a turn: the only thing that can answer it or start its work. The turn fails if its last handle
+// goes before either.
 typedef struct rejoin_turn rejoin_turn;
 
 // A running turn, as its work sees it. After a cancel its calls return REJOIN_ERR_CANCELLED, blocked ones included.
@@ -142,8 +142,8 @@ typedef struct rejoin_str {
     size_t len;
 } rejoin_str;
 
-// A session's agent is starting. Store what its other callbacks are to get in `state`. Any status but REJOIN_OK refuses
-// the start, and `state` is then ignored.
+// A session's agent is starting. Store what its other callbacks are to get in `state`. Any status but REJOIN_OK
+// refuses the start, and `state` is then ignored.
 typedef rejoin_status (*rejoin_start_callback)(void *user_data, const struct rejoin_context *context, void **state);
 
 // A turn's work has sent these bytes with rejoin_work_send.
@@ -166,8 +166,8 @@ typedef void (*rejoin_turn_ended_callback)(void *state,
 // keep it with rejoin_call_clone; otherwise it fails.
 typedef void (*rejoin_call_callback)(void *state, const struct rejoin_context *context, const struct rejoin_call *call);
 
-// A client has called authenticate, logout or an extension method that names no session. It runs on any thread, perhaps
-// on several at once, and may block.
+// A client has called authenticate, logout or an extension method that names no session. It runs on any thread,
+// perhaps on several at once, and may block.
 typedef void (*rejoin_host_call_callback)(void *user_data, const struct rejoin_call *call);
 
 // Why an agent stopped.
@@ -499,8 +499,8 @@ extern "C" {
 // Threads: exclusive. Ownership: takes `string`.
 void rejoin_string_free(char *string);
 
-// An agent. Its name is stored with each session, and only an agent of that name may be prompted there. Unless it has a
-// start callback, every `state` is `user_data`.
+// An agent. Its name is stored with each session, and only an agent of that name may be prompted there. Unless it has
+// a start callback, every `state` is `user_data`.
 // Threads: any. Ownership: takes `user_data`, until every handle and turn that came of it is gone; gives `out`.
 rejoin_status rejoin_agent_new(const char *name,
                                const char *version,
@@ -737,7 +737,8 @@ rejoin_status rejoin_context_notify(const struct rejoin_context *context,
                                     const char *method,
                                     struct rejoin_str params);
 
-// Reports that the agent has died. Its open turns end with REJOIN_ERR_AGENT_DOWN, and the next prompt starts a new one.
+// Reports that the agent has died. Its open turns end with REJOIN_ERR_AGENT_DOWN, and the next prompt starts a new
+// one.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_context_die(const struct rejoin_context *context, const char *cause);
 
@@ -751,8 +752,8 @@ rejoin_status rejoin_host_new(const struct rejoin_config *config_or_null,
 // Threads: any. Ownership: gives `out`.
 rejoin_status rejoin_host_new_in_memory(const struct rejoin_config *config_or_null, struct rejoin_host **out);
 
-// Cancels and answers every turn, syncs, and wakes every blocked read, wait and serve. It takes at most about twice the
-// cancel grace, and may be repeated. From an agent's or a turn's callback it is REJOIN_ERR_WOULD_DEADLOCK.
+// Cancels and answers every turn, syncs, and wakes every blocked read, wait and serve. It takes at most about twice
+// the cancel grace, and may be repeated. From an agent's or a turn's callback it is REJOIN_ERR_WOULD_DEADLOCK.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_host_close(const struct rejoin_host *host);
 
@@ -793,8 +794,8 @@ size_t rejoin_session_list_count(const struct rejoin_session_list *list);
 // Threads: any. Ownership: lends the result for the life of `list`.
 const struct rejoin_session_info *rejoin_session_list_get(const struct rejoin_session_list *list, size_t index);
 
-// Starts to deliver the lines of `level` and graver. They never hold prompts, payloads or tokens. A callback that falls
-// 1,024 lines behind loses lines, and is told how many.
+// Starts to deliver the lines of `level` and graver. They never hold prompts, payloads or tokens. A callback that
+// falls 1,024 lines behind loses lines, and is told how many.
 // Threads: any. Ownership: takes `user_data`; gives `out`.
 rejoin_status rejoin_logger_new(rejoin_log_level level,
                                 rejoin_log_callback callback,
@@ -802,7 +803,8 @@ rejoin_status rejoin_logger_new(rejoin_log_level level,
                                 rejoin_destructor destroy,
                                 struct rejoin_logger **out);
 
-// Waits until the lines logged so far are delivered and the user data is released; from the callback, it does not wait.
+// Waits until the lines logged so far are delivered and the user data is released; from the callback, it does not
+// wait.
 // Threads: exclusive. Ownership: takes `logger`.
 void rejoin_logger_free(struct rejoin_logger *logger);
 
@@ -1162,7 +1164,8 @@ rejoin_status rejoin_keyring_insert(struct rejoin_keyring *keyring, const char *
 rejoin_status rejoin_keyring_save(const struct rejoin_keyring *keyring, const char *path);
 
 // Checks that a token is valid now, for this session, on this transport and, if one is given, for this actor. If it is
-// not, the status is REJOIN_ERR_DENIED and the message says why. A policy can pass its request's fields and its `grant`.
+// not, the status is REJOIN_ERR_DENIED and the message says why. A policy can pass its request's fields and its
+// `grant`.
 // Threads: any. Ownership: gives `out`.
 rejoin_status rejoin_keyring_verify(const struct rejoin_keyring *keyring,
                                     const char *token,
@@ -1238,8 +1241,8 @@ rejoin_status rejoin_work_tool(const struct rejoin_work *work,
                                rejoin_tool_callback callback,
                                void *user_data);
 
-// Only asks the approver: REJOIN_OK allows, and a denial is REJOIN_ERR_NOT_ALLOWED. Either way `option_or_null` gets the
-// id of the option that was picked, or NULL if none was.
+// Only asks the approver: REJOIN_OK allows, and a denial is REJOIN_ERR_NOT_ALLOWED. Either way `option_or_null` gets
+// the id of the option that was picked, or NULL if none was.
 // Threads: any. Ownership: gives `option_or_null`, for rejoin_string_free.
 rejoin_status rejoin_work_approve(const struct rejoin_work *work,
                                   const struct rejoin_tool_call *call,
@@ -1316,8 +1319,8 @@ rejoin_status rejoin_work_check(const struct rejoin_work *work);
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_work_sleep(const struct rejoin_work *work, uint64_t milliseconds);
 
-// Runs `callback` on another thread if the turn is cancelled, or on this one now if it is cancelled already. It may run
-// after the work has returned, so it must not use the work's stack.
+// Runs `callback` on another thread if the turn is cancelled, or on this one now if it is cancelled already. It may
+// run after the work has returned, so it must not use the work's stack.
 // Threads: any. Ownership: takes `user_data`.
 rejoin_status rejoin_work_on_cancel(const struct rejoin_work *work,
                                     rejoin_cancel_callback callback,

@@ -1,4 +1,5 @@
-// An ACP agent on standard input and output. It repeats each prompt word by word, and numbers its turns across restarts.
+// An ACP agent on standard input and output. It repeats each prompt word by word, and numbers its turns across
+// restarts.
 //
 //     cc agent.c $(pkg-config --cflags --libs rejoin) -o agent && ./agent [DIRECTORY]
 
@@ -37,7 +38,8 @@ static rejoin_status count_turn(const rejoin_context *context, unsigned long *nu
 }
 
 // Runs on the session's thread, so it leaves the slow part to `repeat`.
-static void on_prompt(void *state, const rejoin_context *context, const rejoin_prompt *prompt, const rejoin_turn *turn) {
+static void on_prompt(void *state, const rejoin_context *context, const rejoin_prompt *prompt,
+                      const rejoin_turn *turn) {
     (void)state, (void)prompt;
     unsigned long *number = (unsigned long *)malloc(sizeof *number);
     if (number && count_turn(context, number) == REJOIN_OK) {

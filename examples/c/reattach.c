@@ -1,5 +1,5 @@
-// A reader leaves in the middle of a turn and rejoins by offset. What it saw is then compared with the journal, as a new
-// host reads it from disk. It exits with 1 if they differ.
+// A reader leaves in the middle of a turn and rejoins by offset. What it saw is then compared with the journal, as a
+// new host reads it from disk. It exits with 1 if they differ.
 //
 //     cc reattach.c $(pkg-config --cflags --libs rejoin) -o reattach && ./reattach
 

@@ -27,8 +27,8 @@ pub const REJOIN_OUTCOME_ORPHANED: rejoin_outcome = 4;
 pub type rejoin_prompt_callback =
     Option<extern "C" fn(state: *mut c_void, context: &rejoin_context, prompt: &rejoin_prompt, turn: &rejoin_turn)>;
 
-/// A session's agent is starting. Store what its other callbacks are to get in `state`. Any status but REJOIN_OK refuses
-/// the start, and `state` is then ignored.
+/// A session's agent is starting. Store what its other callbacks are to get in `state`. Any status but REJOIN_OK
+/// refuses the start, and `state` is then ignored.
 pub type rejoin_start_callback =
     Option<extern "C" fn(user_data: *mut c_void, context: &rejoin_context, state: &mut *mut c_void) -> rejoin_status>;
 
@@ -45,8 +45,8 @@ pub type rejoin_turn_ended_callback =
 /// keep it with rejoin_call_clone; otherwise it fails.
 pub type rejoin_call_callback = Option<extern "C" fn(state: *mut c_void, context: &rejoin_context, call: &rejoin_call)>;
 
-/// A client has called authenticate, logout or an extension method that names no session. It runs on any thread, perhaps
-/// on several at once, and may block.
+/// A client has called authenticate, logout or an extension method that names no session. It runs on any thread,
+/// perhaps on several at once, and may block.
 pub type rejoin_host_call_callback = Option<extern "C" fn(user_data: *mut c_void, call: &rejoin_call)>;
 
 /// An agent's name and callbacks. Each session has a thread that makes its callbacks one at a time, so they should
@@ -65,7 +65,8 @@ pub struct rejoin_agent {
     host_call: rejoin_host_call_callback,
 }
 
-/// A session's state. Its work holds it too, so it outlasts an abandoned turn; the agent's own data outlasts it in turn.
+/// A session's state. Its work holds it too, so it outlasts an abandoned turn; the agent's own data outlasts it in
+/// turn.
 pub(super) struct SessionData {
     state: UserData,
     agent: rejoin_agent,
@@ -142,8 +143,8 @@ impl Agent for SessionAgent {
     }
 }
 
-/// An agent. Its name is stored with each session, and only an agent of that name may be prompted there. Unless it has a
-/// start callback, every `state` is `user_data`.
+/// An agent. Its name is stored with each session, and only an agent of that name may be prompted there. Unless it has
+/// a start callback, every `state` is `user_data`.
 /// Threads: any. Ownership: takes `user_data`, until every handle and turn that came of it is gone; gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_agent_new(

@@ -172,7 +172,8 @@ pub extern "C" fn rejoin_context_notify(
     })
 }
 
-/// Reports that the agent has died. Its open turns end with REJOIN_ERR_AGENT_DOWN, and the next prompt starts a new one.
+/// Reports that the agent has died. Its open turns end with REJOIN_ERR_AGENT_DOWN, and the next prompt starts a new
+/// one.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_context_die(context: Option<&rejoin_context>, cause: CText) -> rejoin_status {

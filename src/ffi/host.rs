@@ -62,8 +62,8 @@ pub extern "C" fn rejoin_host_new_in_memory(
     give(out, || rejoin_host::new(config_or_null, HostBuilder::in_memory))
 }
 
-/// Cancels and answers every turn, syncs, and wakes every blocked read, wait and serve. It takes at most about twice the
-/// cancel grace, and may be repeated. From an agent's or a turn's callback it is REJOIN_ERR_WOULD_DEADLOCK.
+/// Cancels and answers every turn, syncs, and wakes every blocked read, wait and serve. It takes at most about twice
+/// the cancel grace, and may be repeated. From an agent's or a turn's callback it is REJOIN_ERR_WOULD_DEADLOCK.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_host_close(host: Option<&rejoin_host>) -> rejoin_status {

@@ -112,7 +112,8 @@ pub extern "C" fn rejoin_keyring_save(keyring: Option<&rejoin_keyring>, path: CT
 }
 
 /// Checks that a token is valid now, for this session, on this transport and, if one is given, for this actor. If it is
-/// not, the status is REJOIN_ERR_DENIED and the message says why. A policy can pass its request's fields and its `grant`.
+/// not, the status is REJOIN_ERR_DENIED and the message says why. A policy can pass its request's fields and its
+/// `grant`.
 /// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_keyring_verify(

@@ -145,8 +145,8 @@ pub extern "C" fn rejoin_work_tool(
     })
 }
 
-/// Only asks the approver: REJOIN_OK allows, and a denial is REJOIN_ERR_NOT_ALLOWED. Either way `option_or_null` gets the
-/// id of the option that was picked, or NULL if none was.
+/// Only asks the approver: REJOIN_OK allows, and a denial is REJOIN_ERR_NOT_ALLOWED. Either way `option_or_null` gets
+/// the id of the option that was picked, or NULL if none was.
 /// Threads: any. Ownership: gives `option_or_null`, for rejoin_string_free.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_work_approve(

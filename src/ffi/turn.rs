@@ -26,8 +26,8 @@ pub type rejoin_work_callback = Option<
     ) -> rejoin_status,
 >;
 
-/// The agent's key to a turn: the only thing that can answer it or start its work. The turn fails if its last handle goes
-/// before either.
+/// The agent's key to a turn: the only thing that can answer it or start its work. The turn fails if its last handle
+/// goes before either.
 #[derive(Clone)]
 pub struct rejoin_turn {
     id: u64,

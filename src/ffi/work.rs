@@ -113,8 +113,8 @@ pub extern "C" fn rejoin_work_sleep(work: Option<&rejoin_work>, milliseconds: u6
     })
 }
 
-/// Runs `callback` on another thread if the turn is cancelled, or on this one now if it is cancelled already. It may run
-/// after the work has returned, so it must not use the work's stack.
+/// Runs `callback` on another thread if the turn is cancelled, or on this one now if it is cancelled already. It may
+/// run after the work has returned, so it must not use the work's stack.
 /// Threads: any. Ownership: takes `user_data`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_work_on_cancel(

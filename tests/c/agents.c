@@ -128,7 +128,8 @@ typedef struct {
     int ended;
 } switchboard;
 
-static rejoin_status call_home(void *data, const rejoin_work *work, const rejoin_prompt *prompt, rejoin_answer *answer) {
+static rejoin_status call_home(void *data, const rejoin_work *work, const rejoin_prompt *prompt,
+                               rejoin_answer *answer) {
     (void)data, (void)prompt;
     rejoin_message *message;
     EXPECT(REJOIN_ERR_TIMEOUT, rejoin_work_receive(work, 0, &message));
@@ -139,7 +140,8 @@ static rejoin_status call_home(void *data, const rejoin_work *work, const rejoin
     return REJOIN_OK;
 }
 
-static void connect_turn(void *state, const rejoin_context *context, const rejoin_prompt *prompt, const rejoin_turn *turn) {
+static void connect_turn(void *state, const rejoin_context *context, const rejoin_prompt *prompt,
+                         const rejoin_turn *turn) {
     (void)context, (void)prompt;
     OK(rejoin_turn_clone(turn, &((switchboard *)state)->turn));
     EXPECT(REJOIN_ERR_STATE, rejoin_turn_send(turn, S("early")));

@@ -30,7 +30,8 @@ static void reenter_from_hook(void *at) {
     bump(&((scene *)at)->hooked);
 }
 
-static rejoin_status reenter_from_work(void *data, const rejoin_work *work, const rejoin_prompt *prompt, rejoin_answer *answer) {
+static rejoin_status reenter_from_work(void *data, const rejoin_work *work, const rejoin_prompt *prompt,
+                                       rejoin_answer *answer) {
     (void)prompt, (void)answer;
     scene *at = (scene *)data;
     expect_no_waiting(at);
@@ -68,7 +69,8 @@ TEST(callbacks_may_call_the_library_but_not_wait_for_themselves) {
     close_stage(&at.s);
 }
 
-static void free_the_host(void *state, const rejoin_context *context, const rejoin_prompt *prompt, const rejoin_turn *turn) {
+static void free_the_host(void *state, const rejoin_context *context, const rejoin_prompt *prompt,
+                          const rejoin_turn *turn) {
     (void)context, (void)prompt;
     OK(rejoin_turn_answer_text(turn, S("bye")));
     rejoin_host_free(((stage *)state)->host);
@@ -114,7 +116,8 @@ static rejoin_status keep_context(void *user_data, const rejoin_context *context
     return REJOIN_OK;
 }
 
-static rejoin_status ignore_cancel(void *data, const rejoin_work *work, const rejoin_prompt *prompt, rejoin_answer *answer) {
+static rejoin_status ignore_cancel(void *data, const rejoin_work *work, const rejoin_prompt *prompt,
+                                   rejoin_answer *answer) {
     (void)data, (void)answer;
     // Once as the hook, and once as its destructor.
     OK(rejoin_work_on_cancel(work, bump, &life.hook, bump));

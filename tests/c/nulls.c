@@ -66,7 +66,8 @@ static rejoin_status run_work(void *data, const rejoin_work *work, const rejoin_
     return rejoin_work_tool(work, live.tool_call, run_tool, NULL);
 }
 
-static void on_prompt(void *state, const rejoin_context *context, const rejoin_prompt *prompt, const rejoin_turn *turn) {
+static void on_prompt(void *state, const rejoin_context *context, const rejoin_prompt *prompt,
+                      const rejoin_turn *turn) {
     (void)state, (void)prompt;
     OK(rejoin_context_clone(context, &live.context));
     OK(rejoin_turn_clone(turn, &live.turn));

@@ -119,7 +119,8 @@ TEST(a_descriptor_that_is_not_open_is_an_error) {
     rejoin_host_free(host);
 }
 
-static rejoin_status read_file(void *data, const rejoin_work *work, const rejoin_prompt *prompt, rejoin_answer *answer) {
+static rejoin_status read_file(void *data, const rejoin_work *work, const rejoin_prompt *prompt,
+                               rejoin_answer *answer) {
     (void)data, (void)prompt;
     char *result;
     EXPECT(REJOIN_ERR_NO_CLIENT, rejoin_work_request(work, "terminal/create", S("{}"), &result));
@@ -129,7 +130,8 @@ static rejoin_status read_file(void *data, const rejoin_work *work, const rejoin
     return REJOIN_OK;
 }
 
-static void start_reading(void *state, const rejoin_context *context, const rejoin_prompt *prompt, const rejoin_turn *turn) {
+static void start_reading(void *state, const rejoin_context *context, const rejoin_prompt *prompt,
+                          const rejoin_turn *turn) {
     (void)state, (void)prompt;
     char *settings, *setup;
     OK(rejoin_context_settings(context, &settings));
