@@ -11,7 +11,7 @@ use rejoin::access::{AccessRequest, Grant, Keyring, Peer, Scope, Transport, veri
 use rejoin::serde_json::{self, Value};
 
 const NOW: u64 = 1_800_000_000;
-const CLAIMS: &str = r#"{"kid":"k","sid":"s","act":{"id":"a"},"iat":1799999990,"exp":1800000900}"#;
+const CLAIMS: &str = r#"{"kid":"k","sid":"s","act":{"id":"a"},"iat":1000000000,"exp":1800000900}"#;
 
 static KEY: LazyLock<SigningKey> = LazyLock::new(|| SigningKey::from_bytes(&[7; 32]));
 static GOOD: LazyLock<String> = LazyLock::new(|| sign(CLAIMS.as_bytes()));
