@@ -25,9 +25,9 @@ fn sign(claims: &[u8]) -> String {
     format!("{signed}.{}", URL_SAFE_NO_PAD.encode(KEY.sign(signed.as_bytes()).to_bytes()))
 }
 
-fn verify(token: &str) -> Option<Grant> {
+fn verify(token: &str, now: u64) -> Option<Grant> {
     let request = AccessRequest::new(Some("s"), &Peer::new(Transport::Process).with_token(token));
-    verify_token(&request, &KEYRING, UNIX_EPOCH + Duration::from_secs(NOW)).ok()
+    verify_token(&request, &KEYRING, UNIX_EPOCH + Duration::from_secs(now)).ok()
 }
 
 fn splice(text: &str, at: u8, cut: u8, new: &[u8]) -> Vec<u8> {
@@ -39,17 +39,19 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let &[mode, at, cut, ref new @ ..] = input else { return };
     if mode % 2 == 0 {
         let token = String::from_utf8_lossy(&splice(&GOOD, at, cut, new)).into_owned();
-        assert_eq!(verify(&token).is_some(), token == *GOOD);
+        assert_eq!(verify(&token, NOW).is_some(), token == *GOOD);
         return;
     }
+    // Edits seldom move a time across the clock, so the clock moves too.
+    let now = NOW + u64::from(mode / 2) * 10;
     let claims = splice(CLAIMS, at, cut, new);
-    let Some(grant) = verify(&sign(&claims)) else { return };
+    let Some(grant) = verify(&sign(&claims), now) else { return };
     assert_eq!(grant.session(), Some("s"));
     // A claim that the verifier skips may hold what a `Value` cannot, such as 1e999.
     let Ok(claims) = serde_json::from_slice::<Value>(&claims) else { return };
     let (issued, expiry) = (claims["iat"].as_u64().unwrap(), claims["exp"].as_u64().unwrap());
     assert!(claims["kid"] == "k" && claims["sid"] == "s" && claims["act"]["id"] == grant.actor().id());
-    assert!(issued <= NOW + 60 && NOW < expiry && claims.get("min_offset").is_none());
+    assert!(issued <= now + 60 && now < expiry && claims.get("min_offset").is_none());
     assert_eq!(grant.expiry(), Some(UNIX_EPOCH + Duration::from_secs(expiry)));
     assert!(claims.get("scp").is_some() || grant.scope() == Scope::Attach);
     assert!(claims.get("surf").is_none_or(|surfaces| surfaces.as_array().unwrap().contains(&"process".into())));
