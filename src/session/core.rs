@@ -207,7 +207,7 @@ impl Core {
         let current = std::thread::current().id();
         self.control_thread.get() == Some(&current)
             || *self.agent_thread.lock() == Some(current)
-            || self.usage.lock().turns.values().any(|gate| gate.thread.get() == Some(&current))
+            || self.usage.lock().turns.values().any(|gate| gate.waits_for(current))
     }
 
     pub(crate) fn journal(&self) -> &Arc<Journal> {

@@ -54,7 +54,7 @@ impl Crew {
         let started = threads::spawn_with(builder, "turn", move || {
             let Some(job) = taken.lock().take() else { return };
             let work = &own.work;
-            work.gate.thread.get_or_init(|| thread::current().id());
+            work.gate.enlist();
             let result = catch_unwind(AssertUnwindSafe(|| work.check().and_then(|()| job(work).map_err(failure))));
             let result = result.unwrap_or_else(|_| Err(Error::TurnFailed("its work panicked".into())));
             work.gate.send(Command::ThreadEnded { turn: work.id(), result: Some(result) });
@@ -74,6 +74,7 @@ impl Crew {
         };
         let Some(shift) = self.shift.clone().filter(|_| !hooks.is_empty()) else { return };
         let run = move || {
+            shift.work.gate.enlist();
             hooks.into_iter().for_each(|hook| drop(catch_unwind(AssertUnwindSafe(hook))));
             shift.work.gate.send(Command::ThreadEnded { turn: shift.work.id(), result: None });
         };

@@ -29,7 +29,8 @@ pub(crate) struct Gate {
     pub(super) fenced: Latch,
     pub(super) answered: Latch,
     pub(super) ending: OnceLock<Ending>,
-    pub(super) thread: OnceLock<ThreadId>,
+    /// The threads of its work and of its cancel hooks.
+    threads: Mutex<Vec<ThreadId>>,
     /// Made on first use, since most turns exchange no messages.
     channels: OnceLock<Channels>,
 }
@@ -61,8 +62,17 @@ pub(super) struct Channels {
 
 impl Gate {
     pub(super) fn new(id: TurnId, approver: Approver, control: Sender<Command>) -> Self {
-        let (state, fenced, answered, ending, thread, channels) = Default::default();
-        Self { id, approver, control, state, fenced, answered, ending, thread, channels }
+        let (state, fenced, answered, ending, threads, channels) = Default::default();
+        Self { id, approver, control, state, fenced, answered, ending, threads, channels }
+    }
+
+    /// Notes that the turn's answer waits for the calling thread.
+    pub(super) fn enlist(&self) {
+        self.threads.lock().push(std::thread::current().id());
+    }
+
+    pub(super) fn waits_for(&self, thread: ThreadId) -> bool {
+        self.threads.lock().contains(&thread)
     }
 
     pub(super) fn channels(&self) -> &Channels {

@@ -275,7 +275,7 @@ impl PromptHandle {
     }
 
     fn is_its_thread(&self) -> bool {
-        self.gate.thread.get() == Some(&std::thread::current().id())
+        self.gate.waits_for(std::thread::current().id())
     }
 
     /// The answer may need this very thread: the turn's own, the agent's, or that of a turn which it waits behind.

@@ -131,4 +131,11 @@ fn a_wait_on_the_turns_own_thread_is_an_error() {
     let (own, host) = (handle.clone(), stage.host.clone());
     stage.turn().start(move |_| Ok(format!("{:?} {:?}", own.wait().unwrap_err(), host.shutdown().unwrap_err()).into()));
     assert_eq!(handle.wait().unwrap().text(), "WouldDeadlock WouldDeadlock");
+    stage.told();
+
+    let (handle, work, release) = stage.run_deaf();
+    let (host, (report, reported)) = (stage.host.clone(), rejoin::crossbeam_channel::bounded(1));
+    work.on_cancel(move || drop((report.send(host.shutdown()), release)));
+    assert_eq!(handle.cancel_and_wait().unwrap(), Cancellation::Stopped);
+    assert!(matches!(reported.try_recv(), Ok(Err(Error::WouldDeadlock))));
 }

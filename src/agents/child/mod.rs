@@ -25,7 +25,7 @@ use crate::threads::Latch;
 ///
 /// The process is started when first needed, and again if it dies or is stuck. Its sessions are then restored if it can
 /// resume or load them. It is offered neither `fs` nor `terminal`, which would vanish with the editor. Its process group
-/// ends with the host, even if the host is killed.
+/// ends with the host, even if the host is killed. The host must ignore SIGPIPE, as Rust programs do by default.
 ///
 /// ```no_run
 /// use std::process::Command;
