@@ -56,15 +56,15 @@ fn an_unknown_or_malformed_session_id_is_not_found() {
 }
 
 #[test]
-fn an_answer_follows_its_turns_last_record() {
-    let mut client = Rig::new().owner();
-    let session = client.create();
+fn an_answer_follows_its_turns_last_record_however_far_behind_the_client_is() {
+    let rig = Rig::new();
+    let (session, mut client) = (rig.filled(0), rig.owner());
     client.load(LOAD, stock(&session));
-    for _ in 0..20 {
-        let frames = client.turn(&session, "stream 20");
-        assert_eq!(frames[frames.len() - 2]["params"]["kind"], "turn_completed");
-        assert_eq!(frames[frames.len() - 1]["result"], json!({"stopReason": "end_turn"}));
-    }
+    let turn = client.prompt(&session, "stream 5000");
+    eventually(|| rig.host.stats().turns_completed == 1);
+    let frames = client.through(answers(turn));
+    assert_eq!(frames[frames.len() - 2]["params"]["kind"], "turn_completed");
+    assert_eq!(frames[frames.len() - 1]["result"], json!({"stopReason": "end_turn"}));
 }
 
 #[test]
