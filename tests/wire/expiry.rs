@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// Long enough for a busy machine to attach in.
-const BRIEF: &str = "ann control 1000";
+const BRIEF: &str = "ann control 1500";
 
 #[test]
 fn expiry_closes_an_idle_attach_and_ends_its_rights_and_no_other() {

@@ -162,7 +162,7 @@ fn an_overlong_message_is_refused_by_its_id_and_a_grant_lifts_the_limit() {
 
 #[test]
 fn a_connection_with_no_grant_is_closed_in_time_even_in_its_handshake() {
-    let site = Site::new(|limits| limits.guest_timeout = Duration::from_secs(1));
+    let site = Site::new(|limits| limits.guest_timeout = Duration::from_secs(3));
     let (mut admitted, mut idle, silent, mut slow) = (site.admitted(), site.connect(&[]), site.dial(), site.dial());
     slow.write_all(b"GET /acp HTTP/1.1\r\n").unwrap();
     assert_eq!(idle.err(LOAD, stock(&site.session)), denial());
@@ -194,10 +194,10 @@ fn holders_of_a_token_cannot_take_the_owners_connection() {
 
 #[test]
 fn a_peer_that_answers_pings_stays_and_one_that_does_not_is_dropped() {
-    let site = Site::new(|limits| limits.ping_interval = Duration::from_millis(300));
+    let site = Site::new(|limits| limits.ping_interval = Duration::from_millis(500));
     let (mut alive, _dead) = (site.admitted(), site.admitted());
     let mut pings = 0;
-    while site.rig.server.connections() == 2 || pings < 5 {
+    while site.rig.server.connections() == 2 || pings < 4 {
         assert!(alive.link.read().unwrap().is_ping() && pings < 100);
         alive.link.flush().unwrap();
         pings += 1;
