@@ -18,5 +18,7 @@ mod responses;
 pub(crate) mod rider;
 pub(crate) mod rpc;
 
-pub(crate) use self::connection::{AtEnd, Service, Standing, Terms, serve};
+#[cfg(feature = "websocket")]
+pub(crate) use self::connection::Standing;
+pub(crate) use self::connection::{AtEnd, Service, Terms, serve};
 pub(crate) use self::lines::{Line, Lines, Sink, Source, Writes};
