@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -21,6 +22,10 @@ use crate::id::{Offset, SessionId};
 use crate::session::{Answer, Approver, Call, Deadline, Detacher, Prompt, Session, Subscription};
 use crate::threads;
 
+/// `initialize` is answered before the next line is read, unless the agent takes longer than this to start. Reading then
+/// goes on, or an agent that hangs would hide the end of the input.
+const INITIALIZE_IN_ORDER: Duration = Duration::from_secs(5);
+
 pub(super) struct Request {
     pub(super) connection: Arc<Connection>,
     pub(super) method: Method,
@@ -32,20 +37,26 @@ pub(super) struct Request {
 
 /// The methods that need no grant.
 pub(super) fn serve_open(
-    connection: &Connection,
+    connection: &Arc<Connection>,
     method: Method,
     params: &Map<String, Value>,
     raw_params: &str,
     reply: &mut Reply,
 ) -> Result<()> {
-    let mut result = json!({});
     match method {
         Method::Initialize => {
             if !params.get("protocolVersion").is_some_and(Value::is_number) {
                 return Err(Error::invalid("`protocolVersion` must be a number"));
             }
-            result = responses::initialize(connection.host(), connection.terms.standing.is_some())?;
             *connection.offers.lock() = Some(Arc::new(params.get("clientCapabilities").cloned().unwrap_or_default()));
+            let (own, (finishing, finished)) = (Arc::clone(connection), crossbeam_channel::bounded::<()>(0));
+            in_worker(connection, reply, move |reply| {
+                reply.send(responses::initialize(own.host(), own.terms.standing.is_some()));
+                drop(finishing);
+                Ok(())
+            });
+            let _or_still_starting = finished.recv_timeout(INITIALIZE_IN_ORDER);
+            return Ok(());
         }
         Method::CancelRequest => {
             // The id is matched as text, since a `Value` would round a long number.
@@ -59,7 +70,7 @@ pub(super) fn serve_open(
             attach.inspect(|attach| attach.detach());
         }
     }
-    reply.send(Ok(result));
+    reply.send(Ok(json!({})));
     Ok(())
 }
 
@@ -88,23 +99,26 @@ pub(super) fn serve(request: Request, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
+fn in_worker(connection: &Connection, reply: &mut Reply, work: impl FnOnce(&mut Reply) -> Result<()> + Send + 'static) {
+    let permits = connection.workers.take().and_then(|own| Ok((own, connection.service.workers.take()?))).ok();
+    let (has_thread, outbox, mut reply) = (permits.is_some(), connection.outbox.clone(), reply.take());
+    let run = move || {
+        if let Err(error) = work(&mut reply) {
+            reply.send(Err(error));
+        }
+        drop(permits);
+        outbox.ring();
+    };
+    if !has_thread {
+        run();
+    } else if let Err(error) = threads::spawn("request", run) {
+        tracing::warn!(%error, "a request was dropped");
+    }
+}
+
 impl Request {
     fn in_worker(self, reply: &mut Reply, work: impl FnOnce(Self, &mut Reply) -> Result<()> + Send + 'static) {
-        let connection = &self.connection;
-        let permits = connection.workers.take().and_then(|own| Ok((own, connection.service.workers.take()?))).ok();
-        let (has_thread, outbox, mut reply) = (permits.is_some(), connection.outbox.clone(), reply.take());
-        let run = move || {
-            if let Err(error) = work(self, &mut reply) {
-                reply.send(Err(error));
-            }
-            drop(permits);
-            outbox.ring();
-        };
-        if !has_thread {
-            run();
-        } else if let Err(error) = threads::spawn("request", run) {
-            tracing::warn!(%error, "a request was dropped");
-        }
+        in_worker(&Arc::clone(&self.connection), reply, move |reply| work(self, reply));
     }
 
     fn session(&self) -> Result<Session> {
