@@ -52,10 +52,30 @@ pub(crate) fn clean_and_find<'a>(
     Ok((cleaned, scan.found))
 }
 
-/// Whether `text` can stand between quotes as it is. With no early exit, the compiler checks many bytes at a time.
+/// Whether `text` can stand between quotes as it is.
 #[inline]
 pub(crate) fn needs_no_escape(text: &str) -> bool {
-    text.bytes().fold(0, |found, byte| found | u8::from((byte < 0x20) | (byte == b'"') | (byte == b'\\'))) == 0
+    let (chunks, rest) = text.as_bytes().as_chunks::<16>();
+    !chunks.iter().any(|chunk| has_special(chunk)) && !has_special(rest)
+}
+
+/// Flipping this bit puts the quote just above the control characters, so that one comparison finds both.
+const FLIP: u8 = b'"' ^ 0x20;
+
+/// Whether there is a quote, a backslash or a control character. With no early exit, the compiler uses vectors.
+#[inline(always)]
+fn has_special(bytes: &[u8]) -> bool {
+    bytes.iter().fold(false, |found, &byte| found | (byte ^ FLIP <= 0x20) | (byte == b'\\'))
+}
+
+/// Where the first of those is.
+#[inline(always)]
+fn first_special(bytes: &[u8; 8]) -> Option<usize> {
+    let each = |byte: u8| u64::from_le_bytes([byte; 8]);
+    let below = |word: u64, limit: u8| word.wrapping_sub(each(limit)) & !word;
+    let word = u64::from_le_bytes(*bytes);
+    let found = (below(word ^ each(FLIP), 0x21) | below(word ^ each(b'\\'), 1)) & each(0x80);
+    (found != 0).then(|| found.trailing_zeros() as usize / 8)
 }
 
 /// Each method takes the position of its first byte, and returns the one after its last or the place of the flaw.
@@ -162,21 +182,19 @@ impl Scan<'_> {
         }
     }
 
-    /// Skips eight bytes at a time up to a quote, a backslash, a control character or the last few bytes.
+    /// Skips up to a quote, a backslash, a control character or the last few bytes.
     #[inline(always)]
     fn plain_text(&self, mut at: usize) -> usize {
-        const ONES: u64 = u64::MAX / 0xff;
-        let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
-        while let Some(chunk) = self.bytes.get(at..).and_then(<[u8]>::first_chunk) {
-            let word = u64::from_le_bytes(*chunk);
-            let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-            let special = (below(word, 0x20) | equal(b'"') | equal(b'\\')) & (ONES << 7);
-            if special != 0 {
-                return at + special.trailing_zeros() as usize / 8;
+        while let Some(chunk) = self.bytes.get(at..).and_then(<[u8]>::first_chunk::<16>) {
+            if has_special(chunk) {
+                let (halves, _) = chunk.as_chunks();
+                return first_special(&halves[0])
+                    .map_or_else(|| at + 8 + first_special(&halves[1]).unwrap_or(8), |first| at + first);
             }
-            at += 8;
+            at += 16;
         }
-        at
+        let half = self.bytes.get(at..).and_then(<[u8]>::first_chunk);
+        at + half.map_or(0, |half| first_special(half).unwrap_or(8))
     }
 
     fn escape(&mut self, at: usize) -> Step {
@@ -236,6 +254,16 @@ mod tests {
     fn text_needs_no_escape_just_when_serde_json_adds_none() {
         for text in ('\0'..='\u{100}').map(|char| format!("some text before {char} and some after")) {
             assert_eq!(needs_no_escape(&text), serde_json::to_string(&text).unwrap() == format!("\"{text}\""));
+        }
+    }
+
+    #[test]
+    fn every_character_is_judged_alike_wherever_it_is_in_a_string() {
+        for (char, before, after) in
+            ('\0'..='\u{a0}').flat_map(|char| (0..34).flat_map(move |at| [(char, at, 0), (char, at, 20)]))
+        {
+            let text = format!("\"{}{char}{}\"", "x".repeat(before), "x".repeat(after));
+            assert_eq!(clean(&text, 1).is_ok(), serde_json::from_str::<String>(&text).is_ok(), "{text}");
         }
     }
 
