@@ -24,11 +24,13 @@ pub(super) struct Pump<'a> {
     /// Each session's attach, and behind it those that replace it once its load is answered.
     feeds: HashMap<SessionId, VecDeque<Feed>>,
     input_ended: bool,
+    /// History has been sent since the last sleep. Live records seldom need the room that it took.
+    has_replayed: bool,
 }
 
 impl<'a> Pump<'a> {
     pub(super) fn new(connection: &'a Connection, sink: &'a mut dyn Sink) -> Self {
-        Self { connection, sink, out: Vec::new(), feeds: HashMap::new(), input_ended: false }
+        Self { connection, sink, out: Vec::new(), feeds: HashMap::new(), input_ended: false, has_replayed: false }
     }
 
     pub(super) fn run(mut self, queue: Receiver<Out>, doorbell: &Receiver<()>) -> io::Result<()> {
@@ -53,6 +55,7 @@ impl<'a> Pump<'a> {
     }
 
     fn enqueue(&mut self, feed: Feed) {
+        self.has_replayed = true;
         self.feeds.entry(feed.session().clone()).or_default().push_back(feed);
     }
 
@@ -81,6 +84,9 @@ impl<'a> Pump<'a> {
                 if is_done || *give_up.get_or_insert(Instant::now() + LAST_REPLIES) <= Instant::now() {
                     return Ok(());
                 }
+            }
+            if std::mem::take(&mut self.has_replayed) {
+                self.out = Vec::new();
             }
             self.out.shrink_to(2 * BATCH_BYTES);
             select! {

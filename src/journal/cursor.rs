@@ -11,6 +11,8 @@ use crate::error::Result;
 
 /// How far ahead of a reader that is behind the disk is read.
 const FETCH_BYTES: usize = 512 << 10;
+/// And how far the memory.
+const PREFETCH_BYTES: usize = 2048;
 /// A reader with fewer records before it is live, and what it reads is in the cache.
 const BEHIND: u64 = 64;
 
@@ -46,9 +48,12 @@ impl<'a> Iterator for Run<'a> {
         if self.place.offset > self.last {
             return None;
         }
-        if self.place.at >= self.place.fetch_at && self.last - self.place.offset >= BEHIND {
-            self.map.fetch(self.place.at..self.place.at + FETCH_BYTES);
-            self.place.fetch_at = self.place.at + FETCH_BYTES / 2;
+        if self.last - self.place.offset >= BEHIND {
+            self.map.prefetch(self.place.at + PREFETCH_BYTES);
+            if self.place.at >= self.place.fetch_at {
+                self.map.fetch(self.place.at..self.place.at + FETCH_BYTES);
+                self.place.fetch_at = self.place.at + FETCH_BYTES / 2;
+            }
         }
         let frame = frame::read(self.map, self.place.at)?;
         if frame.is_seal() || frame.record.offset.0 != self.place.offset {
@@ -96,7 +101,7 @@ impl Cursor {
     }
 
     /// Reads the record that `has_next` promised.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(&mut self) -> Result<Record<'_>> {
         if frame::has_no_text(&self.map, self.place.at) {
             self.cross_seal()?;

@@ -70,6 +70,8 @@ pub(super) fn write(map: &Map, at: usize, epoch: u32, record: &Record<'_>) -> us
         checksum(rest, at, len)
     });
     map.publish(at, u64::from(sum) | (len as u64) << 32);
+    // The next append's unlock would otherwise wait for these lines to come from memory.
+    map.prefetch(end + 64);
     end
 }
 

@@ -124,12 +124,24 @@ impl Map {
     }
 }
 
-/// Advice to the kernel. If it is not taken, that costs only speed.
+/// Advice to the kernel and the processor. If it is not taken, that costs only speed.
 impl Map {
     /// Read-ahead fills the cache with large folios, each of which a small commit would then write whole.
     pub(crate) fn set_read_ahead(&self, on: bool) {
         self.reads_ahead.store(on, Ordering::Relaxed);
         drop(self.raw.advise(if on { Advice::Normal } else { Advice::Random }));
+    }
+
+    /// Asks the processor for the four cache lines from `at`, which is about one record.
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+    pub(super) fn prefetch(&self, at: usize) {
+        #[cfg(target_arch = "x86_64")]
+        for line in 0..4 {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            // SAFETY: every x86-64 has SSE, and a prefetch of any address has no effect but on the cache.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(self.raw.as_ptr().wrapping_add(at + line * 64).cast()) }
+        }
     }
 
     /// Starts to read a range that would otherwise come from the disk a page at a time.

@@ -181,25 +181,32 @@ impl Subscription {
     }
 
     /// The next event, if there is one now. A damaged record is an error, and is never handed out.
-    #[inline]
+    #[inline(always)]
     pub fn try_recv(&mut self) -> Result<Option<Event<'_>>> {
+        if self.has_clear_record() {
+            return self.read().map(Some);
+        }
         let next = self.poll_or_park();
         self.take(next)
     }
 
     /// Waits for the next event.
-    #[inline]
+    #[inline(always)]
     pub fn recv(&mut self) -> Result<Event<'_>> {
-        self.recv_timeout(Duration::MAX)?.ok_or(Error::Closed)
+        if self.has_clear_record() {
+            return self.read();
+        }
+        let next = self.wait(Duration::MAX);
+        self.take(next)?.ok_or(Error::Closed)
     }
 
     /// Waits for the next event, or returns `None` after `timeout`.
-    #[inline]
+    #[inline(always)]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Event<'_>>> {
-        let next = match self.poll() {
-            Next::Nothing => self.wait(timeout),
-            next => next,
-        };
+        if self.has_clear_record() {
+            return self.read().map(Some);
+        }
+        let next = self.wait(timeout);
         self.take(next)
     }
 
@@ -217,17 +224,17 @@ impl Subscription {
         &self.registration.place.seat
     }
 
-    #[inline]
+    /// Inlined all the way, so that a record is built where the caller reads it and is never copied.
+    #[inline(always)]
+    fn read(&mut self) -> Result<Event<'_>> {
+        let place = &self.registration.place;
+        place.seat.position.store(self.cursor.offset() + 1, Relaxed);
+        self.cursor.read().map(Event::Record).inspect_err(|_| place.close(CloseReason::Failed))
+    }
+
     fn take(&mut self, next: Next) -> Result<Option<Event<'_>>> {
         match next {
-            Next::Record => {
-                let place = &self.registration.place;
-                place.seat.position.store(self.cursor.offset() + 1, Relaxed);
-                self.cursor
-                    .read()
-                    .map(|record| Some(Event::Record(record)))
-                    .inspect_err(|_| place.close(CloseReason::Failed))
-            }
+            Next::Record => self.read().map(Some),
             Next::Other(event) => Ok(Some(event)),
             Next::Nothing => Ok(None),
         }
@@ -276,10 +283,20 @@ impl Subscription {
         place.core.log.journal.park(waker, self.cursor.offset()) && !place.seat.attention.load(SeqCst)
     }
 
+    #[inline(always)]
+    fn needs_attention(&self) -> bool {
+        let seat = self.seat();
+        seat.attention.load(SeqCst) || self.cursor.offset() > self.clear_until || seat.grant.has_expired()
+    }
+
+    #[inline(always)]
+    fn has_clear_record(&mut self) -> bool {
+        !self.needs_attention() && self.cursor.has_next()
+    }
+
     #[inline]
     fn poll(&mut self) -> Next {
-        let seat = self.seat();
-        if (seat.attention.load(SeqCst) || self.cursor.offset() > self.clear_until || seat.grant.has_expired())
+        if self.needs_attention()
             && let Some(event) = self.attend()
         {
             return Next::Other(event);
