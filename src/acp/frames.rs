@@ -1,19 +1,29 @@
 //! Records as frames. A payload is spliced in as the text that it was stored as.
 
-use crate::id::SessionId;
-use crate::journal::Record;
+use std::cell::RefCell;
+
+use crate::id::{SessionId, TurnId};
+use crate::journal::{Record, Taint};
 use crate::session::kind;
 
 /// The parts of a frame that are the same for all of a session's records.
 pub(super) struct Frames {
     update_head: String,
     record_head: String,
+    stamp: RefCell<Stamp>,
+}
+
+/// The members after the offset, which the records of a burst have in common.
+struct Stamp {
+    of: Option<(Taint, u64, Option<TurnId>)>,
+    text: String,
 }
 
 impl Frames {
     pub(super) fn new(session: &SessionId) -> Self {
         let head = |method| format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{{"sessionId":"{session}","#);
-        Self { update_head: head("session/update") + r#""update":"#, record_head: head("_raxol/session.record") }
+        let stamp = RefCell::new(Stamp { of: None, text: String::with_capacity(80) });
+        Self { stamp, update_head: head("session/update") + r#""update":"#, record_head: head("_raxol/session.record") }
     }
 
     #[inline]
@@ -28,7 +38,7 @@ impl Frames {
                 out.push(b',');
             }
             out.extend_from_slice(br#""raxol.io":{"#);
-            position(out, record);
+            self.position(out, record);
             out.extend_from_slice(b"}}}}\n");
         } else {
             out.extend_from_slice(self.record_head.as_bytes());
@@ -38,9 +48,26 @@ impl Frames {
             out.extend_from_slice(br#","payload":"#);
             splice(out, record.payload());
             out.push(b',');
-            position(out, record);
+            self.position(out, record);
             out.extend_from_slice(b"}}\n");
         }
+    }
+
+    #[inline(always)]
+    fn position(&self, out: &mut Vec<u8>, record: &Record<'_>) {
+        let (mut digits, mut stamp) = (itoa::Buffer::new(), self.stamp.borrow_mut());
+        let of = (record.taint(), record.ts(), record.turn());
+        if stamp.of != Some(of) {
+            stamp.of = Some(of);
+            stamp.text.clear();
+            stamp.text.extend([r#","taint":""#, record.taint().as_str(), r#"","ts":"#, digits.format(record.ts())]);
+            if let Some(turn) = record.turn() {
+                stamp.text.extend([r#","turnId":"#, digits.format(turn.get())]);
+            }
+        }
+        out.extend_from_slice(br#""offset":"#);
+        out.extend_from_slice(digits.format(record.offset().get()).as_bytes());
+        out.extend_from_slice(stamp.text.as_bytes());
     }
 }
 
@@ -51,20 +78,5 @@ fn splice(out: &mut Vec<u8>, text: &str) {
         out.extend_from_slice(text.as_bytes());
     } else {
         out.extend_from_slice(text.replace('\n', " ").as_bytes());
-    }
-}
-
-#[inline]
-fn position(out: &mut Vec<u8>, record: &Record<'_>) {
-    let mut digits = itoa::Buffer::new();
-    out.extend_from_slice(br#""offset":"#);
-    out.extend_from_slice(digits.format(record.offset().get()).as_bytes());
-    out.extend_from_slice(br#","taint":""#);
-    out.extend_from_slice(record.taint().as_str().as_bytes());
-    out.extend_from_slice(br#"","ts":"#);
-    out.extend_from_slice(digits.format(record.ts()).as_bytes());
-    if let Some(turn) = record.turn() {
-        out.extend_from_slice(br#","turnId":"#);
-        out.extend_from_slice(digits.format(turn.get()).as_bytes());
     }
 }

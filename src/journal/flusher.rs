@@ -15,9 +15,8 @@ const SYNC_INTERVAL: Duration = Duration::from_millis(50);
 /// Polling goes on for this many quiet intervals, so that a steady trickle of appends makes no system calls.
 const QUIET_INTERVALS: u32 = 10;
 /// How far ahead of the appender pages are faulted in.
+const SMALLEST_WINDOW: usize = 32 << 10;
 const LARGEST_WINDOW: usize = 4 << 20;
-/// How much is faulted in again after a sync.
-const LARGEST_REFAULT: usize = 64 << 10;
 
 pub(super) fn start(journal: &Arc<Journal>) -> Result<()> {
     let Some(writer) = &journal.writer else { return Ok(()) };
@@ -72,12 +71,16 @@ impl Flusher {
         if let Err(cause) = if rolled { journal.checkpoint(false) } else { journal.sync_to(high) } {
             tracing::warn!(%cause, "background flush failed");
         }
-        if !journal.writer.as_ref().is_some_and(Writer::is_strict) {
-            // The sync has write-protected the page that the next record goes to, and a split unmaps those after it.
+        if let Some(writer) = journal.writer.as_ref().filter(|writer| !writer.is_strict()) {
             let tail = journal.tail.lock();
-            let (map, at) = (Arc::clone(&tail.end.map), tail.end.state.end());
+            let (map, at, nudge_at) = (Arc::clone(&tail.end.map), tail.end.state.end(), tail.nudge_at);
             drop(tail);
-            map.prefault(at..map.len().min(at + LARGEST_REFAULT.min(map.len() / 8)));
+            // The sync has write-protected the page that the next record goes to, and a split unmaps those after it.
+            map.prefault(at..map.len().min(at + SMALLEST_WINDOW));
+            // A trickle of appends is spared the system call of waking the groomer.
+            if nudge_at < at + SMALLEST_WINDOW {
+                writer.groomer.nudge();
+            }
         }
         true
     }
@@ -106,7 +109,7 @@ impl Groomer {
         let Some(writer) = &journal.writer else { return };
         let (number, at, map, window) = {
             let mut tail = journal.tail.lock();
-            let (at, window) = (tail.end.state.end(), (tail.end.map.len() / 4).min(LARGEST_WINDOW));
+            let (at, window) = (tail.end.state.end(), (tail.end.map.len() / 4).clamp(SMALLEST_WINDOW, LARGEST_WINDOW));
             tail.nudge_at = at + window / 2;
             (tail.end.state.last_segment(), at, Arc::clone(&tail.end.map), window)
         };

@@ -21,6 +21,8 @@ impl Relay {
         self.helper.start("relay", move |nudges| {
             let mut scratch = Vec::new();
             while nudges.wait(None) {
+                // With no core free, this thread has taken the appender's, and the crowd would keep it.
+                std::thread::yield_now();
                 bell.wake_all(&mut scratch);
             }
         })

@@ -20,6 +20,8 @@ use crate::threads::unix_millis;
 const LARGEST_RECORD: usize = 1 << 30;
 /// With this much in each sync, the rest of a large page that is written along with it does not matter.
 const STREAM_BYTES: usize = 512 << 10;
+/// How far past the last record a strict commit may sync.
+const ZEROS_BYTES: usize = 256 << 10;
 
 pub(super) struct Writer {
     pub(super) options: Options,
@@ -160,12 +162,17 @@ impl Journal {
             let end = &self.tail.lock().end;
             (Position::of(end), !from.lags(&end.state))
         };
+        let is_strict = self.writer.as_ref().is_some_and(Writer::is_strict);
         for number in from.segment..=to.segment {
             let extent = self.with_state(|state| state.segments[number]);
             let start = if number == from.segment { from.at } else { SEGMENT_START };
             let end = if number == to.segment { to.at } else { extent.end };
             let map = self.segment(number, extent.first)?;
-            self.files.folder.sync(&map, start..end).map_err(self.files.failed("sync"))?;
+            // A commit into a block that was never written must also sync the file's extents. Here the zeros that the
+            // groomer has dirtied go to disk many at once, so that the commits which follow only overwrite.
+            let with_zeros = number == to.segment && is_small && is_strict && !map.has_large_pages();
+            let reach = if with_zeros { end.next_multiple_of(ZEROS_BYTES).min(map.len()) } else { end };
+            self.files.folder.sync(&map, start..reach).map_err(self.files.failed("sync"))?;
             if number < to.segment {
                 map.set_read_ahead(true);
             } else if is_small && was_small {
