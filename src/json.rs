@@ -32,6 +32,7 @@ pub(crate) fn clean(text: &str, depth: usize) -> Result<Cow<'_, str>, Flaw> {
 }
 
 /// Like [`clean`], and returns the text of the outermost object's member called `key`, which is given with its quotes.
+#[inline(always)]
 pub(crate) fn clean_and_find<'a>(
     text: &'a str,
     depth: usize,

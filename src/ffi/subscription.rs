@@ -240,7 +240,14 @@ pub extern "C" fn rejoin_subscription_read(
     status(|| {
         check!(subscription, event, record);
         *event = REJOIN_EVENT_NONE;
-        *event = subscription.reader()?.next(timeout_ms, record)?;
+        let mut reader = subscription.reader()?;
+        // The usual case, which needs no event to be built and taken apart.
+        if let Some(ready) = reader.subscription.records().next() {
+            record.write(ready.into());
+            *event = REJOIN_EVENT_RECORD;
+        } else {
+            *event = reader.next(timeout_ms, record)?;
+        }
         Ok(())
     })
 }

@@ -72,17 +72,23 @@ impl Flusher {
             tracing::warn!(%cause, "background flush failed");
         }
         if let Some(writer) = journal.writer.as_ref().filter(|writer| !writer.is_strict()) {
-            let tail = journal.tail.lock();
-            let (map, at, nudge_at) = (Arc::clone(&tail.end.map), tail.end.state.end(), tail.nudge_at);
-            drop(tail);
-            // The sync has write-protected the page that the next record goes to, and a split unmaps those after it.
-            map.prefault(at..map.len().min(at + SMALLEST_WINDOW));
-            // A trickle of appends is spared the system call of waking the groomer.
-            if nudge_at < at + SMALLEST_WINDOW {
-                writer.groomer.nudge();
-            }
+            Self::clear_the_way(journal, writer);
         }
         true
+    }
+
+    fn clear_the_way(journal: &Journal, writer: &Writer) {
+        let tail = journal.tail.lock();
+        let (map, at, number) = (Arc::clone(&tail.end.map), tail.end.state.end(), tail.end.state.last_segment());
+        drop(tail);
+        // The sync has write-protected the page that the next record goes to, and a split unmaps those after it.
+        map.prefault(at..map.len().min(at + SMALLEST_WINDOW));
+        // A steady appender is then spared the system call of waking the groomer.
+        writer.groomer.nudge();
+        if map.has_large_pages() {
+            // A stream keeps the disk busy but for this moment. If this fails, the appender tries again and reports it.
+            drop(writer.prepare(&journal.files, number + 1));
+        }
     }
 
     /// Asks the next append for a nudge, unless one has just slipped in.
@@ -109,7 +115,7 @@ impl Groomer {
         let Some(writer) = &journal.writer else { return };
         let (number, at, map, window) = {
             let mut tail = journal.tail.lock();
-            let (at, window) = (tail.end.state.end(), (tail.end.map.len() / 4).clamp(SMALLEST_WINDOW, LARGEST_WINDOW));
+            let (at, window) = (tail.end.state.end(), (tail.end.map.len() / 2).clamp(SMALLEST_WINDOW, LARGEST_WINDOW));
             tail.nudge_at = at + window / 2;
             (tail.end.state.last_segment(), at, Arc::clone(&tail.end.map), window)
         };
@@ -120,9 +126,10 @@ impl Groomer {
             map.set_large_pages(true);
         }
         self.prefault(number, &map, at..map.len().min(at + window));
-        if at > map.len() / 2 && self.given_up != Some(number + 1) {
+        let is_near_the_end = at + window > map.len();
+        if (is_near_the_end || (at > map.len() / 2 && !map.has_large_pages())) && self.given_up != Some(number + 1) {
             match writer.prepare(&journal.files, number + 1) {
-                Ok(Some(next)) if at + window > map.len() => {
+                Ok(Some(next)) if is_near_the_end => {
                     if is_streaming {
                         next.set_large_pages(true);
                     }
