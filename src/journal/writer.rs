@@ -1,9 +1,11 @@
 //! The append path, segment rolls, and syncs shared among callers.
 
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, Thread};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard};
 
 use super::checkpoint::Checkpoint;
 use super::files::{Files, Mark, MarkFile, SEGMENT_START, segment_name};
@@ -29,7 +31,6 @@ pub(super) struct Writer {
     /// Held while a segment is being made. Whoever also needs the tail takes that first.
     spare: Mutex<Spare>,
     syncing: Mutex<Syncing>,
-    sync_ended: Condvar,
     /// Syncs in the background.
     pub(super) flusher: Helper,
     /// Allocates and pre-faults ahead of the appender. It is not the flusher, which a slow disk holds up.
@@ -48,7 +49,25 @@ struct Syncing {
     /// Whether the latest sync was too small for a stream.
     was_small: bool,
     in_progress: bool,
+    /// How many callers waited for the latest sync.
+    woken: usize,
+    waiting: Vec<Thread>,
+    /// An empty list to take the place of `waiting`, so that neither is allocated again.
+    scratch: Vec<Thread>,
     mark: MarkFile,
+}
+
+impl Syncing {
+    /// A condition variable would hand the lock from each waiter to the next. These all run at once.
+    fn wake(this: &mut MutexGuard<'_, Self>) {
+        this.woken = this.waiting.len();
+        if this.woken > 0 {
+            let empty = mem::take(&mut this.scratch);
+            let mut waiting = mem::replace(&mut this.waiting, empty);
+            MutexGuard::unlocked(this, || waiting.drain(..).for_each(|thread| thread.unpark()));
+            this.scratch = waiting;
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -133,11 +152,13 @@ impl Journal {
                 return Err(cause.clone());
             }
             if syncing.in_progress {
-                writer.sync_ended.wait(&mut syncing);
+                syncing.waiting.push(thread::current());
+                MutexGuard::unlocked(&mut syncing, thread::park);
                 continue;
             }
             syncing.in_progress = true;
-            let (from, was_small) = (syncing.done, syncing.was_small);
+            let (from, was_small, woken) = (syncing.done, syncing.was_small, syncing.woken);
+            MutexGuard::unlocked(&mut syncing, || self.gather(woken));
             match MutexGuard::unlocked(&mut syncing, || self.write_back(from, was_small)) {
                 Ok((done, was_small)) => {
                     writer.options.syncs.fetch_add(1, Relaxed);
@@ -151,9 +172,20 @@ impl Journal {
                 Err(cause) => self.set_poison(cause),
             }
             syncing.in_progress = false;
-            writer.sync_ended.notify_all();
+            Syncing::wake(&mut syncing);
         }
         Ok(())
+    }
+
+    /// Lets those whom the latest sync woke append again, for as long as they do, so that this one serves them too.
+    fn gather(&self, woken: usize) {
+        let mut seen = None;
+        for _ in 1..woken {
+            if seen.replace(self.with_state(|state| state.high)) == seen {
+                break;
+            }
+            thread::yield_now();
+        }
     }
 
     /// Syncs only what was written. Syncing the whole file would write-protect the pre-faulted pages again.
@@ -225,8 +257,15 @@ impl Writer {
             options: options.clone(),
             epoch: (end.state.epochs.len() - 1) as u32,
             spare: Mutex::new(Spare { number: end.state.segments.len(), len, ready: None }),
-            syncing: Mutex::new(Syncing { done: Position::of(end), was_small: true, in_progress: false, mark }),
-            sync_ended: Condvar::new(),
+            syncing: Mutex::new(Syncing {
+                done: Position::of(end),
+                was_small: true,
+                in_progress: false,
+                woken: 0,
+                waiting: Vec::new(),
+                scratch: Vec::new(),
+                mark,
+            }),
             flusher: Helper::default(),
             groomer: Helper::default(),
         })
