@@ -45,6 +45,8 @@ pub fn append() -> Result<Sample> {
 
 pub fn filled() -> Result<TempDir> {
     let dir = scratch()?;
+    // The largest pages are the quickest to scan. A commit writes whole pages, so `append` keeps the default.
+    Connection::open(dir.path().join("log.db"))?.execute_batch("PRAGMA page_size = 65536; VACUUM;")?;
     let database = open(dir.path())?;
     database.execute_batch("BEGIN")?;
     fill(&database, replay::count())?;
