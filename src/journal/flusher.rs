@@ -5,10 +5,12 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::Journal;
 use super::helper::Nudges;
-use super::writer::Writer;
+use super::map::Map;
+use super::writer::{Position, Writer};
+use super::{Journal, frame};
 use crate::error::Result;
+use crate::threads::unix_millis;
 
 /// Half of the 100 ms that are promised; the other half is for the sync itself.
 const SYNC_INTERVAL: Duration = Duration::from_millis(50);
@@ -34,13 +36,13 @@ pub(super) fn start(journal: &Arc<Journal>) -> Result<()> {
 }
 
 pub(super) struct Flusher {
-    seen: u64,
+    flushed: u64,
     checkpointed_segment: usize,
 }
 
 impl Flusher {
     pub(super) fn new(journal: &Journal) -> Self {
-        journal.with_state(|state| Self { seen: state.high, checkpointed_segment: state.last_segment() })
+        journal.with_state(|state| Self { flushed: state.high, checkpointed_segment: state.last_segment() })
     }
 
     fn run(&mut self, journal: &Weak<Journal>, nudges: &Nudges) {
@@ -52,36 +54,63 @@ impl Flusher {
             if !is_due && !journal.writer.as_ref().is_some_and(Writer::is_strict) {
                 continue;
             }
-            quiet = if self.flush(&journal) { 0 } else { quiet + u32::from(is_due) };
-            due = Some(now + SYNC_INTERVAL);
+            let next = self.flush(&journal, unix_millis());
+            quiet = if next.is_some() { 0 } else { quiet + u32::from(is_due) };
+            due = Some(now + next.unwrap_or(SYNC_INTERVAL));
             if quiet >= QUIET_INTERVALS && self.rest(&journal) {
                 (due, quiet) = (None, 0);
             }
         }
     }
 
-    /// Returns whether there was anything to flush.
-    pub(super) fn flush(&mut self, journal: &Journal) -> bool {
+    /// If there was anything to flush, returns how long after `now_ms` the next flush is due.
+    pub(super) fn flush(&mut self, journal: &Journal, now_ms: u64) -> Option<Duration> {
+        let writer = journal.writer.as_ref()?;
         let (high, segment) = journal.with_state(|state| (state.high, state.last_segment()));
-        if std::mem::replace(&mut self.seen, high) == high {
-            return false;
+        if self.flushed == high {
+            return None;
         }
         let rolled = std::mem::replace(&mut self.checkpointed_segment, segment) != segment;
+        let short = if rolled { None } else { self.short_of_the_last_page(journal, writer, now_ms) };
+        self.flushed = short.map_or(high, |(stop, _)| stop.high);
+        let synced = match short {
+            Some((stop, _)) => journal.sync_no_further_than(stop),
+            None if rolled => journal.checkpoint(false),
+            None => journal.sync_to(high),
+        };
         // A failed sync has poisoned the journal, and a missed checkpoint only makes recovery read further.
-        if let Err(cause) = if rolled { journal.checkpoint(false) } else { journal.sync_to(high) } {
+        if let Err(cause) = synced {
             tracing::warn!(%cause, "background flush failed");
         }
-        if let Some(writer) = journal.writer.as_ref().filter(|writer| !writer.is_strict()) {
+        if !writer.is_strict() {
             Self::clear_the_way(journal, writer);
         }
-        true
+        Some(short.map_or(SYNC_INTERVAL, |(_, waited)| SYNC_INTERVAL - waited))
+    }
+
+    /// Where the records end that lie wholly before the last page, and how long the one after them has waited.
+    ///
+    /// A sync write-protects its pages, and an append that meets it takes a fault. So a page that is filling fast is
+    /// left to the next sync, which comes that much sooner: no record waits any longer for it.
+    fn short_of_the_last_page(&self, journal: &Journal, writer: &Writer, now_ms: u64) -> Option<(Position, Duration)> {
+        let (map, segment, end) = journal.last_segment();
+        if writer.is_strict() || map.has_large_pages() {
+            return None;
+        }
+        let page = writer.options.page;
+        let last_page = end / page * page;
+        let (mut at, mut left) = frame::find(&map, last_page.checked_sub(page)?..last_page)?;
+        while left.end <= last_page && left.end < end {
+            (at, left) = (left.end, frame::read(&map, left.end)?);
+        }
+        let stop = Position { high: left.record.offset.0 - 1, segment, at };
+        let waited = Duration::from_millis(now_ms.checked_sub(left.record.ts)?);
+        (stop.high > self.flushed && waited <= SYNC_INTERVAL / 2).then_some((stop, waited))
     }
 
     fn clear_the_way(journal: &Journal, writer: &Writer) {
-        let tail = journal.tail.lock();
-        let (map, at, number) = (Arc::clone(&tail.end.map), tail.end.state.end(), tail.end.state.last_segment());
-        drop(tail);
-        // The sync has write-protected the page that the next record goes to, and a split unmaps those after it.
+        let (map, number, at) = journal.last_segment();
+        // The sync may have write-protected the page that the next record goes to, and a split unmaps those after it.
         map.prefault(at..map.len().min(at + SMALLEST_WINDOW));
         // A steady appender is then spared the system call of waking the groomer.
         writer.groomer.nudge();
@@ -98,7 +127,15 @@ impl Flusher {
         }
         let mut tail = journal.tail.lock();
         tail.nudge_at = 0;
-        tail.end.state.high == self.seen
+        tail.end.state.high == self.flushed
+    }
+}
+
+impl Journal {
+    /// Its map, its number, and where its records end.
+    fn last_segment(&self) -> (Arc<Map>, usize, usize) {
+        let end = &self.tail.lock().end;
+        (Arc::clone(&end.map), end.state.last_segment(), end.state.end())
     }
 }
 
@@ -141,7 +178,7 @@ impl Groomer {
         }
     }
 
-    fn prefault(&mut self, number: usize, map: &super::Map, range: std::ops::Range<usize>) {
+    fn prefault(&mut self, number: usize, map: &Map, range: std::ops::Range<usize>) {
         if self.faulted < (number, range.end) {
             let start = if self.faulted.0 == number { self.faulted.1.max(range.start) } else { range.start };
             map.prefault(start..range.end);

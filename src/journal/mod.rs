@@ -77,6 +77,8 @@ pub(crate) struct Options {
     pub(crate) durability: Durability,
     pub(crate) first_segment: usize,
     pub(crate) largest_segment: usize,
+    /// The unit in which the system writes a map back.
+    pub(crate) page: usize,
     /// Off in a repair, and in simulations, which call the flusher's steps themselves.
     pub(crate) background: bool,
     pub(crate) syncs: Arc<AtomicU64>,
@@ -89,6 +91,7 @@ impl Default for Options {
             durability: Durability::Standard,
             first_segment,
             largest_segment,
+            page: rustix::param::page_size(),
             background: true,
             syncs: Arc::default(),
         }

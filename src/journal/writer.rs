@@ -71,10 +71,10 @@ impl Syncing {
 }
 
 #[derive(Clone, Copy)]
-struct Position {
-    high: u64,
-    segment: usize,
-    at: usize,
+pub(super) struct Position {
+    pub(super) high: u64,
+    pub(super) segment: usize,
+    pub(super) at: usize,
 }
 
 impl Position {
@@ -143,8 +143,17 @@ impl Journal {
         self.sync_to(self.with_state(|state| state.high))
     }
 
-    /// One caller syncs for all who have appended; those who come meanwhile share the next sync.
     pub(super) fn sync_to(&self, offset: u64) -> Result<()> {
+        self.share_sync(offset, None)
+    }
+
+    /// Like `sync_to`, but leaves the pages after `stop` alone.
+    pub(super) fn sync_no_further_than(&self, stop: Position) -> Result<()> {
+        self.share_sync(stop.high, Some(stop))
+    }
+
+    /// One caller syncs for all who have appended; those who come meanwhile share the next sync.
+    fn share_sync(&self, offset: u64, stop: Option<Position>) -> Result<()> {
         let Some(writer) = &self.writer else { return Ok(()) };
         let mut syncing = writer.syncing.lock();
         while syncing.done.high < offset {
@@ -159,7 +168,7 @@ impl Journal {
             syncing.in_progress = true;
             let (from, was_small, woken) = (syncing.done, syncing.was_small, syncing.woken);
             MutexGuard::unlocked(&mut syncing, || self.gather(woken));
-            match MutexGuard::unlocked(&mut syncing, || self.write_back(from, was_small)) {
+            match MutexGuard::unlocked(&mut syncing, || self.write_back(from, stop, was_small)) {
                 Ok((done, was_small)) => {
                     writer.options.syncs.fetch_add(1, Relaxed);
                     (syncing.done, syncing.was_small) = (done, was_small);
@@ -189,10 +198,10 @@ impl Journal {
     }
 
     /// Syncs only what was written. Syncing the whole file would write-protect the pre-faulted pages again.
-    fn write_back(&self, from: Position, was_small: bool) -> Result<(Position, bool)> {
+    fn write_back(&self, from: Position, stop: Option<Position>, was_small: bool) -> Result<(Position, bool)> {
         let (to, is_small) = {
             let end = &self.tail.lock().end;
-            (Position::of(end), !from.lags(&end.state))
+            (stop.unwrap_or(Position::of(end)), !from.lags(&end.state))
         };
         let is_strict = self.writer.as_ref().is_some_and(Writer::is_strict);
         for number in from.segment..=to.segment {

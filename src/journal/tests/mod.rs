@@ -14,7 +14,7 @@ fn id() -> SessionId {
 
 /// Segments that roll after a few records, and no background threads.
 fn small() -> Options {
-    Options { first_segment: 1024, largest_segment: 4096, background: false, ..Options::default() }
+    Options { first_segment: 1024, largest_segment: 4096, page: 512, background: false, ..Options::default() }
 }
 
 fn note(payload: &str) -> Entry<'_> {

@@ -43,6 +43,7 @@ struct Tally {
     lost_tails: u64,
     deaths_in_recovery: u64,
     deaths_in_rolls: u64,
+    short_flushes: u64,
     orphans_closed: u64,
     diverged_readers: u64,
 }
@@ -146,9 +147,14 @@ impl World<'_> {
             match self.random.u8(..appends + 6) {
                 0 => journal.sync().map(|()| self.acknowledged = self.appended.len())?,
                 1 => {
-                    flusher.flush(&journal);
+                    // Every record has the time 0, and only a young one may be left to the next flush.
+                    let now_ms = [0, 50][self.random.usize(..2)];
+                    flusher.flush(&journal, now_ms);
                     if !self.disk.state().is_dead {
-                        self.acknowledged = self.appended.len();
+                        let synced = journal.files.mark()?.synced as usize;
+                        assert!(synced == self.appended.len() || now_ms == 0, "an old record was left");
+                        self.tally.short_flushes += u64::from(synced < self.appended.len());
+                        self.acknowledged = self.acknowledged.max(synced);
                     }
                 }
                 2 => journal.sync_mark()?,
@@ -204,7 +210,7 @@ impl World<'_> {
         let most = if self.random.u8(..20) == 0 { 6000 } else { 400 };
         let size = self.equal_size.unwrap_or_else(|| self.random.usize(24..most));
         let payload = format!("\"{:x<width$}\"", self.serial, width = size - kind.len() - 2);
-        let offset = journal.append(&Entry { turn, nesting, ..Entry::new(kind, Taint::Agent, &payload) })?;
+        let offset = journal.append_at(&Entry { turn, nesting, ..Entry::new(kind, Taint::Agent, &payload) }, 0)?;
         self.appended.push(Row { kind: kind.into(), turn, payload });
         assert_eq!(offset.get(), self.appended.len() as u64);
         Ok(())
@@ -239,6 +245,7 @@ fn power_cuts_and_kills_leave_a_prefix_with_everything_acknowledged() {
         tally.lost_tails,
         tally.deaths_in_recovery,
         tally.deaths_in_rolls,
+        tally.short_flushes,
         tally.orphans_closed,
         tally.diverged_readers,
     ];

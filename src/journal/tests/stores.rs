@@ -99,6 +99,22 @@ on_both_stores! {
         assert_eq!(verify(store).unwrap(), 4001);
     }
 
+    fn a_page_that_fills_fast_is_left_to_a_flush_that_comes_that_much_sooner(store) {
+        let journal = create(store, &Options { first_segment: 8192, largest_segment: 8192, ..small() }).unwrap();
+        let mut flusher = Flusher::new(&journal);
+        let mut flush = |records, ts, now| {
+            (0..records).for_each(|_| drop(journal.append_at(&note("0"), ts).unwrap()));
+            let next = flusher.flush(&journal, now).map(|next| next.as_millis());
+            (next, journal.high() - journal.files.mark().unwrap().synced)
+        };
+        let (next, left) = flush(25, 1000, 1010);
+        assert!(next == Some(40) && (1..=11).contains(&left), "{next:?} {left}");
+        assert_eq!(flush(0, 0, 1011), (Some(50), 0), "nothing is left twice");
+        assert_eq!(flush(25, 2000, 2026), (Some(50), 0), "an old record is not left");
+        assert_eq!(flush(25, 3000, 2999), (Some(50), 0), "nor one whose age is unknown");
+        assert_eq!(flush(0, 0, 4000), (None, 0));
+    }
+
     fn recovery_rebuilds_the_summary_from_a_checkpoint_and_what_follows_it(store) {
         let journal = create(store, &small()).unwrap();
         let mut flusher = Flusher::new(&journal);
@@ -107,7 +123,7 @@ on_both_stores! {
         step(2, Nesting::Enter);
         journal.append(&Entry { headline: true, ..Entry::new("title", Taint::User, "0") }).unwrap();
         fill(&journal, 100);
-        flusher.flush(&journal);
+        flusher.flush(&journal, u64::MAX);
         step(2, Nesting::End);
         step(3, Nesting::Enter);
         step(3, Nesting::Enter);
