@@ -155,7 +155,6 @@ impl Request {
         let session = self.session()?;
         let settings = session.core.settings()?;
         if self.rider.history == HistoryPolicy::None {
-            session.core.journal().refresh()?;
             reply.send(Ok(responses::attached(settings, session.high_watermark(), &session.epoch())));
             return Ok(());
         }

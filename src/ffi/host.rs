@@ -32,9 +32,9 @@ impl rejoin_host {
 
     fn close(&self) -> Result {
         may_wait()?;
-        self.host().shutdown()?;
-        self.closed.store(true, SeqCst);
-        Ok(())
+        let result = self.host().shutdown();
+        self.closed.fetch_or(!matches!(result, Err(crate::Error::WouldDeadlock)), SeqCst);
+        Ok(result?)
     }
 }
 

@@ -7,7 +7,7 @@ mod stats;
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::{Map, Value};
 
@@ -47,6 +47,7 @@ pub(crate) struct Inner {
     pub(crate) read_only: bool,
     /// Set when a shutdown has finished.
     pub(crate) closed: Latch,
+    loss: OnceLock<Error>,
     store: Box<dyn Store>,
     options: Options,
     registry: Arc<Registry>,
@@ -86,6 +87,12 @@ impl Host {
     ///
     /// A session that a different agent created is opened read-only.
     pub fn open(&self, id: &SessionId) -> Result<Session> {
+        let session = self.get_or_load(id)?;
+        // Another process may have repaired or deleted a session that was loaded read-only.
+        if session.core.refresh().is_ok() { Ok(session) } else { self.get_or_load(id) }
+    }
+
+    fn get_or_load(&self, id: &SessionId) -> Result<Session> {
         let inner = &*self.inner;
         inner.registry.get_or_load(id, |on_unload| {
             let read_only = |refusal, on_unload| {
@@ -153,6 +160,8 @@ impl Host {
 
     /// Cancels and answers every turn, syncs, closes every subscriber and joins the threads. It takes at most about twice
     /// the cancel grace. It may be called again and from any thread, but fails on an agent's or a turn's own.
+    ///
+    /// [`Error::Io`] means that the host is shut down, but that a session's last records did not reach the disk.
     pub fn shutdown(&self) -> Result<()> {
         self.inner.shutdown()
     }
@@ -171,20 +180,23 @@ impl Inner {
         if is_first {
             sessions.iter().for_each(|core| core.retire(CloseReason::Shutdown));
             sessions.iter().for_each(|core| core.join());
+            if let Some(cause) = sessions.iter().find_map(|core| core.loss.get()) {
+                self.loss.get_or_init(|| cause.clone());
+            }
             if let Some(factory) = &self.env.factory {
                 drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| factory.shutdown())));
             }
             self.closed.set();
         }
         self.closed.wait();
-        Ok(())
+        self.loss.get().cloned().map_or(Ok(()), Err)
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
         // An agent held the last handle. Its sessions end all the same, with nobody waiting for them.
-        if self.shutdown().is_err() {
+        if matches!(self.shutdown(), Err(Error::WouldDeadlock)) {
             self.registry.close().1.iter().for_each(|core| core.retire(CloseReason::Shutdown));
         }
     }

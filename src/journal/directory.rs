@@ -98,12 +98,6 @@ impl Subdirectory {
         }
         sync_directory(&self.root)
     }
-
-    /// Another process may have repaired or deleted the session since the folder was opened.
-    fn is_in_place(&self) -> io::Result<bool> {
-        let ours = self.handle.metadata()?;
-        Ok(fs::metadata(self.path()).is_ok_and(|there| (there.dev(), there.ino()) == (ours.dev(), ours.ino())))
-    }
 }
 
 impl Folder for Subdirectory {
@@ -111,7 +105,7 @@ impl Folder for Subdirectory {
         // A reader in `has_writer` holds the lock shared for an instant, and must not turn a writer away.
         for _ in 0..1000 {
             if taken(self.handle.try_lock())? {
-                return self.is_in_place();
+                return Ok(self.is_in_place().unwrap_or(false));
             }
             if self.has_writer()? {
                 break;
@@ -131,6 +125,11 @@ impl Folder for Subdirectory {
         let free = taken(probe.try_lock_shared())?;
         probe.unlock()?;
         Ok(!free)
+    }
+
+    fn is_in_place(&self) -> io::Result<bool> {
+        let (ours, there) = (self.handle.metadata()?, fs::metadata(self.path())?);
+        Ok((there.dev(), there.ino()) == (ours.dev(), ours.ino()))
     }
 
     fn names(&self) -> io::Result<Vec<String>> {

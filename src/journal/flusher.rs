@@ -115,8 +115,8 @@ impl Flusher {
         // A steady appender is then spared the system call of waking the groomer.
         writer.groomer.nudge();
         if map.has_large_pages() {
-            // A stream keeps the disk busy but for this moment. If this fails, the appender tries again and reports it.
-            drop(writer.prepare(&journal.files, number + 1));
+            // A stream keeps the disk busy but for this moment.
+            writer.prepare(&journal.files, number + 1);
         }
     }
 
@@ -143,8 +143,6 @@ impl Journal {
 pub(super) struct Groomer {
     /// The segment and the position up to which pages are pre-faulted.
     faulted: (usize, usize),
-    /// A segment that could not be made. The appender tries again when it needs it, and reports the error.
-    given_up: Option<usize>,
 }
 
 impl Groomer {
@@ -164,17 +162,12 @@ impl Groomer {
         }
         self.prefault(number, &map, at..map.len().min(at + window));
         let is_near_the_end = at + window > map.len();
-        if (is_near_the_end || (at > map.len() / 2 && !map.has_large_pages())) && self.given_up != Some(number + 1) {
-            match writer.prepare(&journal.files, number + 1) {
-                Ok(Some(next)) if is_near_the_end => {
-                    if is_streaming {
-                        next.set_large_pages(true);
-                    }
-                    self.prefault(number + 1, &next, 0..next.len().min(window));
-                }
-                Ok(_) => {}
-                Err(_) => self.given_up = Some(number + 1),
+        if is_near_the_end || (at > map.len() / 2 && !map.has_large_pages()) {
+            let Some(next) = writer.prepare(&journal.files, number + 1).filter(|_| is_near_the_end) else { return };
+            if is_streaming {
+                next.set_large_pages(true);
             }
+            self.prefault(number + 1, &next, 0..next.len().min(window));
         }
     }
 

@@ -66,6 +66,14 @@ impl Folder for Handle {
         Ok(self.files.locked.load(SeqCst))
     }
 
+    fn is_in_place(&self) -> io::Result<bool> {
+        // A deletion removes the files, and a repair leaves them.
+        if self.files.maps.lock().is_empty() {
+            return Err(ErrorKind::NotFound.into());
+        }
+        Ok(self.store.folders.lock().values().any(|files| Arc::ptr_eq(files, &self.files)))
+    }
+
     fn names(&self) -> io::Result<Vec<String>> {
         Ok(self.files.maps.lock().keys().cloned().collect())
     }

@@ -44,7 +44,7 @@ use self::recovery::End;
 use self::relay::Relay;
 use self::writer::Writer;
 use crate::error::{Error, Result};
-use crate::id::{Epoch, SessionId};
+use crate::id::{Epoch, Offset, SessionId};
 use crate::threads::Latch;
 
 pub(crate) use self::bell::Wake;
@@ -246,8 +246,12 @@ impl Journal {
         self.bell.advance(end.state.high);
         drop(tail);
         self.ring();
-        followed
-            .map_err(|error| if self.files.size().is_ok_and(|size| size > 0) { error } else { Error::UnknownSession })
+        match self.files.folder.is_in_place() {
+            Ok(true) => followed,
+            Ok(false) => Err(Error::Diverged { high_watermark: Offset(self.high()) }),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(Error::UnknownSession),
+            Err(error) => Err(self.files.failed("follow")(error)),
+        }
     }
 
     /// Registers `reader` for one wake-up, and returns whether it may sleep: false if record `next` is there.

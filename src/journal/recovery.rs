@@ -50,7 +50,8 @@ pub(super) fn recover(files: &Files) -> Result<End> {
     end.scan(files, true, mark.synced, u64::MAX)?;
 
     end.map.set_read_ahead(false);
-    if closed_at != Some(end.state.high) {
+    // A copy of a live session may pair a closed checkpoint with frames of an epoch that it does not know.
+    if closed_at != Some(end.state.high) || end.map.word(end.state.end()) != Some(0) {
         // Its maker may have been killed between giving the session its name and syncing that.
         files.folder.publish(&files.id).map_err(files.failed("sync"))?;
         // What a killed process wrote may be in the page cache only. It is about to be shown, so it goes to disk.

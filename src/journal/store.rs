@@ -22,6 +22,8 @@ pub(crate) trait Folder: Send + Sync {
     fn lock(&self) -> io::Result<bool>;
     fn unlock(&self);
     fn has_writer(&self) -> io::Result<bool>;
+    /// False once a repair has put a new folder in this one's place, and `NotFound` if none is there.
+    fn is_in_place(&self) -> io::Result<bool>;
 
     fn names(&self) -> io::Result<Vec<String>>;
     fn size(&self, name: &str) -> io::Result<u64>;

@@ -42,6 +42,14 @@ struct Spare {
     number: usize,
     len: usize,
     ready: Option<Arc<Map>>,
+    /// It is tried ahead only once. If that fails, the appender tries again when it needs it, and reports the error.
+    was_tried: bool,
+}
+
+impl Spare {
+    fn new(number: usize, len: usize) -> Self {
+        Self { number, len, ready: None, was_tried: false }
+    }
 }
 
 struct Syncing {
@@ -265,7 +273,7 @@ impl Writer {
         Ok(Self {
             options: options.clone(),
             epoch: (end.state.epochs.len() - 1) as u32,
-            spare: Mutex::new(Spare { number: end.state.segments.len(), len, ready: None }),
+            spare: Mutex::new(Spare::new(end.state.segments.len(), len)),
             syncing: Mutex::new(Syncing {
                 done: Position::of(end),
                 was_small: true,
@@ -298,7 +306,7 @@ impl Writer {
             None => journal.files.create_segment(spare.number, spare.len.max(needed.next_multiple_of(512)))?,
         };
         journal.segments.lock().insert(spare.number, Arc::clone(&map));
-        *spare = Spare { number: spare.number + 1, len: next_len(&self.options, spare.len), ready: None };
+        *spare = Spare::new(spare.number + 1, next_len(&self.options, spare.len));
 
         let seal = Record { offset: Offset(tail.end.state.high + 1), ts: 0, entry: Entry::new("", Taint::System, "") };
         let sealed_at = frame::write(&tail.end.map, tail.end.state.end(), self.epoch, &seal);
@@ -309,12 +317,12 @@ impl Writer {
     }
 
     /// Makes segment `number` ahead of its time, unless the appender got there first.
-    pub(super) fn prepare(&self, files: &Files, number: usize) -> Result<Option<Arc<Map>>> {
+    pub(super) fn prepare(&self, files: &Files, number: usize) -> Option<Arc<Map>> {
         let mut spare = self.spare.lock();
-        if spare.number == number && spare.ready.is_none() {
-            spare.ready = Some(files.create_segment(number, spare.len)?);
+        if spare.number == number && !mem::replace(&mut spare.was_tried, true) {
+            spare.ready = files.create_segment(number, spare.len).ok();
         }
-        Ok(spare.ready.clone().filter(|_| spare.number == number))
+        spare.ready.clone().filter(|_| spare.number == number)
     }
 
     pub(super) fn stop(&self) {

@@ -196,7 +196,8 @@ impl Context {
         self.core.setup.lock().clone()
     }
 
-    /// Appends a record of your own kind, as [`Session::append`](crate::Session::append) does.
+    /// Appends a record of your own kind, as [`Session::append`](crate::Session::append) does, but never waits for
+    /// a sync. One that precedes a turn's answer is on disk with it.
     pub fn append(&self, kind: &str, payload: &str) -> Result<Offset> {
         self.alive()?.log.custom(kind, payload, false)
     }

@@ -24,6 +24,8 @@ use crate::threads::{self, Latch, Permit, alarm};
 const BATCH: usize = 256;
 /// How often a read-only opening looks for another process's records while someone is attached.
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
+/// How often the records that a full disk refused are tried again.
+const SETTLE_INTERVAL: Duration = Duration::from_secs(1);
 /// However short the cancel grace is, an agent gets this long to read its last mail and store its state.
 const LEAST_AGENT_GRACE: Duration = Duration::from_secs(2);
 
@@ -341,14 +343,10 @@ impl Control<'_> {
         let journal = &core.log.journal;
         let expiry = core.desk.revoke_expired().map(|left| now + left);
         let following = self.closing.is_none() && !journal.is_writable() && !core.desk.with_seats(<[_]>::is_empty);
-        if following && let Err(error) = journal.refresh() {
-            tracing::warn!(session = %core.id, %error, "cannot follow the session");
-            core.retire(if matches!(error, Error::UnknownSession) {
-                CloseReason::Deleted
-            } else {
-                CloseReason::Failed
-            });
+        if following {
+            drop(core.refresh());
         }
+        let owing = core.log.settle().is_err().then(|| now + SETTLE_INTERVAL);
         let timeout = core.env.limits.idle_timeout;
         let mut unload_at = core.idle_since().and_then(|since| since.checked_add(timeout));
         let unchanged = std::mem::replace(&mut self.idle_high, journal.high()) == journal.high();
@@ -357,13 +355,16 @@ impl Control<'_> {
         }
         // Mail that the agent has yet to take ends without a word to this thread.
         let busy = (core.waiting.used() > 0).then(|| now.checked_add(timeout.max(FOLLOW_INTERVAL))).flatten();
-        [expiry, following.then(|| now + FOLLOW_INTERVAL), unload_at, busy].into_iter().flatten().min()
+        [expiry, following.then(|| now + FOLLOW_INTERVAL), owing, unload_at, busy].into_iter().flatten().min()
     }
 
     fn unload(mut self) {
         let core = self.core;
         self.agent.take().into_iter().for_each(|agent| agent.stop(core.env.cancel_grace().max(LEAST_AGENT_GRACE)));
-        if let Err(error) = core.log.settle().and(core.log.journal.close()) {
+        let settled = core.log.settle();
+        if let Err(error) = settled.clone().and(core.log.journal.close()) {
+            // A checkpoint that could not be stored is no loss.
+            settled.err().or(core.log.journal.poison().cloned()).map(|cause| core.loss.set(cause));
             tracing::warn!(session = %core.id, %error, "the session did not close cleanly; it recovers when opened");
         }
         core.desk.close(self.closing.unwrap_or(CloseReason::Shutdown));

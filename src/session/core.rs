@@ -67,6 +67,8 @@ pub(crate) struct Core {
     pub(crate) setup: Mutex<Map<String, Value>>,
     /// Set once the journal is closed and the threads are gone.
     pub(crate) unloaded: Latch,
+    /// Why, when it was unloaded, not all of its records were on disk.
+    pub(crate) loss: OnceLock<Error>,
     /// Why this session takes no changes, if it does not.
     pub(super) refusal: Option<Error>,
     pub(super) env: Arc<Environment>,
@@ -117,6 +119,7 @@ impl Core {
                 created: Created::read(&journal)?,
                 setup: Mutex::default(),
                 unloaded: Latch::default(),
+                loss: OnceLock::new(),
                 refusal,
                 env: Arc::clone(env),
                 log,
@@ -176,6 +179,8 @@ impl Core {
 
     fn idle(&self, usage: &Usage) -> Option<Instant> {
         let unused = usage.handles == 0 && usage.turns.is_empty() && self.waiting.used() == 0;
+        // What is owed is in memory only.
+        let unused = unused && !self.log.owes();
         (unused && !usage.retired && self.desk.with_seats(<[_]>::is_empty)).then_some(usage.last_used)
     }
 
@@ -194,6 +199,19 @@ impl Core {
     pub(crate) fn retire(&self, reason: CloseReason) {
         self.usage.lock().retired = true;
         self.send(Command::Close(reason));
+    }
+
+    /// In a read-only opening, takes in what the writer has appended since. A session that cannot be followed is
+    /// unloaded, so that its next opening starts afresh.
+    pub(crate) fn refresh(&self) -> Result<()> {
+        self.log.journal.refresh().inspect_err(|error| {
+            tracing::warn!(session = %self.id, %error, "cannot follow the session");
+            self.retire(if matches!(error, Error::UnknownSession) {
+                CloseReason::Deleted
+            } else {
+                CloseReason::Failed
+            });
+        })
     }
 
     pub(crate) fn join(&self) {

@@ -1,5 +1,6 @@
 //! The threads of one turn: its work, and after a cancel its hooks.
 
+use std::cell::OnceCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -43,6 +44,29 @@ impl Drop for Shift {
     }
 }
 
+/// Tells the control thread that one of the turn's threads has ended.
+struct Farewell {
+    shift: Arc<Shift>,
+    result: Option<Result<Answer>>,
+}
+
+impl Drop for Farewell {
+    fn drop(&mut self) {
+        let work = &self.shift.work;
+        work.gate.send(Command::ThreadEnded { turn: work.id(), result: self.result.take() });
+    }
+}
+
+/// The control thread joins this one once it is told, so it must not be told while the agent's thread-locals are still
+/// being destroyed. They go in reverse order of first use, and the farewell is used first.
+fn serve(shift: Arc<Shift>, duty: impl FnOnce(&Work) -> Option<Result<Answer>>) {
+    thread_local!(static FAREWELL: OnceCell<Farewell> = const { OnceCell::new() });
+    FAREWELL.with(|farewell| {
+        shift.work.gate.enlist();
+        farewell.get_or_init(|| Farewell { result: duty(&shift.work), shift });
+    });
+}
+
 impl Crew {
     pub(super) fn start(&mut self, core: &Arc<Core>, gate: &Arc<Gate>) -> Result<()> {
         let work = Work { core: Arc::clone(core), gate: Arc::clone(gate) };
@@ -53,11 +77,10 @@ impl Crew {
         let taken = Arc::clone(&handed);
         let started = threads::spawn_with(builder, "turn", move || {
             let Some(job) = taken.lock().take() else { return };
-            let work = &own.work;
-            work.gate.enlist();
-            let result = catch_unwind(AssertUnwindSafe(|| work.check().and_then(|()| job(work).map_err(failure))));
-            let result = result.unwrap_or_else(|_| Err(Error::TurnFailed("its work panicked".into())));
-            work.gate.send(Command::ThreadEnded { turn: work.id(), result: Some(result) });
+            serve(own, |work| {
+                let result = catch_unwind(AssertUnwindSafe(|| work.check().and_then(|()| job(work).map_err(failure))));
+                Some(result.unwrap_or_else(|_| Err(Error::TurnFailed("its work panicked".into()))))
+            });
         });
         self.threads.push(started.inspect_err(|_| self.job = handed.lock().take())?);
         self.shift = Some(shift);
@@ -74,9 +97,10 @@ impl Crew {
         };
         let Some(shift) = self.shift.clone().filter(|_| !hooks.is_empty()) else { return };
         let run = move || {
-            shift.work.gate.enlist();
-            hooks.into_iter().for_each(|hook| drop(catch_unwind(AssertUnwindSafe(hook))));
-            shift.work.gate.send(Command::ThreadEnded { turn: shift.work.id(), result: None });
+            serve(shift, |_| {
+                hooks.into_iter().for_each(|hook| drop(catch_unwind(AssertUnwindSafe(hook))));
+                None
+            });
         };
         match threads::spawn("hooks", run) {
             Ok(thread) => {

@@ -68,6 +68,8 @@ impl Session {
 
     /// The last offset that readers can see.
     pub fn high_watermark(&self) -> Offset {
+        // If that fails, nothing more can be seen.
+        drop(self.core.refresh());
         Offset(self.core.log.journal.high())
     }
 
@@ -155,6 +157,7 @@ impl Session {
 
     /// The latest record of a kind, found without a scan.
     pub fn latest(&self, kind: &str) -> Result<Option<RecordBuf>> {
+        self.core.refresh()?;
         self.core.log.latest(kind)
     }
 

@@ -112,7 +112,7 @@ impl Log {
     /// Writes what is owed.
     #[inline]
     pub(super) fn settle(&self) -> Result<()> {
-        if self.owes.load(SeqCst) {
+        if self.owes() {
             let mut owed = self.owed.lock();
             while let Some(boundary) = owed.front() {
                 self.journal.append(&boundary.entry())?;
@@ -131,6 +131,10 @@ impl Log {
         let mut owed = self.owed.lock();
         owed.push_back(boundary);
         self.owes.store(true, SeqCst);
+    }
+
+    pub(super) fn owes(&self) -> bool {
+        self.owes.load(SeqCst)
     }
 
     pub(super) fn owed(&self) -> usize {
@@ -200,7 +204,8 @@ impl Log {
         if !meta.starts_with('{') {
             return Err(Error::invalid("`_meta` must be an object"));
         }
-        if ours.is_none() {
+        // The key may be spelt with escapes.
+        if ours.is_none() && !meta.contains("\\u00") {
             return Ok(meta);
         }
         let mut members: std::collections::BTreeMap<String, &serde_json::value::RawValue> =

@@ -99,7 +99,7 @@ impl Registration {
     /// Step two: reads the watermark from the store, and places the cursor.
     pub(super) fn start(self, attach: &Attach) -> Result<Subscription> {
         let journal = &self.place.core.log.journal;
-        journal.refresh()?;
+        self.place.core.refresh()?;
         let watermark = journal.high();
         let wanted = attach.from.0;
         let (continues, epoch) = journal.with_state(|state| {

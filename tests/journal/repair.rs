@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rejoin::{Attach, Error, Offset, kind};
+use rejoin::{Attach, CloseReason, Error, Event, Offset, kind};
 
 use crate::layout::segment;
 use crate::{Stored, ask, contents, damage, history, original, verify};
@@ -82,4 +82,18 @@ fn a_whole_session_and_one_that_another_host_holds_are_left_alone() {
     let holder = stored.host();
     let _session = holder.open(&stored.id).unwrap();
     assert!(matches!(stored.host().repair(&stored.id, |_, _| {}), Err(Error::Locked(_))));
+}
+
+#[test]
+fn a_read_only_host_lets_go_of_the_files_that_were_set_aside() {
+    let stored = Stored::new();
+    stored.flip_record(5);
+    let (followed, idle) = (stored.archive(), stored.archive());
+    let mut follower = followed.attach(&stored.id, Attach::tip()).unwrap();
+    idle.open(&stored.id).unwrap();
+    stored.host().repair(&stored.id, |_, _| {}).unwrap();
+
+    assert!(matches!(follower.recv(), Ok(Event::CaughtUp)));
+    assert!(matches!(follower.recv(), Ok(Event::Closed(CloseReason::Failed))));
+    assert!([followed, idle].iter().all(|host| history(host, &stored.id).len() == 32));
 }

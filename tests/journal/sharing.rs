@@ -6,7 +6,7 @@ use std::process::Stdio;
 use rejoin::{Approver, Attach, Deadline, Durability, Epoch, Error, Event, Host, Offset, SessionState, Subscription};
 
 use crate::{
-    Stored, archive, ask, contents, eventually, history, host, layout, original, role, this_test_alone, verify,
+    Stored, archive, ask, contents, copy, eventually, history, host, layout, original, role, this_test_alone, verify,
 };
 
 fn next_record(subscription: &mut Subscription) -> (u64, String) {
@@ -168,4 +168,30 @@ fn a_reader_from_a_lost_tail_is_told_so_though_its_offset_is_in_use_again() {
         let (offset, payload) = next_record(&mut resume(32, &old).unwrap());
         assert!(offset == 32 && payload != original()[31].as_record().payload());
     }
+}
+
+#[test]
+fn a_copy_that_was_taken_across_an_opening_keeps_none_of_that_openings_records() {
+    let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let id = host(from.path()).create("/").unwrap().id().clone();
+    let [original, copied] = [&from, &to].map(|dir| dir.path().join(id.as_str()));
+    copy(&original, &copied);
+    let writer = host(from.path());
+    let session = writer.open(&id).unwrap();
+    (0..3).try_for_each(|_| session.append("note", "1").map(drop)).unwrap();
+    std::fs::copy(original.join(layout::segment(0)), copied.join(layout::segment(0))).unwrap();
+
+    let last = host(to.path()).open(&id).unwrap().append("note", "2").unwrap();
+    assert_eq!(history(&archive(to.path()), &id).len() as u64, last.get());
+}
+
+#[test]
+fn a_read_only_session_keeps_up_with_nobody_attached() {
+    let dir = tempfile::tempdir().unwrap();
+    let (writer, reader) = (host(dir.path()), archive(dir.path()));
+    let written = writer.create("/").unwrap();
+    let read = reader.open(written.id()).unwrap();
+    assert_eq!(written.append("note", "1").unwrap(), read.high_watermark());
+    written.append("note", "2").unwrap();
+    assert_eq!(read.latest("note").unwrap().unwrap().as_record().payload(), "2");
 }

@@ -178,6 +178,8 @@ fn an_update_is_stored_as_its_text_on_one_line_or_refused() {
     let stored = stage.session.latest(kind::SESSION_UPDATE).unwrap().unwrap();
     assert_eq!(stored.as_record().payload(), r#"{"sessionUpdate": "_new","n":1e999}"#);
     assert_eq!(stored.as_record().meta(), Some(r#"{"theirs":2}"#));
+    work.update_json(r#"{"sessionUpdate":"_new"}"#, Some(r#"{"raxol\u002eio":1}"#)).unwrap();
+    assert_eq!(stage.session.latest(kind::SESSION_UPDATE).unwrap().unwrap().as_record().meta(), Some("{}"));
     for bad in ["{", "[]", r#"{"sessionUpdate":7}"#] {
         assert!(matches!(work.update_json(bad, None), Err(Error::Invalid(_))), "{bad}");
     }

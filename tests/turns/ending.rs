@@ -289,3 +289,27 @@ fn a_thread_that_cannot_start_fails_its_own_turn_only() {
     turns.1.answer("fine");
     assert!(inline.wait().is_ok() && stage.host.stats().turn_threads == 0);
 }
+
+#[test]
+fn a_thread_local_that_is_slow_to_drop_delays_no_other_turns_cancel() {
+    struct Slow(crossbeam_channel::Sender<()>);
+    impl Drop for Slow {
+        fn drop(&mut self) {
+            let _unless_the_test_failed = (0..2).try_for_each(|_| self.0.send(()));
+        }
+    }
+    thread_local!(static SLOW: std::cell::OnceCell<Slow> = const { std::cell::OnceCell::new() });
+
+    let stage = Stage::new();
+    let (held, _) = stage.run(Approver::allow_all(), |work| Ok(work.sleep(PATIENCE).map(|()| "".into())?));
+    let (step, steps) = bounded(0);
+    let (slow, _) = stage.run(Approver::allow_all(), |_| {
+        SLOW.with(|slot| drop(slot.set(Slow(step))));
+        Ok("done".into())
+    });
+    steps.recv().unwrap();
+    held.cancel();
+    assert!(matches!(held.wait_timeout(PATIENCE), Some(Err(Error::Cancelled))));
+    steps.recv().unwrap();
+    assert_eq!(slow.wait().unwrap().text(), "done");
+}

@@ -287,6 +287,11 @@ impl Folder for Handle {
         self.in_root("publish", |root| root.set(id.as_str(), Some(self.folder)))
     }
 
+    fn is_in_place(&self) -> io::Result<bool> {
+        let root = &self.disk.state().root;
+        Ok(root.list().iter().any(|name| root.get(name).ok() == Some(self.folder)))
+    }
+
     fn replace(&self, id: &SessionId) -> io::Result<String> {
         self.in_root("replace", |root| root.set(id.as_str(), Some(self.folder))).map(|()| String::new())
     }

@@ -119,6 +119,41 @@ fn a_full_disk_fails_the_turn_and_its_record_is_written_first_once_there_is_room
 }
 
 #[test]
+fn a_session_stays_loaded_until_it_has_written_what_it_owes() {
+    let disk = Disk::new(1);
+    let host = host(&disk);
+    let session = host.create("/").unwrap();
+    disk.state().is_full = true;
+    ask(&session, "stream 1000").unwrap_err();
+    let core = std::sync::Arc::clone(&session.core);
+    drop(session);
+    assert!(!core.retire_if_idle());
+
+    let mut subscription = host.attach(&core.id, Attach::tip()).unwrap();
+    disk.state().is_full = false;
+    while !matches!(subscription.recv().unwrap(), Event::Record(record) if record.kind() == kind::TURN_COMPLETED) {}
+}
+
+#[test]
+fn a_shutdown_fails_just_when_records_did_not_reach_the_disk() {
+    let shut_down_after = |trouble: fn(&Disk, &Session)| {
+        let disk = Disk::new(1);
+        let host = host(&disk);
+        let session = host.create("/").unwrap();
+        session.append("note", "1").unwrap();
+        trouble(&disk, &session);
+        [(); 2].map(|()| host.shutdown().is_ok())
+    };
+    assert_eq!(shut_down_after(|disk, _| disk.arm(0, Fault::Error)), [false; 2]);
+    assert_eq!(shut_down_after(|disk, _| disk.state().is_full = true), [true; 2]);
+    let owe = |disk: &Disk, session: &Session| {
+        disk.state().is_full = true;
+        ask(session, "stream 1000").unwrap_err();
+    };
+    assert_eq!(shut_down_after(owe), [false; 2]);
+}
+
+#[test]
 fn a_segment_that_could_not_be_made_ahead_is_made_when_it_is_needed() {
     let disk = Disk::new(1);
     let journal = create(&disk, &small()).unwrap();

@@ -103,7 +103,7 @@ on_both_stores! {
         let journal = create(store, &Options { first_segment: 8192, largest_segment: 8192, ..small() }).unwrap();
         let mut flusher = Flusher::new(&journal);
         let mut flush = |records, ts, now| {
-            (0..records).for_each(|_| drop(journal.append_at(&note("0"), ts).unwrap()));
+            (0..records).try_for_each(|_| journal.append_at(&note("0"), ts).map(drop)).unwrap();
             let next = flusher.flush(&journal, now).map(|next| next.as_millis());
             (next, journal.high() - journal.files.mark().unwrap().synced)
         };
