@@ -106,13 +106,17 @@ pub enum Error {
     /// No attached client can serve the agent's request.
     #[error("no capable client is attached")]
     NoClient,
-    /// The host, session or connection has closed.
+    /// The host or the session has closed.
     #[error("the session is closed, or its host was shut down or dropped")]
     Closed,
     /// The call would wait for the thread that made it.
     #[error("this call would wait for its own thread")]
     WouldDeadlock,
-    /// An error from a peer, or one that is to reach a peer unchanged.
+    /// A [client](crate::client::Client) has no connection, or lost it before the answer came.
+    #[error("there is no connection")]
+    Disconnected,
+    /// An error from a peer, or one for a peer. A turn that fails with it keeps its code only if that is
+    /// [`RpcError::AUTH_REQUIRED`].
     #[error(transparent)]
     Rpc(#[from] RpcError),
 }

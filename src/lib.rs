@@ -15,6 +15,7 @@
 //!
 //! The API uses the types of two other crates on purpose, and exports both: [`crossbeam_channel`], so that a turn or a
 //! subscription can sit in your own `select!`, and [`serde_json`], so that fields which ACP adds later pass through.
+//! It turns on the `preserve_order` feature of `serde_json`, which Cargo then does for your whole program.
 
 pub mod access;
 mod acp;

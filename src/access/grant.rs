@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::error::Error;
 
 /// Who is acting. The journal names the actor of each prompt and each permission choice.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Actor {
     id: String,
 }
@@ -128,6 +128,10 @@ impl Grant {
     #[inline]
     pub(crate) fn has_expired(&self) -> bool {
         self.expiry.is_some_and(|expiry| SystemTime::now() >= expiry)
+    }
+
+    pub(crate) fn is_from_token(&self) -> bool {
+        self.provenance.starts_with("token:")
     }
 
     pub(crate) fn allows(&self, needed: Scope) -> bool {

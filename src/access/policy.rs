@@ -1,6 +1,7 @@
 //! What a policy is asked, and the default one.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::grant::{Actor, Grant, Scope};
 use crate::error::BoxError;
@@ -25,6 +26,18 @@ pub trait Policy: Send + Sync + 'static {
     fn authorize(&self, request: &AccessRequest) -> Result<Grant, BoxError>;
 }
 
+impl<P: Policy + ?Sized> Policy for Box<P> {
+    fn authorize(&self, request: &AccessRequest) -> Result<Grant, BoxError> {
+        (**self).authorize(request)
+    }
+}
+
+impl<P: Policy + ?Sized> Policy for Arc<P> {
+    fn authorize(&self, request: &AccessRequest) -> Result<Grant, BoxError> {
+        (**self).authorize(request)
+    }
+}
+
 /// How a client is connected. It comes from the connection, never from the client.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -34,6 +47,7 @@ pub enum Transport {
     /// Pipes that the host chose to serve, such as its standard input and output.
     Stdio,
     /// A Unix socket.
+    #[non_exhaustive]
     Unix {
         /// The peer's user id, if the system told it.
         uid: Option<u32>,
@@ -45,6 +59,11 @@ pub enum Transport {
 }
 
 impl Transport {
+    /// A Unix socket, whose peer has this user id.
+    pub const fn unix(uid: Option<u32>) -> Self {
+        Self::Unix { uid }
+    }
+
     /// The name that a token's `surf` claim uses.
     pub fn surface(self) -> &'static str {
         match self {
@@ -166,6 +185,13 @@ impl AccessRequest {
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct LocalPolicy;
+
+impl LocalPolicy {
+    /// For a policy of your own to fall back on.
+    pub const fn new() -> Self {
+        Self
+    }
+}
 
 impl Policy for LocalPolicy {
     fn authorize(&self, request: &AccessRequest) -> Result<Grant, BoxError> {

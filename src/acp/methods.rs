@@ -16,7 +16,7 @@ use super::method::Method;
 use super::outbox::{Out, Reply, Then};
 use super::responses;
 use super::rider::{HistoryPolicy, Rider};
-use crate::access::{Grant, Scope};
+use crate::access::{Grant, Scope, Transport};
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Offset, SessionId};
 use crate::session::{Answer, Approver, Call, Deadline, Detacher, Prompt, Session, Subscription};
@@ -75,7 +75,11 @@ pub(super) fn serve_open(
 }
 
 /// Whatever must keep its order among the connection's messages happens here; whatever may block is left to a worker.
-pub(super) fn serve(request: Request, reply: &mut Reply) -> Result<()> {
+pub(super) fn serve(mut request: Request, reply: &mut Reply) -> Result<()> {
+    if matches!(request.method, Method::Prompt | Method::Configure) {
+        // A guest may call these, and an agent might act on the fields wherever it finds them.
+        request.params.retain(|name, _| name != "cwd" && name != "mcpServers");
+    }
     match request.method {
         Method::Load | Method::Resume | Method::OffsetLoad => request.load(reply)?,
         Method::Prompt => request.prompt(reply)?,
@@ -171,10 +175,8 @@ impl Request {
 
     /// MCP settings run commands on the host, so only its owner's count. A client that sends none leaves them alone.
     fn remember_setup(&mut self, session: &Session) {
-        let is_owner = || {
-            !self.grant.provenance().starts_with("token:")
-                && self.connection.admit(None, &self.rider, Scope::Control).is_ok()
-        };
+        let is_owner =
+            || !self.grant.is_from_token() && self.connection.admit(None, &self.rider, Scope::Control).is_ok();
         if self.params.get("mcpServers").is_some_and(Value::is_array) && is_owner() {
             self.params.retain(|name, _| name != "sessionId" && name != "cwd");
             *session.core.setup.lock() = std::mem::take(&mut self.params);
@@ -192,6 +194,7 @@ impl Request {
     fn subscribe(&self, session: &Session, grant: Grant) -> Result<Subscription> {
         let offers = self.connection.offers.lock().clone().unwrap_or_default();
         let mut attach = self.rider.attach().serving(move |method| responses::is_offered(&offers, method));
+        attach.is_remote = matches!(self.connection.terms.peer.transport, Transport::WebSocket | Transport::Unknown);
         attach.doorbell = Some(self.connection.outbox.doorbell.clone());
         let subscription = session.subscribe(grant, &attach)?;
         // Several new sessions may have passed the first check at once.

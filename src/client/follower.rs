@@ -84,7 +84,7 @@ impl Follower {
                 outgoing
                     .prompts
                     .iter()
-                    .for_each(|&prompt| emit(ClientEvent::Answer { prompt, result: Err(Error::Closed) }));
+                    .for_each(|&prompt| emit(ClientEvent::Answer { prompt, result: Err(Error::Disconnected) }));
             }
             if let Some(ending) = ending {
                 break ending;

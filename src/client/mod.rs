@@ -68,7 +68,7 @@ pub enum ClientEvent {
     /// The question with this id needs no answer. One that a lost connection withdrew is asked again if it is open.
     Withdrawn(u64),
     /// The answer to one of this client's prompts. Its text came as records. If the connection was lost first it is
-    /// [`Error::Closed`]; the turn goes on, and its `turn_completed` record tells how it ended.
+    /// [`Error::Disconnected`]; the turn goes on, and its `turn_completed` record tells how it ended.
     #[non_exhaustive]
     Answer {
         /// What [`Client::prompt`] returned.
@@ -178,7 +178,8 @@ impl Client {
         &self.events
     }
 
-    /// Sends a prompt, and returns the number that its [`ClientEvent::Answer`] will have.
+    /// Sends a prompt, and returns the number that its [`ClientEvent::Answer`] will have. The server decides who its
+    /// actor is. Nothing is queued: until a lost connection is back, this fails with [`Error::Disconnected`].
     pub fn prompt(&self, prompt: impl Into<Prompt>) -> Result<u64> {
         let (prompt, id) = (prompt.into(), self.shared.next_id());
         let mut params = prompt.fields().clone();
@@ -217,7 +218,7 @@ impl Shared {
     /// A write that fails is not reported here: the reading thread finds the connection lost, and says so.
     fn send(&self, line: impl FnOnce(&mut Outgoing) -> Option<String>) -> Result<()> {
         let mut outgoing = self.outgoing.lock();
-        let outgoing = outgoing.as_mut().ok_or(Error::Closed)?;
+        let outgoing = outgoing.as_mut().ok_or(Error::Disconnected)?;
         if line(outgoing).is_some_and(|line| outgoing.sink.write(line.as_bytes()).is_err()) {
             outgoing.sink.close();
         }

@@ -141,7 +141,7 @@ pub(super) fn status_of(error: &Error) -> rejoin_status {
         Error::AgentDown(_) => REJOIN_ERR_AGENT_DOWN,
         Error::NotAllowed => REJOIN_ERR_NOT_ALLOWED,
         Error::NoClient => REJOIN_ERR_NO_CLIENT,
-        Error::Closed => REJOIN_ERR_CLOSED,
+        Error::Closed | Error::Disconnected => REJOIN_ERR_CLOSED,
         Error::WouldDeadlock => REJOIN_ERR_WOULD_DEADLOCK,
         Error::Rpc(_) => REJOIN_ERR_RPC,
     }

@@ -180,7 +180,7 @@ impl Folder for Subdirectory {
         self.move_to(id.to_string())
     }
 
-    fn replace(&self, id: &SessionId) -> io::Result<String> {
+    fn replace(&self, id: &SessionId) -> io::Result<PathBuf> {
         let aside = unique(&format!(".damaged-{id}-"))?;
         // Under this name, whichever side of the exchange a crash leaves there is never cleaned up.
         let (draft, place) = (self.name.lock().clone(), self.root.join(id.as_str()));
@@ -188,7 +188,7 @@ impl Folder for Subdirectory {
         self.move_to(aside.clone()).and_then(exchange).inspect_err(|_| drop(self.move_to(draft)))?;
         *self.name.lock() = id.to_string();
         sync_directory(&self.root)?;
-        Ok(self.root.join(aside).display().to_string())
+        Ok(self.root.join(aside))
     }
 
     fn delete(&self) -> io::Result<()> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -117,9 +118,9 @@ impl Folder for Handle {
         Ok(())
     }
 
-    fn replace(&self, id: &SessionId) -> io::Result<String> {
+    fn replace(&self, id: &SessionId) -> io::Result<PathBuf> {
         // Memory has no place where anyone could look at the old files.
-        self.publish(id).map(|()| String::new())
+        self.publish(id).map(|()| PathBuf::new())
     }
 
     fn delete(&self) -> io::Result<()> {

@@ -67,11 +67,21 @@ impl<'a> Entry<'a> {
 }
 
 /// One record, borrowed from the journal's map. Its checksum has been verified.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Eq)]
 pub struct Record<'a> {
     pub(crate) offset: Offset,
     pub(crate) ts: u64,
     pub(crate) entry: Entry<'a>,
+}
+
+/// By what can be seen of it, so that a record equals its copy.
+impl PartialEq for Record<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        let visible = |record: &Self| {
+            (record.offset, record.ts, Entry { nesting: Nesting::Level, headline: false, ..record.entry })
+        };
+        visible(self) == visible(other)
+    }
 }
 
 impl<'a> Record<'a> {

@@ -1,6 +1,7 @@
 //! Rebuilds a damaged session from every record that can still be read, at the offsets that they had.
 
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 
 use super::files::{Files, SEGMENT_START, segment_name, segment_number};
 use super::record::{Entry, Taint};
@@ -18,7 +19,7 @@ pub struct Repair {
     /// [`RECORD_LOST`](crate::kind::RECORD_LOST).
     pub lost: Vec<RangeInclusive<Offset>>,
     /// Where the damaged files are now.
-    pub set_aside: String,
+    pub set_aside: PathBuf,
 }
 
 /// Returns `None` if the session is whole. `placeholder` is the kind that stands in for a lost record.

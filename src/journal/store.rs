@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::map::Map;
@@ -38,7 +39,7 @@ pub(crate) trait Folder: Send + Sync {
     /// Gives a draft its name, durably. For a folder that has the name already, only makes it durable.
     fn publish(&self, id: &SessionId) -> io::Result<()>;
     /// Puts a draft in a session's place at once, and returns where that session's files now are.
-    fn replace(&self, id: &SessionId) -> io::Result<String>;
+    fn replace(&self, id: &SessionId) -> io::Result<PathBuf>;
     /// Removes the folder, all at once as far as any reader can tell.
     fn delete(&self) -> io::Result<()>;
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crossbeam_channel::Receiver;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -67,10 +68,52 @@ pub trait Agent: 'static {
     }
 }
 
+impl<A: Agent + ?Sized> Agent for Box<A> {
+    fn prompt(&mut self, prompt: Prompt, turn: Turn) {
+        (**self).prompt(prompt, turn);
+    }
+
+    fn concurrency(&self) -> usize {
+        (**self).concurrency()
+    }
+
+    fn message(&mut self, turn: TurnId, message: Message) {
+        (**self).message(turn, message);
+    }
+
+    fn turn_ended(&mut self, turn: TurnId, outcome: Outcome) {
+        (**self).turn_ended(turn, outcome);
+    }
+
+    fn call(&mut self, call: Call) {
+        (**self).call(call);
+    }
+}
+
 /// Starts a session's [`Agent`], and speaks for it where there is no session.
 ///
 /// [`HostBuilder::agent`](crate::HostBuilder::agent) makes one from a closure. Implement it to offer a login, further
 /// capabilities, or extension methods that name no session.
+///
+/// ```
+/// use rejoin::{Agent, AgentFactory, BoxError, Context, Description, Host, agents::Counter};
+///
+/// struct Versioned;
+///
+/// impl AgentFactory for Versioned {
+///     fn describe(&self) -> Result<Description, BoxError> {
+///         Ok(Description::new("counter", "1.2.0"))
+///     }
+///
+///     fn start(&self, context: Context) -> Result<Box<dyn Agent>, BoxError> {
+///         Ok(Box::new(Counter::start(context)?))
+///     }
+/// }
+///
+/// let chosen_at_run_time: Box<dyn AgentFactory> = Box::new(Versioned);
+/// Host::builder().factory(chosen_at_run_time).in_memory()?.create("/")?;
+/// # Ok::<(), rejoin::Error>(())
+/// ```
 pub trait AgentFactory: Send + Sync + 'static {
     /// What the agent is. It is asked when first needed, and again only if it failed.
     fn describe(&self) -> Result<Description, BoxError>;
@@ -90,6 +133,28 @@ pub trait AgentFactory: Send + Sync + 'static {
 
     /// The host has answered every turn and is shutting down.
     fn shutdown(&self) {}
+}
+
+impl<F: AgentFactory + ?Sized> AgentFactory for Box<F> {
+    fn describe(&self) -> Result<Description, BoxError> {
+        (**self).describe()
+    }
+
+    fn start(&self, context: Context) -> Result<Box<dyn Agent>, BoxError> {
+        (**self).start(context)
+    }
+
+    fn call(&self, call: Call) {
+        (**self).call(call);
+    }
+
+    fn cancel_grace(&self) -> Duration {
+        (**self).cancel_grace()
+    }
+
+    fn shutdown(&self) {
+        (**self).shutdown();
+    }
 }
 
 /// What clients are told of an agent when they connect.
@@ -172,6 +237,40 @@ impl fmt::Debug for Call {
 
 /// An agent's access to its session, outside any turn. Once that agent has stopped, writes fail with
 /// [`Error::Closed`].
+///
+/// An agent that keeps its state across restarts:
+///
+/// ```
+/// use rejoin::{Agent, Approver, BoxError, Context, Deadline, Host, Prompt, Turn};
+///
+/// struct Tally(Context, u64);
+///
+/// fn start(context: Context) -> Result<Tally, BoxError> {
+///     let count = context.latest("tally")?.map_or(Ok(0), |record| record.as_record().payload().parse())?;
+///     Ok(Tally(context, count))
+/// }
+///
+/// impl Agent for Tally {
+///     fn prompt(&mut self, _prompt: Prompt, turn: Turn) {
+///         match self.0.append("tally", &(self.1 + 1).to_string()) {
+///             Ok(_) => {
+///                 self.1 += 1;
+///                 turn.answer(self.1.to_string());
+///             }
+///             Err(error) => turn.fail(error),
+///         }
+///     }
+/// }
+///
+/// # let dir = tempfile::tempdir().unwrap();
+/// let open = || Host::builder().agent("tally", start).open(&dir);
+/// let id = open()?.create("/")?.id().clone();
+/// for expected in ["1", "2"] {
+///     let host = open()?;
+///     assert_eq!(host.open(&id)?.prompt("next", Approver::deny_all(), Deadline::Never)?.wait()?.text(), expected);
+/// }
+/// # Ok::<(), rejoin::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Context {
     pub(super) core: Arc<Core>,
@@ -230,7 +329,11 @@ impl Context {
 
     /// Calls a method of a controlling client, as [`Work::request`](crate::Work::request) does.
     pub fn request(&self, method: &str, params: Value) -> Result<Value> {
-        self.alive()?.desk.request(&self.core, method, params, self.gone.channel())
+        self.request_until(method, params, &crossbeam_channel::never())
+    }
+
+    pub(crate) fn request_until(&self, method: &str, params: Value, withdrawn: &Receiver<()>) -> Result<Value> {
+        self.alive()?.desk.request(&self.core, method, params, [self.gone.channel(), withdrawn])
     }
 
     /// Sends a notification to a controlling client, if one is attached. It is not journaled.
@@ -239,13 +342,18 @@ impl Context {
     }
 
     /// Reports that the agent has died. Its open turns end with [`Error::AgentDown`], and the next prompt starts a new
-    /// agent.
+    /// agent. Their callers get all of `cause`, and the journal its first line.
     pub fn die(&self, cause: impl Into<String>) {
         self.report(Error::AgentDown(cause.into()));
     }
 
     pub(super) fn report(&self, cause: Error) {
         self.core.send(Command::AgentDied { agent: Arc::clone(&self.gone), cause });
+    }
+
+    /// The turn of the latest prompt that the session has accepted.
+    pub(crate) fn last_turn(&self) -> TurnId {
+        TurnId(self.core.usage.lock().last_turn)
     }
 
     /// Whether both were given to the same agent.

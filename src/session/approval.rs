@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, TryRecvError};
 use serde_json::{Value, json};
 
 use super::work::Work;
@@ -187,7 +187,16 @@ impl Approver {
     }
 
     /// Your own rule. An error or a panic denies. The channel disconnects if the turn is cancelled; a rule that waits
-    /// should wait on that too.
+    /// should wait on that too. Nothing else interrupts it, but a choice that comes after
+    /// [`approval_timeout`](crate::Limits::approval_timeout), or after the agent has withdrawn the call, denies.
+    ///
+    /// ```
+    /// use rejoin::{Approver, Decision};
+    ///
+    /// let reads_only = Approver::new(|call, _cancelled| {
+    ///     Ok(if call.request()["toolCall"]["kind"] == "read" { Decision::Allow } else { Decision::Deny })
+    /// });
+    /// ```
     pub fn new(
         decide: impl Fn(&ToolCall, &Receiver<()>) -> Result<Decision, BoxError> + Send + Sync + 'static,
     ) -> Self {
@@ -239,7 +248,8 @@ fn decide(
         (Rule::Decide(decide), _) => {
             let decision = catch_unwind(AssertUnwindSafe(|| decide(call, work.cancelled()).ok())).ok().flatten();
             let in_time = deadline.is_none_or(|deadline| Instant::now() < deadline);
-            decision.filter(|_| in_time).map(|decision| (call.resolve(&decision), Actor::new("approver")))
+            let is_open = in_time && withdrawn.try_recv() != Err(TryRecvError::Disconnected);
+            decision.filter(|_| is_open).map(|decision| (call.resolve(&decision), Actor::new("approver")))
         }
     };
     choice.map_or((Approval::cancelled(), None), |(approval, actor)| (approval, Some(actor)))

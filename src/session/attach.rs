@@ -19,6 +19,7 @@ pub struct Attach {
     pub(crate) epoch: Option<Epoch>,
     pub(crate) capability: Capability,
     pub(crate) actor: Option<Actor>,
+    pub(crate) is_remote: bool,
     pub(crate) serves: Option<Serves>,
     /// Lets one thread wait on many subscriptions.
     pub(crate) doorbell: Option<Sender<()>>,
@@ -33,8 +34,18 @@ impl Attach {
 
     /// Records from `offset` on. It may be one past the last.
     pub fn from_offset(offset: Offset) -> Self {
-        let (epoch, capability, actor, serves, doorbell, spin) = Default::default();
-        Self { from: offset.max(Offset::FIRST), skips_history: false, epoch, capability, actor, serves, doorbell, spin }
+        let (skips_history, epoch, capability, actor, is_remote, serves, doorbell, spin) = Default::default();
+        Self {
+            from: offset.max(Offset::FIRST),
+            skips_history,
+            epoch,
+            capability,
+            actor,
+            is_remote,
+            serves,
+            doorbell,
+            spin,
+        }
     }
 
     /// Live records only.

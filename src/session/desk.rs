@@ -159,16 +159,16 @@ impl Desk {
         if self.claim(id) { None } else { chosen.recv().ok() }
     }
 
-    pub(super) fn request(&self, core: &Core, method: &str, params: Value, stop: &Receiver<()>) -> Result<Value> {
+    pub(super) fn request(&self, core: &Core, method: &str, params: Value, stops: [&Receiver<()>; 2]) -> Result<Value> {
         let (reply, replied) = crossbeam_channel::bounded(1);
         let id = self.send(core, method, params, Some(reply))?;
         select! {
-            recv(replied) -> result => result.unwrap_or(Err(Error::NoClient)),
-            recv(stop) -> _ => {
-                self.claim(id);
-                Err(Error::Cancelled)
-            }
+            recv(replied) -> result => return result.unwrap_or(Err(Error::NoClient)),
+            recv(stops[0]) -> _ => {}
+            recv(stops[1]) -> _ => {}
         }
+        self.claim(id);
+        Err(Error::Cancelled)
     }
 
     /// Picks the controlling client that attached last, among those that offer the method.
@@ -181,7 +181,10 @@ impl Desk {
     ) -> Result<u64> {
         let after = core.log.journal.with_state(|state| state.high);
         let mut state = self.state.lock();
-        let capable = |seat: &&Arc<Seat>| seat.allows(Scope::Control) && seat.serves(method);
+        // What names no session may be about the owner's login, or about another session.
+        let is_for_owner = params.get("sessionId").is_some_and(Value::is_null);
+        let capable =
+            |seat: &&Arc<Seat>| seat.allows(Scope::Control) && seat.serves(method) && !(is_for_owner && seat.is_guest);
         let seat = state.seats.iter().rfind(capable).ok_or(Error::NoClient)?.id;
         if state.errands.len() >= MOST_ERRANDS {
             return Err(Error::Limit { name: "open requests to clients", value: MOST_ERRANDS });

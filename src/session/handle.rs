@@ -51,6 +51,15 @@ pub enum Cancellation {
 ///
 /// It does not keep its [`Host`](crate::Host) alive. Once that is dropped or shut down, changes fail with
 /// [`Error::Closed`].
+///
+/// ```
+/// let host = rejoin::Host::builder().in_memory()?;
+/// let session = host.create("/")?;
+/// let offset = session.append("bookmark", r#"{"line":12}"#)?;
+/// session.sync()?;
+/// assert_eq!(session.latest("bookmark")?.map(|record| record.as_record().offset()), Some(offset));
+/// # Ok::<(), rejoin::Error>(())
+/// ```
 pub struct Session {
     pub(crate) core: Arc<Core>,
 }
@@ -215,6 +224,16 @@ impl fmt::Debug for Session {
 }
 
 /// The caller's key to a turn. It can wait and cancel, from any thread, and nothing else.
+///
+/// ```
+/// use rejoin::{Approver, Cancellation, Deadline, Error, Host, agents::Counter};
+///
+/// let host = Host::builder().agent("counter", Counter::start).in_memory()?;
+/// let turn = host.create("/")?.prompt("hold", Approver::allow_all(), Deadline::Never)?;
+/// assert_eq!(turn.cancel_and_wait()?, Cancellation::Stopped);
+/// assert!(matches!(turn.wait(), Err(Error::Cancelled)));
+/// # Ok::<(), rejoin::Error>(())
+/// ```
 #[must_use = "dropping the handle cancels the turn; call `detach` to let it run"]
 pub struct PromptHandle {
     core: Arc<Core>,

@@ -328,7 +328,11 @@ fn ending(turn: TurnId, result: &Result<Answer>, abandoned: bool) -> Boundary {
     match result {
         Ok(answer) => payload["stopReason"] = json!(answer.stop_reason()),
         Err(Error::Cancelled) => payload["stopReason"] = json!(StopReason::Cancelled),
-        Err(error) => payload["error"] = error.to_string().chars().take(4096).collect::<String>().into(),
+        Err(error) => {
+            // A dead agent's further lines may quote its stderr, which is not for all who can read the session.
+            let is_kept = |c: &char| *c != '\n' || !matches!(error, Error::AgentDown(_));
+            payload["error"] = error.to_string().chars().take(4096).take_while(is_kept).collect::<String>().into();
+        }
     }
     if let Some(usage) = result.as_ref().ok().and_then(Answer::usage) {
         payload["usage"] = json!(usage);

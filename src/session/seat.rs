@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 use crossbeam_channel::Sender;
 use serde::{Deserialize, Serialize};
 
+use super::attach::Attach;
 use super::core::Core;
 use crate::access::{Grant, Scope};
 use crate::error::{Error, Result};
@@ -37,6 +38,8 @@ pub enum CloseReason {
 pub(crate) struct Seat {
     pub(super) id: u64,
     pub(crate) grant: Grant,
+    /// It came with a token, or not from this machine.
+    pub(super) is_guest: bool,
     /// The offset of the next record to be read, for the lag.
     pub(super) position: AtomicU64,
     /// Set when there is something to look at besides records.
@@ -49,15 +52,16 @@ pub(crate) struct Seat {
 }
 
 impl Seat {
-    pub(super) fn new(grant: Grant, serves: Option<Serves>, doorbell: Sender<()>) -> Self {
+    pub(super) fn new(grant: Grant, attach: &Attach, doorbell: Sender<()>) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self {
             id: NEXT.fetch_add(1, Ordering::Relaxed),
+            is_guest: attach.is_remote || grant.is_from_token(),
             grant,
             position: AtomicU64::new(u64::MAX),
             attention: AtomicBool::new(true),
             closed: OnceLock::new(),
-            serves,
+            serves: attach.serves.clone(),
             doorbell,
             descriptor: OnceLock::new(),
         }

@@ -84,7 +84,7 @@ impl Registration {
             Some(shared) => (shared.clone(), crossbeam_channel::never()),
             None => crossbeam_channel::bounded(1),
         };
-        let seat = Arc::new(Seat::new(grant, attach.serves.clone(), doorbell));
+        let seat = Arc::new(Seat::new(grant, attach, doorbell));
         let others = core.readers.fetch_add(1, SeqCst);
         let registration = Self { waker: seat.clone(), place: Detacher { core: Arc::clone(core), seat }, ready };
         if others > 0 {
@@ -171,6 +171,28 @@ impl Subscription {
 
     /// A channel for your own `select!`. Once [`try_recv`](Self::try_recv) has returned `None`, it gets a message when
     /// there may be more.
+    ///
+    /// ```
+    /// use rejoin::{Attach, Event, Host, crossbeam_channel::select};
+    ///
+    /// # let host = Host::builder().in_memory()?;
+    /// # let id = host.create("/")?.id().clone();
+    /// # let quit = rejoin::crossbeam_channel::never::<()>();
+    /// let mut subscription = host.attach(&id, Attach::from_start())?;
+    /// # host.shutdown()?;
+    /// loop {
+    ///     match subscription.try_recv()? {
+    ///         Some(Event::Record(record)) => println!("{}", record.payload()),
+    ///         Some(Event::Closed(_)) => break,
+    ///         Some(_) => {}
+    ///         None => select! {
+    ///             recv(subscription.ready()) -> _ => {}
+    ///             recv(quit) -> _ => break,
+    ///         },
+    ///     }
+    /// }
+    /// # Ok::<(), rejoin::Error>(())
+    /// ```
     pub fn ready(&self) -> &Receiver<()> {
         &self.registration.ready
     }

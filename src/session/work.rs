@@ -26,6 +26,19 @@ use crate::id::{Offset, TurnId};
 /// A thread cannot be killed, so a cancel fences it: every call here returns [`Error::Cancelled`] from then on, those
 /// that were blocked included, and `?` unwinds the work. An update sent between the cancel and the turn's answer is
 /// still journaled, so that work can close its tool calls.
+///
+/// ```
+/// use std::time::Duration;
+/// use rejoin::{Answer, BoxError, ToolCall, Work};
+///
+/// // For `turn.start(deploy)`.
+/// fn deploy(work: &Work) -> Result<Answer, BoxError> {
+///     work.think("The tests pass.")?;
+///     let url = work.tool(&ToolCall::new("Deploy").sensitive(), || Ok("https://example.com".into()))?;
+///     work.sleep(Duration::from_secs(5))?;
+///     Ok(format!("It is live at {url}.").into())
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Work {
     pub(super) core: Arc<Core>,
@@ -128,14 +141,21 @@ impl Work {
     }
 
     /// Calls a method of a controlling client, such as `fs/read_text_file`. `sessionId` is set in `params`, or left out
-    /// if it is given as null. It fails with [`Error::NoClient`] at once if no attached client offers the method, and as
+    /// if it is given as null, and then no guest is asked. It fails with [`Error::NoClient`] at once if no attached client offers the method, and as
     /// soon as that client leaves.
     pub fn request(&self, method: &str, params: Value) -> Result<Value> {
+        self.request_until(method, params, &crossbeam_channel::never())
+    }
+
+    pub(crate) fn request_until(&self, method: &str, params: Value, withdrawn: &Receiver<()>) -> Result<Value> {
         self.check()?;
-        self.core.desk.request(&self.core, method, params, self.cancelled())
+        self.core.desk.request(&self.core, method, params, [self.cancelled(), withdrawn])
     }
 
     /// Sends a message to [`Agent::message`](crate::Agent::message). It waits while 64 are unread.
+    ///
+    /// The agent gets it before its next prompt, but perhaps after this turn is answered. If the answer counts on what
+    /// the agent does with it, wait for a reply with [`recv`](Self::recv).
     pub fn send(&self, message: impl Any + Send) -> Result<()> {
         let (units, unit) = &self.gate.channels().to_agent;
         select! {

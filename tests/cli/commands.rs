@@ -153,3 +153,8 @@ fn wrong_usage_exits_with_2_and_completions_name_the_commands() {
     }
     assert!(world.ok(&["completions", "bash"], "").contains("keygen"));
 }
+
+#[test]
+fn a_directory_that_is_not_there_does_not_verify() {
+    assert!(World::new().fails(&["verify"]).contains("there is no directory"));
+}

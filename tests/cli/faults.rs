@@ -105,12 +105,16 @@ fn a_prompt_does_not_run_in_another_mode_than_was_shown() {
     editor.call("session/set_mode", json!({"sessionId": session, "modeId": "careful"}));
     // From now on it refuses any mode.
     go(&world);
-    for text in ["crash", "risky"] {
-        let turn = editor.prompt(&session, text);
+    let held = editor.prompt(&session, "ids");
+    let questions = [(); 3].map(|()| editor.question());
+    let turns = ["crash", "risky", "risky too"].map(|text| editor.prompt(&session, text));
+    questions.iter().for_each(|question| editor.choose(question, "yes"));
+    editor.response(held);
+    for turn in turns {
         assert_eq!(editor.response(turn)["error"]["code"], -32603);
     }
     assert!(editor.inbox.iter().any(|message| message["params"]["update"]["currentModeId"] == "careless"));
-    assert_eq!(editor.ask(&session, "context"), "prompts: 2");
+    assert_eq!(editor.ask(&session, "context"), "prompts: 3");
 }
 
 #[test]
@@ -132,4 +136,43 @@ fn an_agent_that_cannot_start_is_quoted() {
         let editor = Editor::start(world.command(&["serve", "--"]).args(agent)).initialize();
         assert!(editor.hello["error"]["message"].as_str().unwrap().contains(cause), "{}", editor.hello);
     }
+}
+
+#[test]
+fn what_an_agent_wrote_to_stderr_is_not_stored() {
+    let world = World::with("frail");
+    let mut editor = world.editor();
+    let session = editor.create();
+    let errors = ["crash", "again"].map(|text| {
+        let turn = editor.prompt(&session, text);
+        editor.response(turn)["error"].to_string()
+    });
+    let stored = world.ok(&["log", &session, "--json"], "");
+    assert!(errors[1].contains("sk-secret") && stored.contains("did not start") && !stored.contains("sk-secret"));
+}
+
+#[test]
+fn an_id_that_a_restarted_agent_uses_again_joins_no_two_sessions() {
+    let world = World::with("forgetful counting");
+    let old = world.editor().create();
+    world.ok(&["stop"], "");
+    let mut editor = world.editor();
+    let new = editor.create();
+    editor.load(&old);
+    editor.ask(&old, "old");
+    editor.ask(&new, "new");
+    let prompts = world.agent_calls("session/prompt");
+    assert_ne!(prompts[0]["sessionId"], prompts[1]["sessionId"]);
+}
+
+#[test]
+fn the_agent_can_withdraw_any_request() {
+    let world = World::new();
+    let mut editor = world.editor();
+    let session = editor.create();
+    editor.prompt(&session, "recall");
+    let request = editor.until(|message| message["method"] == "vendor/ask");
+    go(&world);
+    editor.until(|message| message["params"]["requestId"] == request["id"]);
+    editor.hear("-32800");
 }

@@ -88,3 +88,13 @@ fn serve_answers_what_is_open_on_a_signal_and_at_the_end_of_its_input() {
         assert!(editor.child.wait().unwrap().success());
     }
 }
+
+#[test]
+fn whoever_starts_or_finds_a_listening_keeper_is_told_its_address() {
+    let world = World::new();
+    world.ok(&["keygen", "--kid", "k", "--key", "key", "--keyring", "ring"], "");
+    for verb in ["chat", "run"] {
+        let output = world.output(&[verb, "--listen", "0", "--keyring", "ring"], "");
+        assert!(output.stderr.starts_with(b"listening on ws://127.0.0.1:"), "{output:?}");
+    }
+}

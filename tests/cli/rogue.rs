@@ -1,7 +1,7 @@
 //! An ACP agent that misbehaves as its prompt says. The tests start this binary again to be it.
 //!
-//! `ROGUE_QUIRKS` may hold `forgetful` (cannot load), `echo`, `early` (speaks before `session/new` is answered) and
-//! `locked` (demands a login).
+//! `ROGUE_QUIRKS` may hold `forgetful` (cannot load), `echo`, `early` (speaks before `session/new` is answered),
+//! `locked` (demands a login), `counting` (uses the same ids in every run) and `frail` (starts only once).
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -28,6 +28,7 @@ fn agent() {
     let Some(home) = std::env::var_os("ROGUE_HOME") else { return };
     let rogue =
         Arc::new(Rogue { home: home.into(), quirks: std::env::var("ROGUE_QUIRKS").unwrap(), ..Rogue::default() });
+    assert!(!(rogue.quirks.contains("frail") && rogue.home.join("agent.log").exists()), "the key sk-secret is bad");
     rogue.append("agent.log", &json!({"agent": std::process::id(), "keeper": std::os::unix::process::parent_id()}));
     for line in std::io::stdin().lines() {
         let message: Value = serde_json::from_str(&line.unwrap()).unwrap();
@@ -99,7 +100,7 @@ impl Rogue {
                 return send(json!({"id": id, "error": {"code": -32000, "message": "log in first", "data": "why"}}));
             }
             "session/new" => {
-                let session = format!("rogue-{}-{id}", std::process::id());
+                let session = format!("rogue-{}-{id}", if has("counting") { 0 } else { std::process::id() });
                 has("early").then(|| chunk(&session, "agent_message_chunk", "early"));
                 json!({"sessionId": session, "modes": modes, "unknown": 7})
             }
@@ -153,6 +154,12 @@ impl Rogue {
                 go();
                 send(json!({"method": "$/cancel_request", "params": {"requestId": 0}}));
                 say(&chosen(answer));
+            }
+            "recall" => {
+                let answer = self.request(json!(0), "vendor/ask", json!({"sessionId": session}));
+                go();
+                send(json!({"method": "$/cancel_request", "params": {"requestId": 0}}));
+                say(&answer.recv().unwrap()["error"]["code"].to_string());
             }
             // Answers a cancel with `end_turn`.
             "lie" => {

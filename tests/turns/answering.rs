@@ -93,6 +93,18 @@ fn rule_09_a_timeout_denies() {
 }
 
 #[test]
+fn rule_09_a_withdrawn_call_is_denied_whoever_approves() {
+    for approver in [Approver::ask_clients(), Approver::allow_all()] {
+        let stage = Stage::new();
+        let (handle, _) = stage.run(approver, |work| {
+            let (_, withdrawn) = bounded(0);
+            Ok(work.approve_until(&ToolCall::new("wipe").sensitive(), &withdrawn)?.is_allowed().to_string().into())
+        });
+        assert_eq!(handle.wait().unwrap().text(), "false");
+    }
+}
+
+#[test]
 fn rule_09_a_call_that_is_not_sensitive_asks_no_client_but_can_be_denied() {
     for (approver, allowed) in
         [(Approver::ask_clients(), true), (Approver::deny_sensitive(), true), (Approver::deny_all(), false)]

@@ -144,7 +144,8 @@ impl Stage {
 pub fn history(host: &Host, session: &SessionId) -> Vec<RecordBuf> {
     let mut subscription = host.attach(session, Attach::from_start()).unwrap();
     std::iter::from_fn(|| {
-        if let Event::Record(record) = subscription.recv().unwrap() { Some(record.to_buf()) } else { None }
+        let Event::Record(record) = subscription.recv().unwrap() else { return None };
+        Some(record.to_buf()).inspect(|copy| assert_eq!(copy.as_record(), record))
     })
     .collect()
 }

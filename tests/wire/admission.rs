@@ -105,10 +105,10 @@ fn hung_policies_hold_a_bounded_number_of_threads_and_give_them_back() {
 fn the_local_policy_admits_only_our_own_user() {
     let (rig, uid) = (Rig::new(), rustix::process::geteuid().as_raw());
     let session = rig.filled(0);
-    for transport in [Transport::Process, Transport::Stdio, Transport::Unix { uid: Some(uid) }] {
+    for transport in [Transport::Process, Transport::Stdio, Transport::unix(Some(uid))] {
         rig.connect(Peer::new(transport)).ok(LOAD, stock(&session));
     }
-    let strangers = [Transport::Unix { uid: Some(uid + 1) }, Transport::Unix { uid: None }];
+    let strangers = [Transport::unix(Some(uid + 1)), Transport::unix(None)];
     for transport in strangers.into_iter().chain([Transport::WebSocket, Transport::Unknown]) {
         let mut client = rig.connect(Peer::new(transport));
         assert_eq!(client.err(LOAD, rider(&session, json!({"transport": "stdio", "surface": "stdio"}))), denial());

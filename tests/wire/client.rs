@@ -138,7 +138,7 @@ fn connections_lost_during_history_and_live_leave_no_gap_and_no_duplicate() {
         next!(client, seen, Record(_));
         cable.cut();
         next!(client, seen, Disconnected);
-        assert!(matches!(client.prompt("get"), Err(Error::Closed)));
+        assert!(matches!(client.prompt("get"), Err(Error::Disconnected)));
         rig.note(&session);
         cable.plug(&rig);
     }
@@ -156,7 +156,7 @@ fn a_question_is_withdrawn_with_the_connection_and_asked_again_on_the_next() {
     let first = question(&client);
     cable.cut();
     next!(client, seen, Withdrawn(id) if *id == first);
-    next!(client, seen, Answer { result: Err(Error::Closed), .. });
+    next!(client, seen, Answer { result: Err(Error::Disconnected), .. });
     cable.plug(&rig);
     let second = question(&client);
     client.choose(first, &Decision::Deny).and_then(|()| client.choose(second, &Decision::Allow)).unwrap();

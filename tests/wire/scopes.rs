@@ -87,3 +87,17 @@ fn rights_end_with_the_attach_that_brought_them() {
     guest.notify("_raxol/session.detach", json!({"sessionId": session}));
     assert_eq!(guest.err("session/prompt", prompt(&session, "get")), denial());
 }
+
+#[test]
+fn a_guest_passes_no_setup_with_a_prompt_and_gets_no_request_that_names_no_session() {
+    let (rig, keys, session) = site();
+    for transport in [Transport::Stdio, Transport::Unknown] {
+        let mut guest = rig.connect(Peer::new(transport).with_token(keys.token(&session, Scope::Control)));
+        guest.load(LOAD, stock(&session));
+        let mut params = prompt(&session, "fields");
+        (params["cwd"], params["mcpServers"], params["novel"]) = (json!("/"), json!([]), json!(1));
+        assert_eq!(guest.ok("session/prompt", params)["_meta"], json!({"novel": 1}));
+        let answer = guest.ok("session/prompt", prompt(&session, r#"request ["_login", {"sessionId": null}]"#));
+        assert_eq!(answer["_meta"]["error"], "no capable client is attached");
+    }
+}

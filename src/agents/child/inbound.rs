@@ -15,6 +15,7 @@ use super::settings;
 use crate::acp::rpc::{self, Message, Rejection, Shape};
 use crate::acp::{Line, Lines, Source};
 use crate::error::{Error, Result, RpcError};
+use crate::id::SessionId;
 use crate::limits::Limits;
 use crate::session::{Approval, Context, Prompt, ToolCall, Work};
 use crate::threads::{self, Latch};
@@ -41,6 +42,8 @@ struct State {
 
 #[derive(Default)]
 struct Route {
+    /// A restarted agent may give a new session an id that another of ours had before.
+    owner: Option<SessionId>,
     /// `None` while the session is unloaded, or while the agent replays what the journal has already.
     context: Option<Context>,
     /// From the prompt until the agent answers it, however long after the turn's end that is. So late output goes to the
@@ -82,17 +85,24 @@ impl Routes {
         state.retired
     }
 
-    /// Whether this process has the session open.
-    pub(super) fn knows(&self, id: &str) -> bool {
-        self.0.lock().sessions.contains_key(id)
+    /// Which of our sessions this process has open under the id.
+    pub(super) fn owner(&self, id: &str) -> Option<SessionId> {
+        self.0.lock().sessions.get(id)?.owner.clone()
     }
 
     pub(super) fn is_busy(&self, id: &str) -> bool {
         self.0.lock().sessions.get(id).is_some_and(|route| route.turn.is_some())
     }
 
-    pub(super) fn connect(&self, id: &str, context: Option<Context>) {
-        self.0.lock().sessions.entry(id.to_owned()).or_default().context = context;
+    /// What the agent sends for the session goes nowhere until it is connected.
+    pub(super) fn mute(&self, id: &str) {
+        self.0.lock().sessions.entry(id.to_owned()).or_default().context = None;
+    }
+
+    pub(super) fn connect(&self, id: &str, context: Context) {
+        let mut state = self.0.lock();
+        let route = state.sessions.entry(id.to_owned()).or_default();
+        (route.owner, route.context) = (Some(context.session_id().clone()), Some(context));
     }
 
     /// Returns false if the session has been loaded again meanwhile, and so is another agent's.
@@ -110,7 +120,7 @@ impl Routes {
 
     /// Connects the new session, if there is one, and delivers what came for it early.
     pub(super) fn end_creating(&self, created: Option<(&str, Context)>) {
-        created.into_iter().for_each(|(id, context)| self.connect(id, Some(context)));
+        created.into_iter().for_each(|(id, context)| self.connect(id, context));
         let early = {
             let mut state = self.0.lock();
             state.creating -= 1;
@@ -298,8 +308,8 @@ fn serve_request(
         return Ok(as_sent.unwrap_or_else(|| json!({"outcome": outcome})));
     }
     let ask = |(context, work): &(Context, Option<Work>)| match work {
-        Some(work) => work.request(method, params.clone()),
-        None => context.request(method, params.clone()),
+        Some(work) => work.request_until(method, params.clone(), withdrawn),
+        None => context.request_until(method, params.clone(), withdrawn),
     };
     let answered = targets.iter().map(ask).find(|result| !matches!(result, Err(Error::NoClient)));
     answered.unwrap_or_else(|| Err(RpcError::method_not_found().into()))

@@ -173,10 +173,10 @@ impl Process {
         self.request(&method, params, move |result| call.respond(result.inspect(on_success).map_err(Into::into)));
     }
 
-    /// The end of its stderr, ready to follow an error.
+    /// The end of its stderr, to follow an error on lines of its own, which keeps it out of the journal.
     pub(super) fn last_words(&self) -> String {
         let tail = String::from_utf8_lossy(self.stderr.lock().make_contiguous()).trim().to_owned();
-        if tail.is_empty() { tail } else { format!("; its stderr ends:\n{tail}") }
+        if tail.is_empty() { tail } else { format!("\nIts stderr ends:\n{tail}") }
     }
 
     /// Asks, then insists, and returns when the whole group is gone.

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::process::Process;
 use super::{Supervisor, settings};
 use crate::error::{Error, Result, RpcError};
+use crate::id::TurnId;
 use crate::session::{Context, kind};
 
 /// The record of which id the agent uses.
@@ -23,16 +24,21 @@ pub(super) struct Binding {
     pub(super) id: String,
     /// The agent is not in the mode that clients were shown, and no prompt has been refused for it yet.
     lost_mode: bool,
+    /// The last prompt that was written before clients could know of that.
+    refused_through: Option<TurnId>,
 }
 
 impl Binding {
     fn new(process: Arc<Process>, id: &str) -> Self {
-        Self { process, id: id.to_owned(), lost_mode: false }
+        Self { process, id: id.to_owned(), lost_mode: false, refused_through: None }
     }
 
     /// A prompt that was written for a careful mode must not run in a careless one.
-    pub(super) fn check_mode(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.lost_mode) { Err(Error::TurnFailed(LOST_MODE.into())) } else { Ok(()) }
+    pub(super) fn check_mode(&mut self, turn: TurnId, context: &Context) -> Result<()> {
+        if std::mem::take(&mut self.lost_mode) {
+            self.refused_through = Some(context.last_turn());
+        }
+        if Some(turn) <= self.refused_through { Err(Error::TurnFailed(LOST_MODE.into())) } else { Ok(()) }
     }
 }
 
@@ -40,17 +46,18 @@ pub(super) fn bind(supervisor: &Supervisor, context: &Context) -> Result<Binding
     let stored =
         context.latest(KIND)?.and_then(|record| serde_json::from_str::<Value>(record.as_record().payload()).ok());
     let (process, wanted) = (supervisor.process()?, Value::Object(context.settings()?));
-    let restored = match stored.as_ref().and_then(|stored| stored["sessionId"].as_str()) {
-        Some(id) if process.routes.knows(id) => {
-            process.routes.connect(id, Some(context.clone()));
+    let id = stored.as_ref().and_then(|stored| stored["sessionId"].as_str());
+    let restored = match id.map(|id| (id, process.routes.owner(id))) {
+        Some((id, Some(owner))) if owner == *context.session_id() => {
+            process.routes.connect(id, context.clone());
             return Ok(Binding::new(process, id));
         }
         // A process that ended meanwhile has said nothing about the session, so a new one gets one more try.
-        Some(id) => match restore(Binding::new(Arc::clone(&process), id), context)? {
+        Some((id, None)) => match restore(Binding::new(Arc::clone(&process), id), context)? {
             None if !process.is_usable() => restore(Binding::new(supervisor.process()?, id), context)?,
             restored => restored,
         },
-        None => None,
+        _ => None,
     };
     let (mut binding, reported) = match restored {
         Some(restored) => restored,
@@ -92,12 +99,12 @@ fn restore(binding: Binding, context: &Context) -> Result<Option<(Binding, Value
     params["sessionId"] = binding.id.as_str().into();
     for method in methods(&binding.process) {
         let (Binding { process, id, .. }, own) = (binding.clone(), context.clone());
-        // With no context connected, the agent's replay goes nowhere.
-        process.routes.connect(&id, None);
+        // The journal has what the agent replays.
+        process.routes.mute(&id);
         let restored = binding.process.call(method, &params, move |result| match result {
             Ok(response) => {
                 settings::note_response(&own, response);
-                process.routes.connect(&id, Some(own));
+                process.routes.connect(&id, own);
             }
             Err(_) => process.routes.forget(&id),
         });

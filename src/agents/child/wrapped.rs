@@ -48,7 +48,7 @@ impl Wrapped {
 impl Agent for Wrapped {
     fn prompt(&mut self, prompt: Prompt, turn: Turn) {
         self.get_unstuck();
-        match self.rebind().and_then(|binding| self.binding.check_mode().map(|()| binding)) {
+        match self.rebind().and_then(|binding| self.binding.check_mode(turn.id(), &self.context).map(|()| binding)) {
             Ok(binding) => {
                 let (supervisor, context) = (Arc::clone(&self.supervisor), self.context.clone());
                 turn.start(move |work| run_turn(work, &prompt, binding, &supervisor, &context));
@@ -97,10 +97,15 @@ fn run_turn(
     supervisor: &Supervisor,
     context: &Context,
 ) -> Result<Answer, BoxError> {
+    let report_death = |error: &Error| {
+        if let Error::AgentDown(cause) = error {
+            context.die(cause);
+        }
+    };
     // Another session may have had the process restarted just now.
     while !binding.process.routes.begin_turn(&binding.id, work, prompt) {
-        binding = work.check().and_then(|()| restore::bind(supervisor, context))?;
-        binding.check_mode()?;
+        binding = work.check().and_then(|()| restore::bind(supervisor, context)).inspect_err(report_death)?;
+        binding.check_mode(work.id(), context)?;
     }
     let Binding { process, id, .. } = binding.clone();
     let mut params = prompt.fields().clone();
@@ -111,13 +116,7 @@ fn run_turn(
         drop(reply.send(result));
     });
     select! {
-        recv(replied) -> result => match result? {
-            Err(Error::AgentDown(cause)) => {
-                context.die(cause.clone());
-                Err(cause.into())
-            }
-            result => Ok(Answer::from_response(result?)),
-        },
+        recv(replied) -> result => Ok(Answer::from_response(result?.inspect_err(report_death)?)),
         recv(work.cancelled()) -> _ => {
             process.send(rpc::call(None, "session/cancel", &json!({"sessionId": id})))?;
             select! {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::Engine;
 use rejoin::client::{Client, Endpoint};
 use rejoin::{Error, SessionId};
@@ -14,11 +14,15 @@ use crate::serve::COUNTER;
 use crate::sessions;
 
 pub fn new_session(dir: &Path, args: &Serve) -> Result<()> {
+    ensure!(!args.access.read_only, "a new session cannot be read-only; `rejoin log` shows an existing one");
     let cwd = std::env::current_dir()?;
     let keeper = Keeper::of(dir, args, &cwd);
     // This connection keeps the keeper from exiting until the client has its own.
     let _held = keeper.connect(args, &cwd, args.access != Access::default())?;
-    chat::run(&Client::create(Endpoint::unix(keeper.socket()), cwd)?, Link::Keeper)
+    let client = Client::create(Endpoint::unix(keeper.socket()), cwd).map_err(|error| {
+        anyhow!("{error}\nThe keeper keeps its first environment; if you change yours, run `rejoin stop`.")
+    })?;
+    chat::run(&client, Link::Keeper)
 }
 
 pub fn join(dir: &Path, args: &Attach) -> Result<()> {

@@ -129,7 +129,8 @@ impl Chat<'_> {
             .and_then(|number| options.get(number.checked_sub(1)?)?["optionId"].as_str());
         let decision = match (numbered, line.trim().to_lowercase().as_str()) {
             (Some(option), _) => Decision::Select(option.to_owned()),
-            (_, "y" | "yes") => Decision::Allow,
+            (_, "y" | "yes") if options.iter().any(|option| option["kind"] == "allow_once") => Decision::Allow,
+            (_, "y" | "yes") => return self.remark("No option allows this only once; pick one by its number."),
             (_, "n" | "no") => Decision::Deny,
             _ => return self.remark(&format!("Answer the question first: 1 to {}, y or n.", options.len())),
         };
@@ -173,9 +174,9 @@ impl Chat<'_> {
                 self.typed.truncate(self.unanswered);
                 match result {
                     Ok(_) => {}
-                    Err(Error::Cancelled | Error::Closed) if self.is_typed => {}
+                    Err(Error::Cancelled | Error::Disconnected) if self.is_typed => {}
                     // The lines that follow may count on this one.
-                    Err(Error::Cancelled | Error::Closed) => {
+                    Err(Error::Cancelled | Error::Disconnected) => {
                         bail!("the turn was cut short, and no further prompt was sent")
                     }
                     Err(error) => {

@@ -4,7 +4,7 @@
 //! it lives. Whoever starts, stops or connects to it holds `.door` meanwhile.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::os::unix::net::UnixStream;
@@ -20,6 +20,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::args::{Access, Serve};
 
+pub const LISTENING: &str = "listening on";
+pub const NO_TLS: &str =
+    "warning: there is no TLS, so tokens and transcripts cross the network in the clear; use a tunnel or a proxy";
 const FOLDER: &str = ".keepers";
 /// A keeper that is stopping may take two cancel graces, and then a few seconds for its agent.
 const PATIENCE: Duration = Duration::from_secs(40);
@@ -108,6 +111,16 @@ impl Keeper {
 
     /// Connects to it, and starts it in `cwd` if need be. `same_access` demands that a running one has these flags.
     pub fn connect(&self, args: &Serve, cwd: &Path, same_access: bool) -> Result<UnixStream> {
+        let stream = self.find_or_start(args, cwd, same_access)?;
+        if args.access.listen.is_some() {
+            // Nobody reads a keeper's log, which starts with its address and any warning about that.
+            let log = BufReader::new(File::open(self.path("log"))?).lines().map_while(Result::ok);
+            log.take_while(|line| line.starts_with(LISTENING) || line == NO_TLS).for_each(|line| crate::note(&line));
+        }
+        Ok(stream)
+    }
+
+    fn find_or_start(&self, args: &Serve, cwd: &Path, same_access: bool) -> Result<UnixStream> {
         let _door = self.hold_door()?;
         if let Ok(stream) = rejoin::connect_unix(self.socket()) {
             let (running, wanted) = (self.card().map(|card| card.access), flags(&args.access)?);

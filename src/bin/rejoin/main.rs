@@ -81,7 +81,9 @@ fn remedy(error: &Error) -> Option<String> {
         }
         Error::Locked(_) => "Stop the process that has it open; `rejoin stop` stops the keepers.".into(),
         Error::NewerFormat { .. } => "Upgrade rejoin.".into(),
-        Error::Denied => "Ask the session's owner for a new token; the server's log has the reason.".into(),
+        Error::Denied => {
+            "Ask the session's owner for a new token; with REJOIN_LOG=info, the server logs the reason.".into()
+        }
         _ => return None,
     })
 }

@@ -14,7 +14,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::args::Serve;
-use crate::keeper::Keeper;
+use crate::keeper::{Keeper, LISTENING, NO_TLS};
 
 pub const COUNTER: &str = "counter";
 const KEEPER_IDLE_EXIT: Duration = Duration::from_secs(30 * 60);
@@ -42,7 +42,10 @@ pub fn run(dir: &Path, args: &Serve, keeper: Option<&str>) -> Result<()> {
     raise_descriptor_limit();
     let idle_exit = args.idle_exit.or(keeper.as_ref().map(|_| KEEPER_IDLE_EXIT));
     let _door = wait(&server, &stop, idle_exit, keeper.as_ref())?;
-    Ok(server.host().shutdown()?)
+    let closed = server.host().shutdown();
+    // Before the door opens, or whoever waits there would connect to us.
+    drop(listeners);
+    Ok(closed?)
 }
 
 fn open_host(dir: &Path, args: &Serve, policy: Option<&TokenPolicy>) -> Result<Host> {
@@ -73,11 +76,9 @@ fn listen(server: &Server, address: &str, policy: TokenPolicy, origins: &[String
     let options = origins.iter().fold(WebSocketOptions::new(policy), WebSocketOptions::allow_origin);
     let listener = server.listen_websocket(&address, options).with_context(|| format!("--listen {address}"))?;
     if let Some(bound) = listener.local_addr() {
-        crate::note(&format!("listening on ws://{bound}/acp"));
+        crate::note(&format!("{LISTENING} ws://{bound}/acp"));
         if !bound.ip().is_loopback() {
-            crate::note(
-                "warning: there is no TLS, so tokens and transcripts cross the network in the clear; use a tunnel or a proxy",
-            );
+            crate::note(NO_TLS);
         }
     }
     Ok(listener)

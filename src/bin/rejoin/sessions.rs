@@ -11,7 +11,7 @@ use rejoin::{Attach, CloseReason, Error, Event, Host, Offset, Record, SessionId,
 use serde_json::json;
 
 use crate::args::Log;
-use crate::transcript::{Transcript, one_line, printable};
+use crate::transcript::{Transcript, one_line};
 
 pub fn read_only(dir: &Path) -> Result<Host> {
     Ok(Host::builder().read_only(true).open(dir)?)
@@ -141,6 +141,8 @@ fn progress() -> impl FnMut(u64, u64) {
 }
 
 pub fn verify(dir: &Path, session: Option<&str>) -> Result<()> {
+    // A mistyped path must not pass for a sound backup.
+    ensure!(dir.is_dir(), "there is no directory {}", dir.display());
     let host = read_only(dir)?;
     if let Some(prefix) = session {
         let id = resolve(&host, prefix)?;
@@ -176,7 +178,7 @@ pub fn repair(dir: &Path, prefix: &str) -> Result<()> {
     for lost in &repair.lost {
         writeln!(out, "could not keep offsets {} to {}", lost.start(), lost.end())?;
     }
-    Ok(writeln!(out, "the damaged files are in {}", printable(&repair.set_aside))?)
+    Ok(writeln!(out, "the damaged files are in {}", repair.set_aside.display())?)
 }
 
 pub fn remove(dir: &Path, prefix: &str) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -292,8 +293,8 @@ impl Folder for Handle {
         Ok(root.list().iter().any(|name| root.get(name).ok() == Some(self.folder)))
     }
 
-    fn replace(&self, id: &SessionId) -> io::Result<String> {
-        self.in_root("replace", |root| root.set(id.as_str(), Some(self.folder))).map(|()| String::new())
+    fn replace(&self, id: &SessionId) -> io::Result<PathBuf> {
+        self.in_root("replace", |root| root.set(id.as_str(), Some(self.folder))).map(|()| PathBuf::new())
     }
 
     fn delete(&self) -> io::Result<()> {
