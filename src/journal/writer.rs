@@ -115,7 +115,7 @@ impl Journal {
 
     #[inline]
     pub(super) fn append_at(&self, entry: &Entry<'_>, ts: u64) -> Result<Offset> {
-        let writer = self.writer.as_ref().ok_or(Error::ReadOnly)?;
+        let Some(writer) = &self.writer else { return Err(Error::ReadOnly) };
         let mut guard = self.tail.lock();
         let tail = &mut *guard;
         if let Some(refusal) = &tail.refusal {
