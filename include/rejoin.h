@@ -754,6 +754,7 @@ rejoin_status rejoin_host_new_in_memory(const struct rejoin_config *config_or_nu
 
 // Cancels and answers every turn, syncs, and wakes every blocked read, wait and serve. It takes at most about twice
 // the cancel grace, and may be repeated. From an agent's or a turn's callback it is REJOIN_ERR_WOULD_DEADLOCK.
+// REJOIN_ERR_IO means that the host is closed, but that a session's last records did not reach the disk.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_host_close(const struct rejoin_host *host);
 

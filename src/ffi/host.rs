@@ -64,6 +64,7 @@ pub extern "C" fn rejoin_host_new_in_memory(
 
 /// Cancels and answers every turn, syncs, and wakes every blocked read, wait and serve. It takes at most about twice
 /// the cancel grace, and may be repeated. From an agent's or a turn's callback it is REJOIN_ERR_WOULD_DEADLOCK.
+/// REJOIN_ERR_IO means that the host is closed, but that a session's last records did not reach the disk.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_host_close(host: Option<&rejoin_host>) -> rejoin_status {
@@ -79,7 +80,11 @@ pub extern "C" fn rejoin_host_close(host: Option<&rejoin_host>) -> rejoin_status
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_host_free(host: Option<Box<rejoin_host>>) {
     status(|| {
-        let Some(host) = host.filter(|host| host.close().is_err()) else { return Ok(()) };
+        let Some(host) = host else { return Ok(()) };
+        let result = host.close();
+        if host.closed.load(SeqCst) {
+            return result;
+        }
         // Dropping it would not do: a listener may hold the host too.
         let closer = thread::Builder::new().name("rejoin-close".into()).spawn(move || drop(host.close()));
         closer.map(drop).map_err(|error| Failure::io("start a thread", error))
