@@ -52,7 +52,7 @@ fn finish(connection: &Connection) {
         let (deadline, closed) = (Instant::now() + LAST_REQUESTS, &connection.host().inner.closed);
         while connection.workers.used() > 0 && Instant::now() < deadline && !closed.wait_for(Duration::from_millis(2)) {
         }
-        // This is no thread of a session, so it cannot fail.
+        // The answers are written whatever comes of it, and a later call reports the same failure.
         drop(connection.host().shutdown());
     }
     connection.outbox.post(Out::End);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::registry::Registry;
 use super::{Host, Inner};
@@ -85,7 +85,6 @@ impl HostBuilder {
             admission: self.admission,
             read_only: self.read_only,
             closed: Latch::default(),
-            loss: OnceLock::new(),
             store,
             options: Options { durability: self.durability, ..options },
             registry: Arc::new(Registry::new(&self.limits)),

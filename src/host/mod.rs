@@ -7,7 +7,7 @@ mod stats;
 
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
@@ -47,7 +47,6 @@ pub(crate) struct Inner {
     pub(crate) read_only: bool,
     /// Set when a shutdown has finished.
     pub(crate) closed: Latch,
-    loss: OnceLock<Error>,
     store: Box<dyn Store>,
     options: Options,
     registry: Arc<Registry>,
@@ -161,7 +160,8 @@ impl Host {
     /// Cancels and answers every turn, syncs, closes every subscriber and joins the threads. It takes at most about twice
     /// the cancel grace. It may be called again and from any thread, but fails on an agent's or a turn's own.
     ///
-    /// [`Error::Io`] means that the host is shut down, but that a session's last records did not reach the disk.
+    /// [`Error::Io`] means that the host is shut down, but that a session's last records did not reach the disk, now or
+    /// when it was unloaded earlier.
     pub fn shutdown(&self) -> Result<()> {
         self.inner.shutdown()
     }
@@ -180,16 +180,13 @@ impl Inner {
         if is_first {
             sessions.iter().for_each(|core| core.retire(CloseReason::Shutdown));
             sessions.iter().for_each(|core| core.join());
-            if let Some(cause) = sessions.iter().find_map(|core| core.loss.get()) {
-                self.loss.get_or_init(|| cause.clone());
-            }
             if let Some(factory) = &self.env.factory {
                 drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| factory.shutdown())));
             }
             self.closed.set();
         }
         self.closed.wait();
-        self.loss.get().cloned().map_or(Ok(()), Err)
+        self.env.loss.get().cloned().map_or(Ok(()), Err)
     }
 }
 

@@ -38,11 +38,17 @@ pub(super) fn start(journal: &Arc<Journal>) -> Result<()> {
 pub(super) struct Flusher {
     flushed: u64,
     checkpointed_segment: usize,
+    /// A record that is left to the next sync waits for two, which must fit in the promise.
+    disk_is_slow: bool,
 }
 
 impl Flusher {
     pub(super) fn new(journal: &Journal) -> Self {
-        journal.with_state(|state| Self { flushed: state.high, checkpointed_segment: state.last_segment() })
+        journal.with_state(|state| Self {
+            flushed: state.high,
+            checkpointed_segment: state.last_segment(),
+            disk_is_slow: false,
+        })
     }
 
     fn run(&mut self, journal: &Weak<Journal>, nudges: &Nudges) {
@@ -55,6 +61,9 @@ impl Flusher {
                 continue;
             }
             let next = self.flush(&journal, unix_millis());
+            if next.is_some() {
+                self.disk_is_slow = now.elapsed() > SYNC_INTERVAL / 2;
+            }
             quiet = if next.is_some() { 0 } else { quiet + u32::from(is_due) };
             due = Some(now + next.unwrap_or(SYNC_INTERVAL));
             if quiet >= QUIET_INTERVALS && self.rest(&journal) {
@@ -94,7 +103,7 @@ impl Flusher {
     /// left to the next sync, which comes that much sooner: no record waits any longer for it.
     fn short_of_the_last_page(&self, journal: &Journal, writer: &Writer, now_ms: u64) -> Option<(Position, Duration)> {
         let (map, segment, end) = journal.last_segment();
-        if writer.is_strict() || map.has_large_pages() {
+        if self.disk_is_slow || writer.is_strict() || map.has_large_pages() {
             return None;
         }
         let page = writer.options.page;

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
 /// The size of a large page where the small one is 4 KiB.
+#[cfg(target_os = "linux")]
 const LARGE_PAGE: usize = 2 << 20;
 
 #[derive(Debug)]

@@ -364,7 +364,7 @@ impl Control<'_> {
         let settled = core.log.settle();
         if let Err(error) = settled.clone().and(core.log.journal.close()) {
             // A checkpoint that could not be stored is no loss.
-            settled.err().or(core.log.journal.poison().cloned()).map(|cause| core.loss.set(cause));
+            settled.err().or(core.log.journal.poison().cloned()).map(|cause| core.env.loss.set(cause));
             tracing::warn!(session = %core.id, %error, "the session did not close cleanly; it recovers when opened");
         }
         core.desk.close(self.closing.unwrap_or(CloseReason::Shutdown));

@@ -33,13 +33,16 @@ pub(crate) struct Environment {
     pub(crate) durability: Durability,
     pub(crate) meters: Meters,
     pub(crate) turn_threads: Quota,
+    /// Why a session was first unloaded with records that were not on disk.
+    pub(crate) loss: OnceLock<Error>,
     description: OnceLock<Description>,
 }
 
 impl Environment {
     pub(crate) fn new(factory: Option<Arc<dyn AgentFactory>>, limits: Limits, durability: Durability) -> Self {
         let turn_threads = Quota::new("turn_threads", limits.turn_threads);
-        Self { factory, limits, durability, meters: Meters::default(), turn_threads, description: OnceLock::new() }
+        let (meters, loss, description) = Default::default();
+        Self { factory, limits, durability, meters, turn_threads, loss, description }
     }
 
     /// `None` if the host has no agent.
@@ -67,8 +70,6 @@ pub(crate) struct Core {
     pub(crate) setup: Mutex<Map<String, Value>>,
     /// Set once the journal is closed and the threads are gone.
     pub(crate) unloaded: Latch,
-    /// Why, when it was unloaded, not all of its records were on disk.
-    pub(crate) loss: OnceLock<Error>,
     /// Why this session takes no changes, if it does not.
     pub(super) refusal: Option<Error>,
     pub(super) env: Arc<Environment>,
@@ -119,7 +120,6 @@ impl Core {
                 created: Created::read(&journal)?,
                 setup: Mutex::default(),
                 unloaded: Latch::default(),
-                loss: OnceLock::new(),
                 refusal,
                 env: Arc::clone(env),
                 log,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, JoinHandle};
 
+use crossbeam_channel::Sender;
 use parking_lot::Mutex;
 
 use super::control::Command;
@@ -16,6 +17,7 @@ use super::prompt::Answer;
 use super::turn::failure;
 use super::work::Work;
 use crate::error::{BoxError, Error, Result};
+use crate::id::TurnId;
 use crate::threads::{self, Permit};
 
 pub(super) type Job = Box<dyn FnOnce(&Work) -> Result<Answer, BoxError> + Send>;
@@ -44,16 +46,17 @@ impl Drop for Shift {
     }
 }
 
-/// Tells the control thread that one of the turn's threads has ended.
+/// Tells the control thread that one of the turn's threads has ended. It must own nothing of the host's, such as an
+/// approver, whose destructor could not use thread-locals any more.
 struct Farewell {
-    shift: Arc<Shift>,
+    control: Sender<Command>,
+    turn: TurnId,
     result: Option<Result<Answer>>,
 }
 
 impl Drop for Farewell {
     fn drop(&mut self) {
-        let work = &self.shift.work;
-        work.gate.send(Command::ThreadEnded { turn: work.id(), result: self.result.take() });
+        drop(self.control.send(Command::ThreadEnded { turn: self.turn, result: self.result.take() }));
     }
 }
 
@@ -62,8 +65,9 @@ impl Drop for Farewell {
 fn serve(shift: Arc<Shift>, duty: impl FnOnce(&Work) -> Option<Result<Answer>>) {
     thread_local!(static FAREWELL: OnceCell<Farewell> = const { OnceCell::new() });
     FAREWELL.with(|farewell| {
-        shift.work.gate.enlist();
-        farewell.get_or_init(|| Farewell { result: duty(&shift.work), shift });
+        let gate = &shift.work.gate;
+        gate.enlist();
+        farewell.get_or_init(|| Farewell { control: gate.control.clone(), turn: gate.id, result: duty(&shift.work) });
     });
 }
 

@@ -60,14 +60,16 @@ impl Server {
     }
 
     /// Like [`serve`](Self::serve), for a process that lives for one client. When the input ends it shuts the host
-    /// down, which cancels open turns, and it answers every request that it has read.
+    /// down, which cancels open turns, and it answers every request that it has read. It fails if
+    /// [`Host::shutdown`] does.
     pub fn serve_and_shut_down(
         &self,
         reader: impl Read + Send + 'static,
         writer: impl Write + Send,
         peer: Peer,
     ) -> Result<()> {
-        self.serve_pair(reader, writer, peer, AtEnd::ShutDown)
+        self.serve_pair(reader, writer, peer, AtEnd::ShutDown)?;
+        self.host().shutdown()
     }
 
     /// [`serve_and_shut_down`](Self::serve_and_shut_down) on standard input and output. Print nothing else there.

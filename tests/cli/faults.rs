@@ -166,6 +166,17 @@ fn an_id_that_a_restarted_agent_uses_again_joins_no_two_sessions() {
 }
 
 #[test]
+fn a_session_whose_id_the_agent_gives_to_a_new_one_gets_another() {
+    let world = World::with("repetitive");
+    let mut editor = world.editor();
+    let (old, new) = (editor.create(), editor.create());
+    editor.ask(&old, "old");
+    editor.ask(&new, "new");
+    let prompts = world.agent_calls("session/prompt");
+    assert_ne!(prompts[0]["sessionId"], prompts[1]["sessionId"]);
+}
+
+#[test]
 fn the_agent_can_withdraw_any_request() {
     let world = World::new();
     let mut editor = world.editor();

@@ -97,4 +97,7 @@ fn whoever_starts_or_finds_a_listening_keeper_is_told_its_address() {
         let output = world.output(&[verb, "--listen", "0", "--keyring", "ring"], "");
         assert!(output.stderr.starts_with(b"listening on ws://127.0.0.1:"), "{output:?}");
     }
+    let mut files = std::fs::read_dir(world.dir.join(".keepers")).unwrap().map(|file| file.unwrap().path());
+    std::fs::remove_file(files.find(|file| file.extension().is_some_and(|end| end == "log")).unwrap()).unwrap();
+    world.ok(&["run", "--listen", "0", "--keyring", "ring"], "");
 }

@@ -1,7 +1,8 @@
 //! An ACP agent that misbehaves as its prompt says. The tests start this binary again to be it.
 //!
 //! `ROGUE_QUIRKS` may hold `forgetful` (cannot load), `echo`, `early` (speaks before `session/new` is answered),
-//! `locked` (demands a login), `counting` (uses the same ids in every run) and `frail` (starts only once).
+//! `locked` (demands a login), `counting` (uses the same ids in every run), `repetitive` (gives its first two sessions
+//! one id) and `frail` (starts only once).
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -100,7 +101,8 @@ impl Rogue {
                 return send(json!({"id": id, "error": {"code": -32000, "message": "log in first", "data": "why"}}));
             }
             "session/new" => {
-                let session = format!("rogue-{}-{id}", if has("counting") { 0 } else { std::process::id() });
+                let number = if has("repetitive") { id.as_u64().unwrap().max(2) } else { id.as_u64().unwrap() };
+                let session = format!("rogue-{}-{number}", if has("counting") { 0 } else { std::process::id() });
                 has("early").then(|| chunk(&session, "agent_message_chunk", "early"));
                 json!({"sessionId": session, "modes": modes, "unknown": 7})
             }

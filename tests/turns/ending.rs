@@ -313,3 +313,28 @@ fn a_thread_local_that_is_slow_to_drop_delays_no_other_turns_cancel() {
     steps.recv().unwrap();
     assert_eq!(slow.wait().unwrap().text(), "done");
 }
+
+#[test]
+fn the_approver_of_an_abandoned_turn_is_dropped_while_thread_locals_still_work() {
+    struct Audit(crossbeam_channel::Sender<bool>);
+    impl Drop for Audit {
+        fn drop(&mut self) {
+            let _unless_the_test_failed = self.0.send(SCRATCH.try_with(|_| ()).is_ok());
+        }
+    }
+    thread_local!(static SCRATCH: String = const { String::new() });
+
+    let stage = Stage::impatient();
+    let ((report, reported), (release, released)) = (bounded(1), bounded::<()>(0));
+    let audit = Audit(report);
+    let approver = Approver::new(move |_, _| Ok(std::hint::black_box(&audit)).map(|_| Decision::Deny));
+    let (handle, running) = stage.run(approver, move |_| {
+        SCRATCH.with(|_| ());
+        Ok(released.recv().map(|()| "".into())?)
+    });
+    assert_eq!(handle.cancel_and_wait().unwrap(), Cancellation::Abandoned);
+    stage.host.shutdown().unwrap();
+    drop((handle, running, stage));
+    drop(release);
+    assert!(reported.recv_timeout(PATIENCE).unwrap());
+}

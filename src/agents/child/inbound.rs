@@ -90,6 +90,10 @@ impl Routes {
         self.0.lock().sessions.get(id)?.owner.clone()
     }
 
+    pub(super) fn is_owner(&self, id: &str, context: &Context) -> bool {
+        self.owner(id).as_ref() == Some(context.session_id())
+    }
+
     pub(super) fn is_busy(&self, id: &str) -> bool {
         self.0.lock().sessions.get(id).is_some_and(|route| route.turn.is_some())
     }

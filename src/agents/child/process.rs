@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use serde_json::{Value, json};
 
@@ -29,6 +29,8 @@ type OnReply = Box<dyn FnOnce(Result<Value>) + Send>;
 
 pub(super) struct Process {
     pub(super) routes: Routes,
+    /// A restore holds this alone, since a `session/new` that is still open may be given the very id that it asks for.
+    pub(super) naming: RwLock<()>,
     group: ProcessGroup,
     /// `None` once it is reaped, after which its id may be anyone's.
     child: Mutex<Option<Child>>,
@@ -59,6 +61,7 @@ impl Process {
         let (routes, requests, hello, tail, dead) = Default::default();
         let process = Arc::new(Self {
             routes,
+            naming: RwLock::default(),
             group,
             child: Mutex::new(Some(child)),
             input,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::process::Process;
@@ -24,21 +25,24 @@ pub(super) struct Binding {
     pub(super) id: String,
     /// The agent is not in the mode that clients were shown, and no prompt has been refused for it yet.
     lost_mode: bool,
-    /// The last prompt that was written before clients could know of that.
-    refused_through: Option<TurnId>,
 }
+
+/// The last prompt that was written before clients could know of a lost mode. It outlasts a binding.
+#[derive(Clone, Default)]
+pub(super) struct RefusedThrough(Arc<Mutex<Option<TurnId>>>);
 
 impl Binding {
     fn new(process: Arc<Process>, id: &str) -> Self {
-        Self { process, id: id.to_owned(), lost_mode: false, refused_through: None }
+        Self { process, id: id.to_owned(), lost_mode: false }
     }
 
     /// A prompt that was written for a careful mode must not run in a careless one.
-    pub(super) fn check_mode(&mut self, turn: TurnId, context: &Context) -> Result<()> {
+    pub(super) fn check_mode(&mut self, turn: TurnId, context: &Context, refused: &RefusedThrough) -> Result<()> {
+        let mut refused_through = refused.0.lock();
         if std::mem::take(&mut self.lost_mode) {
-            self.refused_through = Some(context.last_turn());
+            *refused_through = Some(context.last_turn());
         }
-        if Some(turn) <= self.refused_through { Err(Error::TurnFailed(LOST_MODE.into())) } else { Ok(()) }
+        if Some(turn) <= *refused_through { Err(Error::TurnFailed(LOST_MODE.into())) } else { Ok(()) }
     }
 }
 
@@ -47,17 +51,17 @@ pub(super) fn bind(supervisor: &Supervisor, context: &Context) -> Result<Binding
         context.latest(KIND)?.and_then(|record| serde_json::from_str::<Value>(record.as_record().payload()).ok());
     let (process, wanted) = (supervisor.process()?, Value::Object(context.settings()?));
     let id = stored.as_ref().and_then(|stored| stored["sessionId"].as_str());
-    let restored = match id.map(|id| (id, process.routes.owner(id))) {
-        Some((id, Some(owner))) if owner == *context.session_id() => {
+    let restored = match id {
+        Some(id) if process.routes.is_owner(id, context) => {
             process.routes.connect(id, context.clone());
             return Ok(Binding::new(process, id));
         }
         // A process that ended meanwhile has said nothing about the session, so a new one gets one more try.
-        Some((id, None)) => match restore(Binding::new(Arc::clone(&process), id), context)? {
+        Some(id) => match restore(Binding::new(Arc::clone(&process), id), context)? {
             None if !process.is_usable() => restore(Binding::new(supervisor.process()?, id), context)?,
             restored => restored,
         },
-        _ => None,
+        None => None,
     };
     let (mut binding, reported) = match restored {
         Some(restored) => restored,
@@ -95,6 +99,11 @@ fn setup(context: &Context) -> Value {
 }
 
 fn restore(binding: Binding, context: &Context) -> Result<Option<(Binding, Value)>> {
+    let process = Arc::clone(&binding.process);
+    let _alone = process.naming.write();
+    if process.routes.owner(&binding.id).is_some_and(|owner| owner != *context.session_id()) {
+        return Ok(None);
+    }
     let mut params = setup(context);
     params["sessionId"] = binding.id.as_str().into();
     for method in methods(&binding.process) {
@@ -121,6 +130,7 @@ fn restore(binding: Binding, context: &Context) -> Result<Option<(Binding, Value
 
 fn create(process: Arc<Process>, context: &Context, replaces_one: bool) -> Result<(Binding, Value)> {
     let (own_process, own) = (Arc::clone(&process), context.clone());
+    let _no_restore = process.naming.read();
     process.routes.begin_creating();
     let response = process.call("session/new", &setup(context), move |result| {
         let created = result.as_ref().ok().and_then(|response| Some((response, response["sessionId"].as_str()?)));
@@ -137,5 +147,5 @@ fn create(process: Arc<Process>, context: &Context, replaces_one: bool) -> Resul
     noted
         .and_then(|_| context.append(KIND, &json!({"sessionId": id}).to_string()))
         .inspect_err(|_| process.routes.forget(&id))?;
-    Ok((Binding::new(process, &id), response))
+    Ok((Binding::new(Arc::clone(&process), &id), response))
 }

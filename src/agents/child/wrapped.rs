@@ -6,7 +6,7 @@ use std::time::Duration;
 use crossbeam_channel::select;
 use serde_json::{Value, json};
 
-use super::restore::{self, Binding};
+use super::restore::{self, Binding, RefusedThrough};
 use super::{Supervisor, settings};
 use crate::acp::rpc;
 use crate::error::{BoxError, Error, Result, RpcError};
@@ -19,16 +19,23 @@ pub(super) struct Wrapped {
     supervisor: Arc<Supervisor>,
     context: Context,
     binding: Binding,
+    refused: RefusedThrough,
 }
 
 impl Wrapped {
     pub(super) fn start(supervisor: Arc<Supervisor>, context: Context) -> Result<Self> {
-        Ok(Self { binding: restore::bind(&supervisor, &context)?, supervisor, context })
+        Ok(Self {
+            binding: restore::bind(&supervisor, &context)?,
+            supervisor,
+            context,
+            refused: RefusedThrough::default(),
+        })
     }
 
     /// This may take as long as a start. It is on the agent's thread, where a prompt can be cancelled at once.
     fn rebind(&mut self) -> Result<Binding> {
-        if !self.binding.process.is_usable() {
+        let Binding { process, id, .. } = &self.binding;
+        if !process.is_usable() || !process.routes.is_owner(id, &self.context) {
             self.binding = restore::bind(&self.supervisor, &self.context)?;
         }
         Ok(self.binding.clone())
@@ -48,10 +55,11 @@ impl Wrapped {
 impl Agent for Wrapped {
     fn prompt(&mut self, prompt: Prompt, turn: Turn) {
         self.get_unstuck();
-        match self.rebind().and_then(|binding| self.binding.check_mode(turn.id(), &self.context).map(|()| binding)) {
-            Ok(binding) => {
+        match self.rebind().and_then(|_| self.binding.check_mode(turn.id(), &self.context, &self.refused)) {
+            Ok(()) => {
                 let (supervisor, context) = (Arc::clone(&self.supervisor), self.context.clone());
-                turn.start(move |work| run_turn(work, &prompt, binding, &supervisor, &context));
+                let (binding, refused) = (self.binding.clone(), self.refused.clone());
+                turn.start(move |work| run_turn(work, &prompt, binding, &refused, &supervisor, &context));
             }
             Err(Error::AgentDown(cause)) => {
                 self.context.die(cause.clone());
@@ -94,6 +102,7 @@ fn run_turn(
     work: &Work,
     prompt: &Prompt,
     mut binding: Binding,
+    refused: &RefusedThrough,
     supervisor: &Supervisor,
     context: &Context,
 ) -> Result<Answer, BoxError> {
@@ -105,7 +114,7 @@ fn run_turn(
     // Another session may have had the process restarted just now.
     while !binding.process.routes.begin_turn(&binding.id, work, prompt) {
         binding = work.check().and_then(|()| restore::bind(supervisor, context)).inspect_err(report_death)?;
-        binding.check_mode(work.id(), context)?;
+        binding.check_mode(work.id(), context, refused)?;
     }
     let Binding { process, id, .. } = binding.clone();
     let mut params = prompt.fields().clone();

@@ -90,9 +90,9 @@ fn serve_stdio(server: Server, stop: &Receiver<()>) -> Result<()> {
     select! {
         recv(served) -> result => Ok(result??),
         recv(stop) -> _ => {
-            host.shutdown()?;
+            let closed = host.shutdown();
             // A client that has stopped reading does not get to keep us.
-            Ok(served.recv_timeout(Duration::from_secs(3)).unwrap_or(Ok(()))?)
+            Ok(closed.and(served.recv_timeout(Duration::from_secs(3)).unwrap_or(Ok(())))?)
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::disk::{Disk, FAILURE, Fault};
 use super::{create, fill, id, note, read, small, verify};
+use crate::access::{Peer, Transport};
 use crate::agents::Counter;
 use crate::journal::files::segment_name;
 use crate::journal::flusher::Groomer;
@@ -212,4 +213,9 @@ fn poison_reaches_every_turn_and_subscriber() {
     assert_eq!(reason, CloseReason::Failed);
     assert_eq!(ask(&host.open(session.id()).unwrap(), "get").unwrap(), "count: 0");
     assert_eq!(count(&stored(&disk, session.id()), kind::TURN_COMPLETED, ""), 2);
+
+    // The session that failed is long unloaded, but whoever shuts the host down still hears of it.
+    let peer = Peer::new(Transport::Stdio);
+    let served = crate::Server::new(host).serve_and_shut_down(std::io::empty(), std::io::sink(), peer);
+    assert!(served.unwrap_err().to_string().contains(FAILURE));
 }
