@@ -464,7 +464,7 @@ typedef void (*rejoin_cancel_callback)(void *user_data);
 // One record or more.
 #define REJOIN_EVENT_RECORD 1
 
-// History has ended, and what follows is live. It comes exactly once.
+// History has ended, and what follows is live. It comes once, unless the attach ends first.
 #define REJOIN_EVENT_CAUGHT_UP 2
 
 // A permission request. See rejoin_subscription_take_question.

@@ -28,7 +28,7 @@ pub type rejoin_event = i32;
 pub const REJOIN_EVENT_NONE: rejoin_event = 0;
 /// One record or more.
 pub const REJOIN_EVENT_RECORD: rejoin_event = 1;
-/// History has ended, and what follows is live. It comes exactly once.
+/// History has ended, and what follows is live. It comes once, unless the attach ends first.
 pub const REJOIN_EVENT_CAUGHT_UP: rejoin_event = 2;
 /// A permission request. See rejoin_subscription_take_question.
 pub const REJOIN_EVENT_QUESTION: rejoin_event = 3;

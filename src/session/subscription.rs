@@ -25,7 +25,7 @@ use crate::threads;
 pub enum Event<'a> {
     /// The next record.
     Record(Record<'a>),
-    /// History has ended; what follows is live. It comes exactly once.
+    /// History has ended; what follows is live. It comes once, unless the attach ends first.
     CaughtUp,
     /// A permission request, after the records that precede it.
     Question(Question),

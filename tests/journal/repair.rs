@@ -90,10 +90,10 @@ fn a_read_only_host_lets_go_of_the_files_that_were_set_aside() {
     stored.flip_record(5);
     let (followed, idle) = (stored.archive(), stored.archive());
     let mut follower = followed.attach(&stored.id, Attach::tip()).unwrap();
+    assert!(matches!(follower.recv(), Ok(Event::CaughtUp)));
     idle.open(&stored.id).unwrap();
     stored.host().repair(&stored.id, |_, _| {}).unwrap();
 
-    assert!(matches!(follower.recv(), Ok(Event::CaughtUp)));
     assert!(matches!(follower.recv(), Ok(Event::Closed(CloseReason::Failed))));
     assert!([followed, idle].iter().all(|host| history(host, &stored.id).len() == 32));
 }
