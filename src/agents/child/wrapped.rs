@@ -33,12 +33,12 @@ impl Wrapped {
     }
 
     /// This may take as long as a start. It is on the agent's thread, where a prompt can be cancelled at once.
-    fn rebind(&mut self) -> Result<Binding> {
+    fn rebind(&mut self) -> Result<()> {
         let Binding { process, id, .. } = &self.binding;
         if !process.is_usable() || !process.routes.is_owner(id, &self.context) {
             self.binding = restore::bind(&self.supervisor, &self.context)?;
         }
-        Ok(self.binding.clone())
+        Ok(())
     }
 
     /// Only one turn is open at a time, so a prompt that the agent has still not answered is one that it ignored the
@@ -55,7 +55,7 @@ impl Wrapped {
 impl Agent for Wrapped {
     fn prompt(&mut self, prompt: Prompt, turn: Turn) {
         self.get_unstuck();
-        match self.rebind().and_then(|_| self.binding.check_mode(turn.id(), &self.context, &self.refused)) {
+        match self.rebind().and_then(|()| self.binding.check_mode(turn.id(), &self.context, &self.refused)) {
             Ok(()) => {
                 let (supervisor, context) = (Arc::clone(&self.supervisor), self.context.clone());
                 let (binding, refused) = (self.binding.clone(), self.refused.clone());
@@ -74,12 +74,12 @@ impl Agent for Wrapped {
         if call.method() == "session/fork" {
             return call.respond(Err(RpcError::method_not_found()));
         }
-        let Binding { process, id, .. } = match self.rebind() {
-            Ok(binding) => binding,
-            Err(error) => return call.respond(Err(error.into())),
-        };
+        if let Err(error) = self.rebind() {
+            return call.respond(Err(error.into()));
+        }
+        let Binding { process, id, .. } = &self.binding;
         let (context, method, mut params) = (self.context.clone(), call.method().to_owned(), call.params().clone());
-        params["sessionId"] = id.into();
+        params["sessionId"] = id.as_str().into();
         process.forward(call, &params.clone(), move |result| settings::note_call(&context, &method, &params, result));
     }
 }

@@ -112,7 +112,9 @@ impl Keeper {
     /// Connects to it, and starts it in `cwd` if need be. `same_access` demands that a running one has these flags.
     pub fn connect(&self, args: &Serve, cwd: &Path, same_access: bool) -> Result<UnixStream> {
         let stream = self.find_or_start(args, cwd, same_access)?;
-        if let Some(log) = args.access.listen.as_ref().and_then(|_| File::open(self.path("log")).ok()) {
+        if args.access.listen.is_some()
+            && let Ok(log) = File::open(self.path("log"))
+        {
             // Nobody reads a keeper's log, which starts with its address and any warning about that.
             let log = BufReader::new(log).lines().map_while(Result::ok);
             log.take_while(|line| line.starts_with(LISTENING) || line == NO_TLS).for_each(|line| crate::note(&line));
