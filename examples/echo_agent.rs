@@ -1,4 +1,5 @@
-//! The shortest complete agent. Name its binary as an editor's agent command, and its sessions are durable.
+//! The shortest complete agent. Name its binary as an editor's agent command, and its sessions are
+//! durable.
 
 use rejoin::{Agent, Host, Prompt, Server, Turn};
 
@@ -18,6 +19,8 @@ impl Agent for Echo {
 fn main() -> rejoin::Result<()> {
     rejoin::silence_panics();
     let dir = std::env::args_os().nth(1).unwrap_or("sessions".into());
-    let host = Host::builder().agent("echo", |_context| Ok(Echo)).open(dir)?;
+    let host = Host::builder()
+        .agent("echo", |_context| Ok(Echo))
+        .open(dir)?;
     Server::new(host).serve_stdio()
 }

@@ -48,7 +48,9 @@ pub enum Error {
         cause: String,
     },
     /// A later release wrote this session.
-    #[error("session {session} is stored in format version {version}, which is newer than this release reads")]
+    #[error(
+        "session {session} is stored in format version {version}, which is newer than this release reads"
+    )]
     #[non_exhaustive]
     NewerFormat {
         /// The session.
@@ -115,15 +117,18 @@ pub enum Error {
     /// A [client](crate::client::Client) has no connection, or lost it before the answer came.
     #[error("there is no connection")]
     Disconnected,
-    /// An error from a peer, or one for a peer. A turn that fails with it keeps its code only if that is
-    /// [`RpcError::AUTH_REQUIRED`].
+    /// An error from a peer, or one for a peer. A turn that fails with it keeps its code only if
+    /// that is [`RpcError::AUTH_REQUIRED`].
     #[error(transparent)]
     Rpc(#[from] RpcError),
 }
 
 impl Error {
     pub(crate) fn io(action: impl Into<String>, cause: impl Into<io::Error>) -> Self {
-        Self::Io { action: action.into(), cause: Arc::new(cause.into()) }
+        Self::Io {
+            action: action.into(),
+            cause: Arc::new(cause.into()),
+        }
     }
 
     pub(crate) fn invalid(what: impl ToString) -> Self {
@@ -134,7 +139,9 @@ impl Error {
     pub(crate) fn from_agent(error: BoxError, wrap: fn(String) -> Self) -> Self {
         match error.downcast::<Self>() {
             Ok(ours) => *ours,
-            Err(other) => other.downcast::<RpcError>().map_or_else(|e| wrap(e.to_string()), |rpc| Self::Rpc(*rpc)),
+            Err(other) => other
+                .downcast::<RpcError>()
+                .map_or_else(|e| wrap(e.to_string()), |rpc| Self::Rpc(*rpc)),
         }
     }
 }
@@ -179,7 +186,11 @@ impl RpcError {
 
     /// An error with no `data`.
     pub fn new(code: i32, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), data: None }
+        Self {
+            code,
+            message: message.into(),
+            data: None,
+        }
     }
 
     /// The answer to a method that is not served.

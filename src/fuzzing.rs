@@ -1,4 +1,5 @@
-//! The ways into the crate's private parsers for the targets in `fuzz/`. Each panics if a promise is broken.
+//! The ways into the crate's private parsers for the targets in `fuzz/`. Each panics if a promise
+//! is broken.
 #![allow(clippy::unwrap_used, missing_debug_implementations)]
 
 use std::collections::BTreeMap;
@@ -18,12 +19,24 @@ use crate::{Error, RecordBuf, Result, SessionId, Taint, TurnId, kind};
 pub fn line(line: &[u8]) {
     let is_one_line = |reply: String| {
         let reply = reply.strip_suffix('\n').unwrap();
-        assert!(!reply.contains(['\n', '\r']) && serde_json::from_str::<IgnoredAny>(reply).is_ok(), "{reply}");
+        assert!(
+            !reply.contains(['\n', '\r']) && serde_json::from_str::<IgnoredAny>(reply).is_ok(),
+            "{reply}"
+        );
     };
-    let answer = |rejection: rpc::Rejection| is_one_line(rpc::response(&rejection.id, Err(&rejection.error)));
-    answer(rpc::over_limit(line, &Error::Limit { name: "message_bytes", value: line.len() }));
+    let answer = |rejection: rpc::Rejection| {
+        is_one_line(rpc::response(&rejection.id, Err(&rejection.error)))
+    };
+    answer(rpc::over_limit(
+        line,
+        &Error::Limit {
+            name: "message_bytes",
+            value: line.len(),
+        },
+    ));
 
-    let is_json = str::from_utf8(line).is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok());
+    let is_json =
+        str::from_utf8(line).is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok());
     let text = match rpc::clean(line, 16) {
         Ok(Some(text)) => text,
         Ok(None) => return assert!(!is_json),
@@ -39,22 +52,38 @@ pub fn line(line: &[u8]) {
             is_one_line(rpc::response(id.unwrap_or("null"), Ok(&method.into())));
             is_one_line(format!("{params}\n"));
         }
-        Ok(Message::Response { id, result }) => is_one_line(format!("[{id},{}]\n", result.unwrap_or("null"))),
+        Ok(Message::Response { id, result }) => {
+            is_one_line(format!("[{id},{}]\n", result.unwrap_or("null")))
+        }
         Err(rejection) => answer(rejection),
     }
 }
 
 /// A rider leaves the params whole and without it, and a garbled field means its default.
 pub fn rider(params: &str) {
-    let Ok(mut params) = serde_json::from_str::<Map<String, Value>>(params) else { return };
+    let Ok(mut params) = serde_json::from_str::<Map<String, Value>>(params) else {
+        return;
+    };
     let before = Value::Object(params.clone());
     let sent = &before["_meta"][VENDOR];
     let rider = Rider::take(&mut params);
 
-    assert!(params.get("_meta").is_none_or(|meta| meta.get(VENDOR).is_none()));
-    assert!(before.as_object().unwrap().iter().all(|(name, value)| name == "_meta" || params[name] == *value));
+    assert!(
+        params
+            .get("_meta")
+            .is_none_or(|meta| meta.get(VENDOR).is_none())
+    );
+    assert!(
+        before
+            .as_object()
+            .unwrap()
+            .iter()
+            .all(|(name, value)| name == "_meta" || params[name] == *value)
+    );
     assert_eq!(rider.is_present, sent.is_object());
-    assert!(rider.from.get() == 1 || (rider.from.get() > 1 && sent["fromOffset"] == rider.from.get()));
+    assert!(
+        rider.from.get() == 1 || (rider.from.get() > 1 && sent["fromOffset"] == rider.from.get())
+    );
     assert!(rider.history == HistoryPolicy::FromOffset || sent["historyPolicy"].is_string());
     match &rider.capability {
         Capability::Missing => assert!(sent.get("capability").is_none()),
@@ -80,13 +109,32 @@ impl Sample {
         let first = Entry::new(kind::SESSION_CREATED, Taint::System, r#"{"cwd":"/"}"#);
         let mut journal = Journal::create(&store, &id(), &first, &options()).unwrap();
         for number in 0..24 {
-            let nesting = [Nesting::Enter, Nesting::Level, Nesting::Enter, Nesting::Leave, Nesting::End][number % 5];
+            let nesting = [
+                Nesting::Enter,
+                Nesting::Level,
+                Nesting::Enter,
+                Nesting::Leave,
+                Nesting::End,
+            ][number % 5];
             let (turn, headline) = (Some(TurnId(number as u32 / 5 + 1)), number == 1);
             let payload = format!(r#"{{"title":"{}"}}"#, "é".repeat(number * 7 % 60));
             let entry = Entry::new(["a", "b"][number % 2], Taint::Agent, &payload);
-            journal.append(&Entry { turn, nesting, headline, meta: ["{}", "", ""][number % 3], ..entry }).unwrap();
+            journal
+                .append(&Entry {
+                    turn,
+                    nesting,
+                    headline,
+                    meta: ["{}", "", ""][number % 3],
+                    ..entry
+                })
+                .unwrap();
             match number {
-                8 => journal = journal.close().and_then(|()| Journal::open(&store, &id(), &options())).unwrap(),
+                8 => {
+                    journal = journal
+                        .close()
+                        .and_then(|()| Journal::open(&store, &id(), &options()))
+                        .unwrap()
+                }
                 16 => journal.sync().unwrap(),
                 _ => {}
             }
@@ -94,14 +142,24 @@ impl Sample {
         if closed {
             journal.close().unwrap();
         }
-        Self { files: dump(&store), records: read(&journal).into_iter().map(Result::unwrap).collect() }
+        Self {
+            files: dump(&store),
+            records: read(&journal).into_iter().map(Result::unwrap).collect(),
+        }
     }
 
-    /// Reads, verifies, recovers and repairs a damaged copy. Unless checksums were `forged`, no record may have changed.
+    /// Reads, verifies, recovers and repairs a damaged copy. Unless checksums were `forged`, no
+    /// record may have changed.
     pub fn check(&self, files: &Files, forged: bool) {
         let genuine = |record: &RecordBuf| {
-            let original = self.records.get(record.as_record().offset().get() as usize - 1);
-            assert!(forged || original == Some(record) || record.as_record().kind() == kind::RECORD_LOST);
+            let original = self
+                .records
+                .get(record.as_record().offset().get() as usize - 1);
+            assert!(
+                forged
+                    || original == Some(record)
+                    || record.as_record().kind() == kind::RECORD_LOST
+            );
         };
         let store = load(files);
         let verified = refused_clearly(verify(&store));
@@ -110,29 +168,49 @@ impl Sample {
         records.iter().flatten().for_each(genuine);
         assert!(verified.is_none_or(|count| records.iter().flatten().count() as u64 == count));
         if let Some(journal) = opened {
-            refused_clearly(journal.refresh().and(Created::read(&journal)).and(title(&journal)));
-            refused_clearly(journal.with_record(journal.high().max(1), |record| genuine(&record.to_buf())));
+            refused_clearly(
+                journal
+                    .refresh()
+                    .and(Created::read(&journal))
+                    .and(title(&journal)),
+            );
+            refused_clearly(
+                journal.with_record(journal.high().max(1), |record| genuine(&record.to_buf())),
+            );
         }
         assert!(dump(&store) == *files, "reading changed the files");
 
         match refused_clearly(Journal::open(&store, &id(), &options())) {
             Some(journal) => {
-                let offset = journal.append(&Entry::new("c", Taint::User, &"1".repeat(300))).unwrap();
+                let offset = journal
+                    .append(&Entry::new("c", Taint::User, &"1".repeat(300)))
+                    .unwrap();
                 journal.close().unwrap();
-                assert!(verified.is_none_or(|count| offset.get() == count + 1 && verify(&store).unwrap() > count));
+                assert!(verified.is_none_or(
+                    |count| offset.get() == count + 1 && verify(&store).unwrap() > count
+                ));
             }
-            None => assert!(verified.is_none() && dump(&store) == *files, "a refused opening changed the files"),
+            None => assert!(
+                verified.is_none() && dump(&store) == *files,
+                "a refused opening changed the files"
+            ),
         }
 
         let store = load(files);
-        if let Some(repair) =
-            refused_clearly(journal::repair(&store, &id(), kind::RECORD_LOST, &options(), &mut |_, _| {}))
-        {
+        if let Some(repair) = refused_clearly(journal::repair(
+            &store,
+            &id(),
+            kind::RECORD_LOST,
+            &options(),
+            &mut |_, _| {},
+        )) {
             assert_eq!(repair.is_none(), verified.is_some());
             let count = verify(&store).unwrap();
             let records = read(&Journal::open(&store, &id(), &options()).unwrap());
             assert!(count > 0 && records.len() as u64 == count);
-            records.iter().for_each(|record| genuine(record.as_ref().unwrap()));
+            records
+                .iter()
+                .for_each(|record| genuine(record.as_ref().unwrap()));
         }
     }
 }
@@ -142,7 +220,12 @@ fn id() -> SessionId {
 }
 
 fn options() -> Options {
-    Options { first_segment: 512, largest_segment: 1024, background: false, ..Options::default() }
+    Options {
+        first_segment: 512,
+        largest_segment: 1024,
+        background: false,
+        ..Options::default()
+    }
 }
 
 fn refused_clearly<T>(result: Result<T>) -> Option<T> {
@@ -159,7 +242,9 @@ fn verify(store: &Memory) -> Result<u64> {
 /// Every record up to the first error, and that error.
 fn read(journal: &Arc<Journal>) -> Vec<Result<RecordBuf>> {
     let mut records: Vec<Result<RecordBuf>> = Vec::new();
-    let Some(mut cursor) = refused_clearly(Cursor::seek(journal, 1)) else { return records };
+    let Some(mut cursor) = refused_clearly(Cursor::seek(journal, 1)) else {
+        return records;
+    };
     while cursor.has_next() && records.last().is_none_or(Result::is_ok) {
         records.push(cursor.read().map(|record| record.to_buf()));
     }
@@ -169,7 +254,9 @@ fn read(journal: &Arc<Journal>) -> Vec<Result<RecordBuf>> {
 fn load(files: &Files) -> Memory {
     let store = Memory::default();
     let folder = store.draft().unwrap();
-    files.iter().for_each(|(name, bytes)| folder.create(name, bytes, bytes.len()).unwrap());
+    files
+        .iter()
+        .for_each(|(name, bytes)| folder.create(name, bytes, bytes.len()).unwrap());
     folder.publish(&id()).unwrap();
     store
 }

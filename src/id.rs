@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 
-/// Names a session: 1 to 128 of `A-Z`, `a-z`, `0-9`, `_` and `-`, so it is safe as a file name and in JSON.
+/// Names a session: 1 to 128 of `A-Z`, `a-z`, `0-9`, `_` and `-`, so it is safe as a file name and
+/// in JSON.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 pub struct SessionId(Arc<str>);
 
@@ -45,7 +46,9 @@ impl AsRef<str> for SessionId {
 
 impl<'de> Deserialize<'de> for SessionId {
     fn deserialize<D: serde::Deserializer<'de>>(text: D) -> Result<Self, D::Error> {
-        String::deserialize(text)?.parse().map_err(|_| serde::de::Error::custom("not a session id"))
+        String::deserialize(text)?
+            .parse()
+            .map_err(|_| serde::de::Error::custom("not a session id"))
     }
 }
 
@@ -103,8 +106,8 @@ impl fmt::Display for TurnId {
     }
 }
 
-/// Names one opening of a session for writing. A reader that resumes presents it, and learns whether a power cut
-/// took records that it has seen.
+/// Names one opening of a session for writing. A reader that resumes presents it, and learns
+/// whether a power cut took records that it has seen.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Epoch(String);
 
@@ -133,7 +136,8 @@ impl fmt::Display for Epoch {
 
 pub(crate) fn random_bytes<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|e| Error::io("get random bytes", std::io::Error::other(e)))?;
+    getrandom::fill(&mut bytes)
+        .map_err(|e| Error::io("get random bytes", std::io::Error::other(e)))?;
     Ok(bytes)
 }
 

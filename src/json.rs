@@ -1,7 +1,8 @@
 //! Makes JSON text fit to be stored and spliced into frames.
 //!
-//! `serde_json` can check the grammar, but it allocates to do so, and it passes over raw values without bounding their
-//! nesting or seeing lone surrogates and line breaks. This is one pass that does all four and allocates only to mend.
+//! `serde_json` can check the grammar, but it allocates to do so, and it passes over raw values
+//! without bounding their nesting or seeing lone surrogates and line breaks. This is one pass that
+//! does all four and allocates only to mend.
 
 use std::borrow::Cow;
 
@@ -20,18 +21,23 @@ impl From<Flaw> for Error {
     fn from(flaw: Flaw) -> Self {
         match flaw {
             Flaw::Syntax { at } => Self::Invalid(format!("invalid JSON at byte {at}")),
-            Flaw::TooDeep { most } => Self::Limit { name: "json_depth", value: most },
+            Flaw::TooDeep { most } => Self::Limit {
+                name: "json_depth",
+                value: most,
+            },
         }
     }
 }
 
-/// Checks that `text` is one JSON value. Returns it trimmed, on one line, with U+FFFD for each lone surrogate.
+/// Checks that `text` is one JSON value. Returns it trimmed, on one line, with U+FFFD for each lone
+/// surrogate.
 #[inline]
 pub(crate) fn clean(text: &str, depth: usize) -> Result<Cow<'_, str>, Flaw> {
     clean_and_find(text, depth, None).map(|(text, _)| text)
 }
 
-/// Like [`clean`], and returns the text of the outermost object's member called `key`, which is given with its quotes.
+/// Like [`clean`], and returns the text of the outermost object's member called `key`, which is
+/// given with its quotes.
 #[inline(always)]
 pub(crate) fn clean_and_find<'a>(
     text: &'a str,
@@ -39,11 +45,27 @@ pub(crate) fn clean_and_find<'a>(
     key: Option<&'static str>,
 ) -> Result<(Cow<'a, str>, Option<&'a str>), Flaw> {
     let most = depth.min(MAX_DEPTH);
-    let mut scan = Scan { text, bytes: text.as_bytes(), most, too_deep: false, key, found: None, mended: None };
+    let mut scan = Scan {
+        text,
+        bytes: text.as_bytes(),
+        most,
+        too_deep: false,
+        key,
+        found: None,
+        mended: None,
+    };
     let start = text.len() - text.trim_start_matches([' ', '\t', '\r', '\n']).len();
-    let end =
-        scan.value(start, 0).map_err(|at| if scan.too_deep { Flaw::TooDeep { most } } else { Flaw::Syntax { at } })?;
-    if !scan.bytes[end..].iter().all(|byte| matches!(byte, b' ' | b'\t' | b'\r' | b'\n')) {
+    let end = scan.value(start, 0).map_err(|at| {
+        if scan.too_deep {
+            Flaw::TooDeep { most }
+        } else {
+            Flaw::Syntax { at }
+        }
+    })?;
+    if !scan.bytes[end..]
+        .iter()
+        .all(|byte| matches!(byte, b' ' | b'\t' | b'\r' | b'\n'))
+    {
         return Err(Flaw::Syntax { at: end });
     }
     let cleaned = match scan.mended {
@@ -60,13 +82,17 @@ pub(crate) fn needs_no_escape(text: &str) -> bool {
     !chunks.iter().any(|chunk| has_special(chunk)) && !has_special(rest)
 }
 
-/// Flipping this bit puts the quote just above the control characters, so that one comparison finds both.
+/// Flipping this bit puts the quote just above the control characters, so that one comparison finds
+/// both.
 const FLIP: u8 = b'"' ^ 0x20;
 
-/// Whether there is a quote, a backslash or a control character. With no early exit, the compiler uses vectors.
+/// Whether there is a quote, a backslash or a control character. With no early exit, the compiler
+/// uses vectors.
 #[inline(always)]
 fn has_special(bytes: &[u8]) -> bool {
-    bytes.iter().fold(false, |found, &byte| found | (byte ^ FLIP <= 0x20) | (byte == b'\\'))
+    bytes.iter().fold(false, |found, &byte| {
+        found | (byte ^ FLIP <= 0x20) | (byte == b'\\')
+    })
 }
 
 /// Where the first of those is.
@@ -79,7 +105,8 @@ fn first_special(bytes: &[u8; 8]) -> Option<usize> {
     (found != 0).then(|| found.trailing_zeros() as usize / 8)
 }
 
-/// Each method takes the position of its first byte, and returns the one after its last or the place of the flaw.
+/// Each method takes the position of its first byte, and returns the one after its last or the
+/// place of the flaw.
 struct Scan<'a> {
     text: &'a str,
     bytes: &'a [u8],
@@ -102,7 +129,8 @@ impl Scan<'_> {
     /// Every mend keeps the length, so positions hold in both copies.
     #[cold]
     fn mend(&mut self, at: usize, with: &[u8]) {
-        self.mended.get_or_insert_with(|| self.bytes.to_vec())[at..at + with.len()].copy_from_slice(with);
+        self.mended.get_or_insert_with(|| self.bytes.to_vec())[at..at + with.len()]
+            .copy_from_slice(with);
     }
 
     #[inline(always)]
@@ -141,7 +169,11 @@ impl Scan<'_> {
             return Ok(at + 1);
         }
         loop {
-            at = if close == b'}' { self.member(at, depth)? } else { self.value(at, depth)? };
+            at = if close == b'}' {
+                self.member(at, depth)?
+            } else {
+                self.value(at, depth)?
+            };
             at = self.spaces(at);
             match self.peek(at) {
                 b',' => at = self.spaces(at + 1),
@@ -163,7 +195,11 @@ impl Scan<'_> {
         }
         let start = self.spaces(colon + 1);
         let end = self.value(start, depth)?;
-        if depth == 1 && self.key.is_some_and(|key| key.as_bytes() == &self.bytes[at..key_end]) {
+        if depth == 1
+            && self
+                .key
+                .is_some_and(|key| key.as_bytes() == &self.bytes[at..key_end])
+        {
             self.found = self.text.get(start..end);
         }
         Ok(end)
@@ -189,8 +225,10 @@ impl Scan<'_> {
         while let Some(chunk) = self.bytes.get(at..).and_then(<[u8]>::first_chunk::<16>) {
             if has_special(chunk) {
                 let (halves, _) = chunk.as_chunks();
-                return first_special(&halves[0])
-                    .map_or_else(|| at + 8 + first_special(&halves[1]).unwrap_or(8), |first| at + first);
+                return first_special(&halves[0]).map_or_else(
+                    || at + 8 + first_special(&halves[1]).unwrap_or(8),
+                    |first| at + first,
+                );
             }
             at += 16;
         }
@@ -199,7 +237,10 @@ impl Scan<'_> {
     }
 
     fn escape(&mut self, at: usize) -> Step {
-        if matches!(self.peek(at + 1), b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't') {
+        if matches!(
+            self.peek(at + 1),
+            b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't'
+        ) {
             return Ok(at + 2);
         }
         match (self.code_unit(at).ok_or(at)?, self.code_unit(at + 6)) {
@@ -212,16 +253,26 @@ impl Scan<'_> {
 
     fn code_unit(&self, at: usize) -> Option<u32> {
         let digits = self.bytes.get(at..at + 6)?.strip_prefix(br"\u")?;
-        digits.iter().try_fold(0, |unit, &digit| Some(unit * 16 + char::from(digit).to_digit(16)?))
+        digits.iter().try_fold(0, |unit, &digit| {
+            Some(unit * 16 + char::from(digit).to_digit(16)?)
+        })
     }
 
     fn word(&self, at: usize, word: &[u8]) -> Step {
-        if self.bytes[at..].starts_with(word) { Ok(at + word.len()) } else { Err(at) }
+        if self.bytes[at..].starts_with(word) {
+            Ok(at + word.len())
+        } else {
+            Err(at)
+        }
     }
 
     fn number(&self, mut at: usize) -> Step {
         at += usize::from(self.peek(at) == b'-');
-        at = if self.peek(at) == b'0' { at + 1 } else { self.digits(at)? };
+        at = if self.peek(at) == b'0' {
+            at + 1
+        } else {
+            self.digits(at)?
+        };
         if self.peek(at) == b'.' {
             at = self.digits(at + 1)?;
         }
@@ -247,24 +298,38 @@ mod tests {
     #[test]
     fn line_breaks_and_lone_surrogates_are_mended() {
         let text = "\n {\"a\":\r\n[\"\\ud83d\", \"\\ud83d\\ude00\", \"\\udc00x\"]}\n";
-        assert_eq!(clean(text, 8).unwrap(), r#"{"a":  ["\ufffd", "\ud83d\ude00", "\ufffdx"]}"#);
-        assert!(matches!(clean(r#" {"a":"é"} "#, 8), Ok(Cow::Borrowed(r#"{"a":"é"}"#))));
+        assert_eq!(
+            clean(text, 8).unwrap(),
+            r#"{"a":  ["\ufffd", "\ud83d\ude00", "\ufffdx"]}"#
+        );
+        assert!(matches!(
+            clean(r#" {"a":"é"} "#, 8),
+            Ok(Cow::Borrowed(r#"{"a":"é"}"#))
+        ));
     }
 
     #[test]
     fn text_needs_no_escape_just_when_serde_json_adds_none() {
-        for text in ('\0'..='\u{100}').map(|char| format!("some text before {char} and some after")) {
-            assert_eq!(needs_no_escape(&text), serde_json::to_string(&text).unwrap() == format!("\"{text}\""));
+        for text in ('\0'..='\u{100}').map(|char| format!("some text before {char} and some after"))
+        {
+            assert_eq!(
+                needs_no_escape(&text),
+                serde_json::to_string(&text).unwrap() == format!("\"{text}\"")
+            );
         }
     }
 
     #[test]
     fn every_character_is_judged_alike_wherever_it_is_in_a_string() {
-        for (char, before, after) in
-            ('\0'..='\u{a0}').flat_map(|char| (0..34).flat_map(move |at| [(char, at, 0), (char, at, 20)]))
+        for (char, before, after) in ('\0'..='\u{a0}')
+            .flat_map(|char| (0..34).flat_map(move |at| [(char, at, 0), (char, at, 20)]))
         {
             let text = format!("\"{}{char}{}\"", "x".repeat(before), "x".repeat(after));
-            assert_eq!(clean(&text, 1).is_ok(), serde_json::from_str::<String>(&text).is_ok(), "{text}");
+            assert_eq!(
+                clean(&text, 1).is_ok(),
+                serde_json::from_str::<String>(&text).is_ok(),
+                "{text}"
+            );
         }
     }
 
@@ -272,7 +337,10 @@ mod tests {
     fn nesting_is_bounded() {
         assert!(clean("[[[]]]", 3).is_ok());
         assert_eq!(clean("[[[]]]", 2), Err(Flaw::TooDeep { most: 2 }));
-        assert_eq!(clean(&"[".repeat(100_000), usize::MAX), Err(Flaw::TooDeep { most: 128 }));
+        assert_eq!(
+            clean(&"[".repeat(100_000), usize::MAX),
+            Err(Flaw::TooDeep { most: 128 })
+        );
     }
 
     #[test]
@@ -284,14 +352,18 @@ mod tests {
 
     #[test]
     fn the_grammar_is_that_of_serde_json() {
-        let sample = r#"{"a":[0,-1.5e+3,true,false,null],"long key, é":"tab\t \u00e9 \ud83d\ude00","c":{}}"#;
+        let sample =
+            r#"{"a":[0,-1.5e+3,true,false,null],"long key, é":"tab\t \u00e9 \ud83d\ude00","c":{}}"#;
         let alphabet: Vec<char> = "{}[]\",:\\u0 1-+.eEdt\n\u{1}é".chars().collect();
         let mut random = fastrand::Rng::with_seed(1);
         let mut valid = 0;
         for _ in 0..20_000 {
             let mut chars: Vec<char> = sample.chars().collect();
             for _ in 0..random.usize(1..3) {
-                let (at, new) = (random.usize(..chars.len()), alphabet[random.usize(..alphabet.len())]);
+                let (at, new) = (
+                    random.usize(..chars.len()),
+                    alphabet[random.usize(..alphabet.len())],
+                );
                 match random.u8(..3) {
                     0 => chars[at] = new,
                     1 => chars.insert(at, new),

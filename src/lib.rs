@@ -1,8 +1,9 @@
 //! Durable AI agent sessions, on threads and channels.
 //!
-//! Everything that an agent says goes into a memory-mapped journal. Any number of readers, in this process or over the
-//! [Agent Client Protocol](https://agentclientprotocol.com), can leave and rejoin at an exact offset. Every prompt is a
-//! turn that can be cancelled and gets exactly one answer.
+//! Everything that an agent says goes into a memory-mapped journal. Any number of readers, in this
+//! process or over the [Agent Client Protocol](https://agentclientprotocol.com), can leave and
+//! rejoin at an exact offset. Every prompt is a turn that can be cancelled and gets exactly one
+//! answer.
 //!
 //! | To | Start at |
 //! | --- | --- |
@@ -13,9 +14,10 @@
 //! | put an existing ACP agent behind all this | [`agents::ChildAgent`] |
 //! | share a session | [`access`] |
 //!
-//! The API uses the types of two other crates on purpose, and exports both: [`crossbeam_channel`], so that a turn or a
-//! subscription can sit in your own `select!`, and [`serde_json`], so that fields which ACP adds later pass through.
-//! It turns on the `preserve_order` feature of `serde_json`, which Cargo then does for your whole program.
+//! The API uses the types of two other crates on purpose, and exports both: [`crossbeam_channel`],
+//! so that a turn or a subscription can sit in your own `select!`, and [`serde_json`], so that
+//! fields which ACP adds later pass through. It turns on the `preserve_order` feature of
+//! `serde_json`, which Cargo then does for your whole program.
 
 pub mod access;
 mod acp;
@@ -43,9 +45,10 @@ pub use self::id::{Epoch, Offset, SessionId, TurnId};
 pub use self::journal::{Durability, Record, RecordBuf, Repair, Taint};
 pub use self::limits::Limits;
 pub use self::session::{
-    Agent, AgentFactory, Answer, Approval, Approver, Attach, Call, Cancellation, ClientRequest, CloseReason, Context,
-    Deadline, Decision, Description, Detacher, Event, Message, Outcome, Prompt, PromptHandle, Question, Records,
-    RunningTurn, Session, StopReason, Subscription, ToolCall, Turn, Usage, Work, kind,
+    Agent, AgentFactory, Answer, Approval, Approver, Attach, Call, Cancellation, ClientRequest,
+    CloseReason, Context, Deadline, Decision, Description, Detacher, Event, Message, Outcome,
+    Prompt, PromptHandle, Question, Records, RunningTurn, Session, StopReason, Subscription,
+    ToolCall, Turn, Usage, Work, kind,
 };
 pub use self::threads::silence_panics;
 #[cfg(feature = "websocket")]

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 /// The bounds of a [`Host`](crate::Host) and of the servers in front of it. Past one, the answer is
-/// [`Error::Limit`](crate::Error::Limit) with the field's name, and the connection and session carry on.
+/// [`Error::Limit`](crate::Error::Limit) with the field's name, and the connection and session
+/// carry on.
 ///
 /// ```
 /// let mut limits = rejoin::Limits::default();
@@ -18,7 +19,8 @@ pub struct Limits {
     pub guest_message_bytes: usize,
     /// The nesting of JSON arrays and objects: 128, which is also the most.
     pub json_depth: usize,
-    /// Connections to one server: 1,024. A WebSocket listener leaves a sixteenth of them to the other transports.
+    /// Connections to one server: 1,024. A WebSocket listener leaves a sixteenth of them to the
+    /// other transports.
     pub connections: usize,
     /// Network connections to one listener that hold no grant: 128.
     pub guest_connections: usize,
@@ -49,7 +51,8 @@ pub struct Limits {
     pub policy_timeout: Duration,
     /// How long a network connection may go without a grant, its handshake included: 10 s.
     pub guest_timeout: Duration,
-    /// How often a WebSocket peer is pinged: 30 s. One that is silent for three intervals is dropped.
+    /// How often a WebSocket peer is pinged: 30 s. One that is silent for three intervals is
+    /// dropped.
     pub ping_interval: Duration,
 }
 

@@ -15,9 +15,11 @@ thread_local! {
     static IS_OURS: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Keeps panic messages, which may quote a prompt, off stderr for the threads that this library starts.
+/// Keeps panic messages, which may quote a prompt, off stderr for the threads that this library
+/// starts.
 ///
-/// Such a panic is logged with its place only. Panics on any other thread go to the hook that was set before.
+/// Such a panic is logged with its place only. Panics on any other thread go to the hook that was
+/// set before.
 pub fn silence_panics() {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
@@ -46,7 +48,10 @@ pub(crate) fn spawn_with(
         IS_OURS.set(true);
         run();
     };
-    builder.name(format!("rejoin-{role}")).spawn(marked).map_err(|e| Error::io(format!("start a {role} thread"), e))
+    builder
+        .name(format!("rejoin-{role}"))
+        .spawn(marked)
+        .map_err(|e| Error::io(format!("start a {role} thread"), e))
 }
 
 /// Waits for a thread, unless it is the calling one.
@@ -69,11 +74,17 @@ pub(crate) fn after(duration: Duration) -> Option<Instant> {
 
 #[inline]
 pub(crate) fn unix_millis() -> u64 {
-    let elapsed = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    elapsed.as_secs().saturating_mul(1000).saturating_add(elapsed.subsec_millis().into())
+    let elapsed = SystemTime::now()
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default();
+    elapsed
+        .as_secs()
+        .saturating_mul(1000)
+        .saturating_add(elapsed.subsec_millis().into())
 }
 
-/// A one-way switch for `select!`. Its channel never carries a message; it disconnects, which wakes every waiter.
+/// A one-way switch for `select!`. Its channel never carries a message; it disconnects, which wakes
+/// every waiter.
 #[derive(Debug)]
 pub(crate) struct Latch {
     sender: Mutex<Option<Sender<()>>>,
@@ -83,7 +94,10 @@ pub(crate) struct Latch {
 impl Default for Latch {
     fn default() -> Self {
         let (sender, receiver) = crossbeam_channel::bounded(0);
-        Self { sender: Mutex::new(Some(sender)), receiver }
+        Self {
+            sender: Mutex::new(Some(sender)),
+            receiver,
+        }
     }
 }
 
@@ -106,7 +120,9 @@ impl Latch {
 
     /// Returns whether the latch is set.
     pub(crate) fn wait_for(&self, timeout: Duration) -> bool {
-        self.receiver.recv_timeout(timeout).is_err_and(|e| e.is_disconnected())
+        self.receiver
+            .recv_timeout(timeout)
+            .is_err_and(|e| e.is_disconnected())
     }
 }
 
@@ -124,14 +140,23 @@ pub(crate) struct Permit(Arc<AtomicUsize>);
 
 impl Quota {
     pub(crate) fn new(name: &'static str, most: usize) -> Self {
-        Self { name, most, used: Arc::default() }
+        Self {
+            name,
+            most,
+            used: Arc::default(),
+        }
     }
 
     pub(crate) fn take(&self) -> Result<Permit> {
         self.used
-            .fetch_update(Ordering::SeqCst, Ordering::SeqCst, |used| (used < self.most).then_some(used + 1))
+            .fetch_update(Ordering::SeqCst, Ordering::SeqCst, |used| {
+                (used < self.most).then_some(used + 1)
+            })
             .map(|_| Permit(Arc::clone(&self.used)))
-            .map_err(|_| Error::Limit { name: self.name, value: self.most })
+            .map_err(|_| Error::Limit {
+                name: self.name,
+                value: self.most,
+            })
     }
 
     pub(crate) fn used(&self) -> usize {

@@ -1,4 +1,5 @@
-//! Nothing is allocated for a record on its way into the journal or out of it. Only a change of segment allocates.
+//! Nothing is allocated for a record on its way into the journal or out of it. Only a change of
+//! segment allocates.
 #![allow(clippy::unwrap_used, missing_docs, unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -8,7 +9,9 @@ use std::io::{self, Write};
 use rejoin::access::{Peer, Transport};
 use rejoin::crossbeam_channel::{Sender, bounded};
 use rejoin::serde_json::json;
-use rejoin::{Agent, Answer, Approver, Attach, Deadline, Event, Host, Prompt, Server, Session, Turn};
+use rejoin::{
+    Agent, Answer, Approver, Attach, Deadline, Event, Host, Prompt, Server, Session, Turn,
+};
 
 const UPDATE: &str = r#"{"sessionUpdate":"agent_message_chunk","content":{"type":"text","text":"a \"quoted\" wörd"}}"#;
 /// These take the journal a little way into its segment of 2 MiB.
@@ -20,7 +23,8 @@ thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
 
 struct Counting;
 
-// SAFETY: every call is passed on to the system's allocator as it came. Growing goes through `alloc`.
+// SAFETY: every call is passed on to the system's allocator as it came. Growing goes through
+// `alloc`.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
@@ -79,7 +83,9 @@ fn waking_a_subscriber_and_reading_live_allocate_nothing() {
         assert!(subscription.try_recv().unwrap().is_none());
         append(&session);
         assert!(!subscription.ready().is_empty());
-        assert!(matches!(subscription.recv().unwrap(), Event::Record(record) if record.payload() == UPDATE));
+        assert!(
+            matches!(subscription.recv().unwrap(), Event::Record(record) if record.payload() == UPDATE)
+        );
     };
     assert_eq!(in_steady_state(round_trip), 0);
 }
@@ -89,8 +95,14 @@ fn a_replay_allocates_nothing() {
     let (session, host, _dir) = session();
     (0..WARM_UP + 2 * MEASURED).for_each(|_| append(&session));
     let mut subscription = host.attach(session.id(), Attach::from_start()).unwrap();
-    assert_eq!(in_steady_state(|| assert!(matches!(subscription.recv().unwrap(), Event::Record(_)))), 0);
-    assert_eq!(allocations(|| assert_eq!(subscription.records().take(MEASURED).count(), MEASURED)), 0);
+    assert_eq!(
+        in_steady_state(|| assert!(matches!(subscription.recv().unwrap(), Event::Record(_)))),
+        0
+    );
+    assert_eq!(
+        allocations(|| assert_eq!(subscription.records().take(MEASURED).count(), MEASURED)),
+        0
+    );
 }
 
 /// Streams updates in the way that the prompt names, and reports what that allocated.
@@ -114,9 +126,16 @@ impl Agent for Streamer {
 
 fn streamed(way: &str) -> (Host, Session, usize) {
     let (report, reported) = bounded(1);
-    let host = Host::builder().agent("streamer", move |_| Ok(Streamer(report.clone()))).in_memory().unwrap();
+    let host = Host::builder()
+        .agent("streamer", move |_| Ok(Streamer(report.clone())))
+        .in_memory()
+        .unwrap();
     let session = host.create("/").unwrap();
-    session.prompt(way, Approver::deny_all(), Deadline::Never).unwrap().wait().unwrap();
+    session
+        .prompt(way, Approver::deny_all(), Deadline::Never)
+        .unwrap()
+        .wait()
+        .unwrap();
     (host, session, reported.recv().unwrap())
 }
 
@@ -153,13 +172,29 @@ fn sending_history_as_frames_allocates_nothing() {
     let (host, session, _) = streamed("say");
     let (reader, mut input) = io::pipe().unwrap();
     let load = json!({"sessionId": session.id(), "cwd": "/", "mcpServers": []});
-    for (id, method, params) in [(1, "initialize", json!({"protocolVersion": 1})), (2, "session/load", load)] {
-        writeln!(input, "{}", json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params})).unwrap();
+    for (id, method, params) in [
+        (1, "initialize", json!({"protocolVersion": 1})),
+        (2, "session/load", load),
+    ] {
+        writeln!(
+            input,
+            "{}",
+            json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
+        )
+        .unwrap();
     }
-    let mut tally = Tally { lines: 0, writes: Vec::with_capacity(4096), input: Some(input) };
-    Server::new(host).serve(reader, &mut tally, Peer::new(Transport::Stdio)).unwrap();
+    let mut tally = Tally {
+        lines: 0,
+        writes: Vec::with_capacity(4096),
+        input: Some(input),
+    };
+    Server::new(host)
+        .serve(reader, &mut tally, Peer::new(Transport::Stdio))
+        .unwrap();
 
-    tally.writes.retain(|(lines, _)| (WARM_UP..WARM_UP + MEASURED).contains(lines));
+    tally
+        .writes
+        .retain(|(lines, _)| (WARM_UP..WARM_UP + MEASURED).contains(lines));
     let (first, last) = (tally.writes[0], tally.writes[tally.writes.len() - 1]);
     assert!(last.0 - first.0 > MEASURED / 2);
     assert_eq!(last.1 - first.1, 0);

@@ -43,7 +43,8 @@ pub fn play(role: &str, arguments: &[String]) -> Result<()> {
     }
 }
 
-/// A bare ACP agent. It sends as many updates as the prompt says, 1,000 a second, each with when it was sent and due.
+/// A bare ACP agent. It sends as many updates as the prompt says, 1,000 a second, each with when it
+/// was sent and due.
 fn ticker() -> Result<()> {
     let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     for line in io::stdin().lines() {
@@ -52,22 +53,36 @@ fn ticker() -> Result<()> {
             Some("initialize") => json!({"protocolVersion": 1}),
             Some("session/new") => json!({"sessionId": "s"}),
             Some("session/prompt") => {
-                let count = request["params"]["prompt"][0]["text"].as_str().ok_or("no count")?.parse()?;
+                let count = request["params"]["prompt"][0]["text"]
+                    .as_str()
+                    .ok_or("no count")?
+                    .parse()?;
                 pace::run(1000, count, |number, due| {
                     let sent = wall_clock();
-                    let stamp = format!("{STAMP}{number} {} {} ", sent.as_nanos(), (sent - due.elapsed()).as_nanos());
+                    let stamp = format!(
+                        "{STAMP}{number} {} {} ",
+                        sent.as_nanos(),
+                        (sent - due.elapsed()).as_nanos()
+                    );
                     let content = json!({"type": "text", "text": stamp.clone() + &text(number)[stamp.len()..]});
-                    let update = json!({"sessionUpdate": "agent_message_chunk", "content": content});
+                    let update =
+                        json!({"sessionUpdate": "agent_message_chunk", "content": content});
                     let params = json!({"sessionId": "s", "update": update});
-                    let frame = json!({"jsonrpc": "2.0", "method": "session/update", "params": params});
+                    let frame =
+                        json!({"jsonrpc": "2.0", "method": "session/update", "params": params});
                     Ok(output.write_all(format!("{frame}\n").as_bytes())?)
                 })?;
                 json!({"stopReason": "end_turn"})
             }
             _ => continue,
         };
-        output
-            .write_all(format!("{}\n", json!({"jsonrpc": "2.0", "id": request["id"], "result": result})).as_bytes())?;
+        output.write_all(
+            format!(
+                "{}\n",
+                json!({"jsonrpc": "2.0", "id": request["id"], "result": result})
+            )
+            .as_bytes(),
+        )?;
     }
     Ok(())
 }
@@ -83,20 +98,33 @@ fn command(role: &str, dir: impl AsRef<OsStr>) -> Result<Command> {
     Ok(command)
 }
 
-/// A process that is killed when this is dropped. Its figures come from `/proc`, so they need Linux.
+/// A process that is killed when this is dropped. Its figures come from `/proc`, so they need
+/// Linux.
 pub struct Process(pub Child);
 
 impl Process {
     /// This program in `role`, with a client on its standard streams.
     pub fn agent(role: &str, dir: &Path) -> Result<(Self, Client<ChildStdout, ChildStdin>)> {
-        let mut process = Self(command(role, dir)?.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
-        let (input, output) = process.0.stdout.take().zip(process.0.stdin.take()).ok_or("no pipes")?;
+        let mut process = Self(
+            command(role, dir)?
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .spawn()?,
+        );
+        let (input, output) = process
+            .0
+            .stdout
+            .take()
+            .zip(process.0.stdin.take())
+            .ok_or("no pipes")?;
         Ok((process, Client::connect(input, output)?))
     }
 
     pub fn status(&self, field: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
-        let value = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
+        let value = status
+            .lines()
+            .find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
         Ok(value.ok_or("no such field")?.parse()?)
     }
 
@@ -109,8 +137,13 @@ impl Process {
         let mut total = (0.0, 0.0);
         for thread in fs::read_dir(format!("/proc/{}/task", self.0.id()))? {
             let line = fs::read_to_string(thread?.path().join("schedstat"))?;
-            let [ran, _, runs] = line.split_whitespace().collect::<Vec<_>>()[..] else { Err("bad schedstat")? };
-            total = (total.0 + ran.parse::<f64>()?, total.1 + runs.parse::<f64>()?);
+            let [ran, _, runs] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+                Err("bad schedstat")?
+            };
+            total = (
+                total.0 + ran.parse::<f64>()?,
+                total.1 + runs.parse::<f64>()?,
+            );
         }
         Ok(total)
     }

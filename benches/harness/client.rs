@@ -18,27 +18,57 @@ pub struct Client<R, W> {
 
 impl<R: Read, W: Write> Client<R, W> {
     pub fn connect(input: R, output: W) -> Result<Self> {
-        let mut client = Self { input, output, buffer: vec![0; 128 << 10], unread: 0..0, bytes_read: 0 };
-        client.call("initialize", json!({"protocolVersion": 1, "clientCapabilities": {}}), |_| false)?;
+        let mut client = Self {
+            input,
+            output,
+            buffer: vec![0; 128 << 10],
+            unread: 0..0,
+            bytes_read: 0,
+        };
+        client.call(
+            "initialize",
+            json!({"protocolVersion": 1, "clientCapabilities": {}}),
+            |_| false,
+        )?;
         Ok(client)
     }
 
     pub fn new_session(&mut self) -> Result<String> {
-        let result = self.call("session/new", json!({"cwd": "/", "mcpServers": []}), |_| false)?;
-        Ok(result["sessionId"].as_str().ok_or("no session id")?.to_owned())
+        let result = self.call("session/new", json!({"cwd": "/", "mcpServers": []}), |_| {
+            false
+        })?;
+        Ok(result["sessionId"]
+            .as_str()
+            .ok_or("no session id")?
+            .to_owned())
     }
 
     pub fn load(&mut self, session: &str, claim: impl FnMut(&[u8]) -> bool) -> Result<()> {
-        self.call("session/load", json!({"sessionId": session, "cwd": "/", "mcpServers": []}), claim).map(drop)
+        self.call(
+            "session/load",
+            json!({"sessionId": session, "cwd": "/", "mcpServers": []}),
+            claim,
+        )
+        .map(drop)
     }
 
-    pub fn prompt(&mut self, session: &str, text: &str, claim: impl FnMut(&[u8]) -> bool) -> Result<()> {
+    pub fn prompt(
+        &mut self,
+        session: &str,
+        text: &str,
+        claim: impl FnMut(&[u8]) -> bool,
+    ) -> Result<()> {
         let params = json!({"sessionId": session, "prompt": [{"type": "text", "text": text}]});
         self.call("session/prompt", params, claim).map(drop)
     }
 
     /// Until the response, each line is offered to `claim`. Only those that it leaves are parsed.
-    fn call(&mut self, method: &str, params: Value, mut claim: impl FnMut(&[u8]) -> bool) -> Result<Value> {
+    fn call(
+        &mut self,
+        method: &str,
+        params: Value,
+        mut claim: impl FnMut(&[u8]) -> bool,
+    ) -> Result<Value> {
         let request = json!({"jsonrpc": "2.0", "id": method, "method": method, "params": params});
         self.output.write_all(format!("{request}\n").as_bytes())?;
         loop {
@@ -46,7 +76,10 @@ impl<R: Read, W: Write> Client<R, W> {
             if !claim(line) {
                 let mut message: Value = serde_json::from_slice(line)?;
                 if message["id"] == method {
-                    ensure(message["error"].is_null(), &format!("{method}: {}", message["error"]))?;
+                    ensure(
+                        message["error"].is_null(),
+                        &format!("{method}: {}", message["error"]),
+                    )?;
                     return Ok(message["result"].take());
                 }
             }
@@ -84,7 +117,9 @@ impl Updates {
     pub fn claim(&mut self, line: &[u8]) -> bool {
         let wanted = text(self.count).as_bytes();
         if line.get(self.column..self.column + wanted.len()) != Some(wanted) {
-            let Some(column) = memchr::memmem::find(line, wanted) else { return false };
+            let Some(column) = memchr::memmem::find(line, wanted) else {
+                return false;
+            };
             self.column = column;
         }
         self.count += 1;
@@ -92,6 +127,9 @@ impl Updates {
     }
 
     pub fn expect(&self, sent: usize) -> Result<()> {
-        ensure(self.count == sent, &format!("of {sent} updates {} arrived in order", self.count))
+        ensure(
+            self.count == sent,
+            &format!("of {sent} updates {} arrived in order", self.count),
+        )
     }
 }

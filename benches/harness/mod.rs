@@ -28,7 +28,8 @@ pub struct Case {
     targets: Vec<Target>,
 }
 
-/// A bound on a contender's figure, or on its ratio to another's. It is left out if either did not run.
+/// A bound on a contender's figure, or on its ratio to another's. It is left out if either did not
+/// run.
 #[derive(Clone, Copy)]
 struct Target {
     metric: Metric,
@@ -45,7 +46,12 @@ pub enum Bound {
 
 impl Case {
     fn new(name: &'static str, title: &'static str) -> Self {
-        Self { name, title, contenders: Vec::new(), targets: Vec::new() }
+        Self {
+            name,
+            title,
+            contenders: Vec::new(),
+            targets: Vec::new(),
+        }
     }
 
     pub fn with(self, name: &'static str, round: impl Fn() -> Result<Sample> + 'static) -> Self {
@@ -64,21 +70,45 @@ impl Case {
         self
     }
 
-    pub fn ratio(mut self, metric: Metric, of: &'static str, over: &'static str, bound: Bound) -> Self {
-        self.targets.push(Target { metric, of, over: Some(over), bound });
+    pub fn ratio(
+        mut self,
+        metric: Metric,
+        of: &'static str,
+        over: &'static str,
+        bound: Bound,
+    ) -> Self {
+        self.targets.push(Target {
+            metric,
+            of,
+            over: Some(over),
+            bound,
+        });
         self
     }
 
     fn limit(mut self, metric: Metric, of: &'static str, bound: Bound) -> Self {
-        self.targets.push(Target { metric, of, over: None, bound });
+        self.targets.push(Target {
+            metric,
+            of,
+            over: None,
+            bound,
+        });
         self
     }
 
     fn run(self, settings: &settings::Settings) -> Result<Outcome> {
         let failed = |contender, error| format!("{}/{contender}: {error}", self.name);
         let mut contenders = Vec::new();
-        for (name, prepare) in self.contenders.into_iter().filter(|(name, _)| settings.selects(self.name, name)) {
-            contenders.push((name, prepare().map_err(|error| failed(name, error))?, Vec::new()));
+        for (name, prepare) in self
+            .contenders
+            .into_iter()
+            .filter(|(name, _)| settings.selects(self.name, name))
+        {
+            contenders.push((
+                name,
+                prepare().map_err(|error| failed(name, error))?,
+                Vec::new(),
+            ));
         }
         for _ in 0..settings.rounds {
             for (name, round, samples) in &mut contenders {
@@ -87,7 +117,9 @@ impl Case {
                 samples.push(round().map_err(|error| failed(name, error))?);
             }
         }
-        let samples = contenders.into_iter().map(|(name, _, samples)| (name, samples));
+        let samples = contenders
+            .into_iter()
+            .map(|(name, _, samples)| (name, samples));
         Outcome::new(self.name, self.title, samples, &self.targets)
     }
 }
@@ -100,7 +132,11 @@ pub fn run(cases: Vec<Case>) -> Result<()> {
     let settings = settings::parse(&cases)?;
     let mut report = Report::begin(settings);
     for case in cases {
-        if case.contenders.iter().any(|(name, _)| settings.selects(case.name, name)) {
+        if case
+            .contenders
+            .iter()
+            .any(|(name, _)| settings.selects(case.name, name))
+        {
             report.add(case.run(settings)?);
         }
     }

@@ -39,13 +39,27 @@ impl Row {
             }
         }
         let figure = |(index, &(metric, _)): (usize, &(Metric, f64))| {
-            let rounds: Vec<f64> = samples.iter().map(|sample| sample.figures[index].1).collect();
+            let rounds: Vec<f64> = samples
+                .iter()
+                .map(|sample| sample.figures[index].1)
+                .collect();
             let mut sorted = rounds.clone();
             sorted.sort_by(f64::total_cmp);
-            let pooled = latency.iter().flat_map(Latency::figures).find(|(name, _)| *name == metric);
-            Figure { metric, value: pooled.map_or(sorted[sorted.len() / 2], |(_, value)| value), rounds }
+            let pooled = latency
+                .iter()
+                .flat_map(Latency::figures)
+                .find(|(name, _)| *name == metric);
+            Figure {
+                metric,
+                value: pooled.map_or(sorted[sorted.len() / 2], |(_, value)| value),
+                rounds,
+            }
         };
-        Ok(Self { contender, figures: samples[0].figures.iter().enumerate().map(figure).collect(), latency })
+        Ok(Self {
+            contender,
+            figures: samples[0].figures.iter().enumerate().map(figure).collect(),
+            latency,
+        })
     }
 
     fn figure(&self, metric: Metric) -> Option<&Figure> {
@@ -53,8 +67,12 @@ impl Row {
     }
 
     fn cell(&self, metric: Metric) -> String {
-        let Some(Figure { value, rounds, .. }) = self.figure(metric) else { return String::new() };
-        let (low, high) = rounds.iter().fold((*value, *value), |(low, high), round| (round.min(low), round.max(high)));
+        let Some(Figure { value, rounds, .. }) = self.figure(metric) else {
+            return String::new();
+        };
+        let (low, high) = rounds.iter().fold((*value, *value), |(low, high), round| {
+            (round.min(low), round.max(high))
+        });
         if self.latency.is_some() || short(low) == short(high) {
             return short(*value);
         }
@@ -69,12 +87,29 @@ impl Outcome {
         samples: impl Iterator<Item = (&'static str, Vec<Sample>)>,
         targets: &[Target],
     ) -> Result<Self> {
-        let rows = samples.map(|(contender, samples)| Row::new(contender, samples)).collect::<Result<Vec<_>>>()?;
+        let rows = samples
+            .map(|(contender, samples)| Row::new(contender, samples))
+            .collect::<Result<Vec<_>>>()?;
         let judge = |target: &Target| {
-            let value = |name| Some(rows.iter().find(|row| row.contender == name)?.figure(target.metric)?.value);
-            Some((*target, value(target.of)? / target.over.map_or(Some(1.0), value)?))
+            let value = |name| {
+                Some(
+                    rows.iter()
+                        .find(|row| row.contender == name)?
+                        .figure(target.metric)?
+                        .value,
+                )
+            };
+            Some((
+                *target,
+                value(target.of)? / target.over.map_or(Some(1.0), value)?,
+            ))
         };
-        Ok(Self { name, title, verdicts: targets.iter().filter_map(judge).collect(), rows })
+        Ok(Self {
+            name,
+            title,
+            verdicts: targets.iter().filter_map(judge).collect(),
+            rows,
+        })
     }
 
     fn print(&self) {
@@ -84,17 +119,37 @@ impl Outcome {
                 metrics.push(figure.metric);
             }
         }
-        let header = [format!("`{}`", self.name)].into_iter().chain(metrics.iter().map(ToString::to_string));
+        let header = [format!("`{}`", self.name)]
+            .into_iter()
+            .chain(metrics.iter().map(ToString::to_string));
         let line = |row: &Row| {
-            [row.contender.to_owned()].into_iter().chain(metrics.iter().map(|metric| row.cell(metric))).collect()
+            [row.contender.to_owned()]
+                .into_iter()
+                .chain(metrics.iter().map(|metric| row.cell(metric)))
+                .collect()
         };
         println!("### {}\n", self.title);
-        print_table(&[header.collect()].into_iter().chain(self.rows.iter().map(line)).collect::<Vec<_>>());
+        print_table(
+            &[header.collect()]
+                .into_iter()
+                .chain(self.rows.iter().map(line))
+                .collect::<Vec<_>>(),
+        );
     }
 
     fn json(&self) -> Value {
-        let figure = |figure: &Figure| (figure.metric.into(), json!({"value": figure.value, "rounds": figure.rounds}));
-        let row = |row: &Row| (row.contender.into(), Value::Object(row.figures.iter().map(figure).collect()));
+        let figure = |figure: &Figure| {
+            (
+                figure.metric.into(),
+                json!({"value": figure.value, "rounds": figure.rounds}),
+            )
+        };
+        let row = |row: &Row| {
+            (
+                row.contender.into(),
+                Value::Object(row.figures.iter().map(figure).collect()),
+            )
+        };
         let verdict = |(target, value): &(Target, f64)| {
             let (bound, met) = target.bound.judge(*value);
             json!({"metric": target.metric, "of": target.of, "over": target.over, "value": value, "bound": bound, "met": met})
@@ -124,11 +179,28 @@ impl Report {
     pub fn begin(settings: &'static Settings) -> Self {
         let read = |path| fs::read_to_string(path).unwrap_or_default();
         let (cpus, kernel) = (read("/proc/cpuinfo"), read("/proc/sys/kernel/osrelease"));
-        let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split(": ").nth(1));
-        let (model, cores) = (model.unwrap_or(std::env::consts::ARCH), std::thread::available_parallelism());
-        let machine = format!("{} × {model}, {} {}", cores.map_or(1, usize::from), std::env::consts::OS, kernel.trim());
-        println!("{machine}. Rounds: {}. Scale: {}. Median (lowest–highest).\n", settings.rounds, settings.scale);
-        Self { settings, machine, outcomes: Vec::new() }
+        let model = cpus
+            .lines()
+            .find_map(|line| line.strip_prefix("model name")?.split(": ").nth(1));
+        let (model, cores) = (
+            model.unwrap_or(std::env::consts::ARCH),
+            std::thread::available_parallelism(),
+        );
+        let machine = format!(
+            "{} × {model}, {} {}",
+            cores.map_or(1, usize::from),
+            std::env::consts::OS,
+            kernel.trim()
+        );
+        println!(
+            "{machine}. Rounds: {}. Scale: {}. Median (lowest–highest).\n",
+            settings.rounds, settings.scale
+        );
+        Self {
+            settings,
+            machine,
+            outcomes: Vec::new(),
+        }
     }
 
     pub fn add(&mut self, outcome: Outcome) {
@@ -137,10 +209,16 @@ impl Report {
     }
 
     pub fn finish(self) -> Result<()> {
-        let mut table = vec![["Case", "Figure", "Of", "Measured", "Target", "Met"].map(String::from).to_vec()];
+        let mut table = vec![
+            ["Case", "Figure", "Of", "Measured", "Target", "Met"]
+                .map(String::from)
+                .to_vec(),
+        ];
         for outcome in &self.outcomes {
             for (target, value) in &outcome.verdicts {
-                let of = target.over.map_or(target.of.into(), |over| format!("{} ÷ {over}", target.of));
+                let of = target
+                    .over
+                    .map_or(target.of.into(), |over| format!("{} ÷ {over}", target.of));
                 let (bound, met) = target.bound.judge(*value);
                 let met = if met { "yes" } else { "**no**" };
                 table.push(vec![
@@ -156,13 +234,31 @@ impl Report {
         println!("### Targets\n");
         print_table(&table);
 
-        let Settings { dir, rounds, scale, json, svg, .. } = self.settings;
+        let Settings {
+            dir,
+            rounds,
+            scale,
+            json,
+            svg,
+            ..
+        } = self.settings;
         let cases: Vec<Value> = self.outcomes.iter().map(Outcome::json).collect();
-        let all = json!({"machine": self.machine, "rounds": rounds, "scale": scale, "cases": cases});
-        let json = (json.clone().unwrap_or(dir.join("results.json")), Some(format!("{all:#}\n")));
-        let svg = (svg.clone().unwrap_or(dir.join("latency.svg")), curves::draw(&self.outcomes));
-        for (path, content) in [json, svg].into_iter().filter_map(|(path, content)| Some((path, content?))) {
-            fs::write(&path, content).map_err(|error| format!("write {}: {error}", path.display()))?;
+        let all =
+            json!({"machine": self.machine, "rounds": rounds, "scale": scale, "cases": cases});
+        let json = (
+            json.clone().unwrap_or(dir.join("results.json")),
+            Some(format!("{all:#}\n")),
+        );
+        let svg = (
+            svg.clone().unwrap_or(dir.join("latency.svg")),
+            curves::draw(&self.outcomes),
+        );
+        for (path, content) in [json, svg]
+            .into_iter()
+            .filter_map(|(path, content)| Some((path, content?)))
+        {
+            fs::write(&path, content)
+                .map_err(|error| format!("write {}: {error}", path.display()))?;
             println!("Wrote {}", path.display());
         }
         Ok(())
@@ -170,10 +266,22 @@ impl Report {
 }
 
 fn print_table(lines: &[Vec<String>]) {
-    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0).max(3);
-    let rule: Vec<String> = (0..lines[0].len()).map(|column| "-".repeat(width(column))).collect();
+    let width = |column: usize| {
+        lines
+            .iter()
+            .map(|line| line[column].chars().count())
+            .max()
+            .unwrap_or(0)
+            .max(3)
+    };
+    let rule: Vec<String> = (0..lines[0].len())
+        .map(|column| "-".repeat(width(column)))
+        .collect();
     for line in [&lines[0], &rule].into_iter().chain(&lines[1..]) {
-        let cells = line.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column)));
+        let cells = line
+            .iter()
+            .enumerate()
+            .map(|(column, cell)| format!("{cell:0$}", width(column)));
         println!("| {} |", cells.collect::<Vec<_>>().join(" | "));
     }
     println!();
@@ -188,6 +296,10 @@ fn short(value: f64) -> String {
     };
     let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 4.0) as usize;
     let digits = format!("{value:.decimals$}");
-    let digits = if decimals > 0 { digits.trim_end_matches('0').trim_end_matches('.') } else { &digits };
+    let digits = if decimals > 0 {
+        digits.trim_end_matches('0').trim_end_matches('.')
+    } else {
+        &digits
+    };
     format!("{digits}{suffix}")
 }

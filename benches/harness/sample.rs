@@ -48,7 +48,10 @@ pub struct Latency {
 
 impl Latency {
     pub fn new() -> Result<Self> {
-        Ok(Self { service: Histogram::new(3)?, scheduled: Histogram::new(3)? })
+        Ok(Self {
+            service: Histogram::new(3)?,
+            scheduled: Histogram::new(3)?,
+        })
     }
 
     pub fn record(&mut self, service: Duration, scheduled: Duration) -> Result<()> {
@@ -62,7 +65,9 @@ impl Latency {
     }
 
     pub fn figures(&self) -> [(Metric, f64); 6] {
-        let micros = |histogram: &Histogram<u64>, quantile| histogram.value_at_quantile(quantile) as f64 / 1e3;
+        let micros = |histogram: &Histogram<u64>, quantile| {
+            histogram.value_at_quantile(quantile) as f64 / 1e3
+        };
         [
             (P50, micros(&self.service, 0.5)),
             (P99, micros(&self.service, 0.99)),
@@ -76,6 +81,9 @@ impl Latency {
 
 impl From<Latency> for Sample {
     fn from(latency: Latency) -> Self {
-        Self { figures: Vec::new(), latency: Some(latency) }
+        Self {
+            figures: Vec::new(),
+            latency: Some(latency),
+        }
     }
 }

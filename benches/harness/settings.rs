@@ -31,7 +31,11 @@ pub struct Settings {
 
 impl Settings {
     pub fn selects(&self, case: &str, contender: &str) -> bool {
-        self.filters.is_empty() || self.filters.iter().any(|filter| matches(filter, case, contender))
+        self.filters.is_empty()
+            || self
+                .filters
+                .iter()
+                .any(|filter| matches(filter, case, contender))
     }
 }
 
@@ -41,11 +45,28 @@ fn matches(filter: &str, case: &str, contender: &str) -> bool {
 
 pub fn parse(cases: &[Case]) -> Result<&'static Settings> {
     let dir = std::env::current_exe()?.with_file_name("bench-data");
-    let mut settings = Settings { filters: Vec::new(), rounds: 5, scale: 1.0, dir, json: None, svg: None };
-    let mut arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
+    let mut settings = Settings {
+        filters: Vec::new(),
+        rounds: 5,
+        scale: 1.0,
+        dir,
+        json: None,
+        svg: None,
+    };
+    let mut arguments = std::env::args()
+        .skip(1)
+        .filter(|argument| argument != "--bench");
     while let Some(argument) = arguments.next() {
-        let mut value = || arguments.next().ok_or_else(|| format!("{argument} needs a value"));
-        let names = |case: &Case| case.contenders.iter().any(|(name, _)| matches(&argument, case.name, name));
+        let mut value = || {
+            arguments
+                .next()
+                .ok_or_else(|| format!("{argument} needs a value"))
+        };
+        let names = |case: &Case| {
+            case.contenders
+                .iter()
+                .any(|(name, _)| matches(&argument, case.name, name))
+        };
         match argument.as_str() {
             "--rounds" => settings.rounds = value()?.parse()?,
             "--scale" => settings.scale = value()?.parse()?,
@@ -54,21 +75,28 @@ pub fn parse(cases: &[Case]) -> Result<&'static Settings> {
             "--svg" => settings.svg = Some(value()?.into()),
             "--help" | "-h" => {
                 println!("{USAGE}");
-                cases.iter().for_each(|case| println!("  {:14} {}", case.name, case.title));
+                cases
+                    .iter()
+                    .for_each(|case| println!("  {:14} {}", case.name, case.title));
                 std::process::exit(0);
             }
             _ if cases.iter().any(names) => settings.filters.push(argument),
             _ => return Err(format!("`{argument}` is no case and no option; try --help").into()),
         }
     }
-    ensure(settings.rounds > 0 && settings.scale > 0.0, "--rounds and --scale must be above zero")?;
+    ensure(
+        settings.rounds > 0 && settings.scale > 0.0,
+        "--rounds and --scale must be above zero",
+    )?;
     std::fs::create_dir_all(&settings.dir)?;
     settings.dir = settings.dir.canonicalize()?;
     Ok(SETTINGS.get_or_init(|| settings))
 }
 
 fn settings() -> &'static Settings {
-    SETTINGS.get().expect("the command line is parsed before any case runs")
+    SETTINGS
+        .get()
+        .expect("the command line is parsed before any case runs")
 }
 
 pub fn scaled(count: usize) -> usize {

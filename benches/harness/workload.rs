@@ -1,9 +1,13 @@
-//! The records that every contender is given, the check that they arrived, and sessions that hold them.
+//! The records that every contender is given, the check that they arrived, and sessions that hold
+//! them.
 
 use std::path::Path;
 use std::sync::LazyLock;
 
-use rejoin::{Agent, Answer, Approver, Attach, Deadline, Event, Host, HostBuilder, Prompt, Session, SessionId, Turn};
+use rejoin::{
+    Agent, Answer, Approver, Attach, Deadline, Event, Host, HostBuilder, Prompt, Session,
+    SessionId, Turn,
+};
 use tempfile::TempDir;
 
 use super::{Result, scratch};
@@ -16,9 +20,15 @@ const HEAD: &str = r#"{"sessionUpdate":"agent_message_chunk","content":{"type":"
 const TAIL: &str = r#""}}"#;
 
 static RECORDS: LazyLock<Vec<String>> = LazyLock::new(|| {
-    let words = "the journal keeps what an agent said so that a client can leave and come back ".chars().cycle();
+    let words = "the journal keeps what an agent said so that a client can leave and come back "
+        .chars()
+        .cycle();
     let record = |number| {
-        let text: String = words.clone().skip(number).take(RECORD_BYTES - HEAD.len() - TAIL.len() - 4).collect();
+        let text: String = words
+            .clone()
+            .skip(number)
+            .take(RECORD_BYTES - HEAD.len() - TAIL.len() - 4)
+            .collect();
         format!("{HEAD}{number:03} {text}{TAIL}")
     };
     (0..DISTINCT).map(record).collect()
@@ -54,7 +64,11 @@ impl Arrivals {
         if (self.count, self.wrong) == (sent, 0) {
             return Ok(());
         }
-        Err(format!("of {sent} records {} arrived, {} of them wrong", self.count, self.wrong).into())
+        Err(format!(
+            "of {sent} records {} arrived, {} of them wrong",
+            self.count, self.wrong
+        )
+        .into())
     }
 }
 
@@ -87,7 +101,11 @@ impl Live {
     pub fn new(builder: HostBuilder) -> Result<Self> {
         let dir = scratch()?;
         let host = builder.open(dir.path())?;
-        Ok(Self { session: host.create("/")?, host, dir })
+        Ok(Self {
+            session: host.create("/")?,
+            host,
+            dir,
+        })
     }
 
     #[inline]
@@ -98,7 +116,11 @@ impl Live {
 
     pub fn close(self, records: usize) -> Result<Stored> {
         self.host.shutdown()?;
-        Ok(Stored { id: self.session.id().clone(), dir: self.dir, records })
+        Ok(Stored {
+            id: self.session.id().clone(),
+            dir: self.dir,
+            records,
+        })
     }
 }
 
@@ -119,7 +141,13 @@ impl Stored {
     /// The records are one turn's updates.
     pub fn streamed(records: usize) -> Result<Self> {
         let live = Live::new(Streamer::host())?;
-        live.session.prompt(records.to_string().as_str(), Approver::deny_all(), Deadline::Never)?.wait()?;
+        live.session
+            .prompt(
+                records.to_string().as_str(),
+                Approver::deny_all(),
+                Deadline::Never,
+            )?
+            .wait()?;
         live.close(records)
     }
 
@@ -138,10 +166,13 @@ impl Stored {
     /// Opens the files anew, and gives `visit` every appended record.
     #[inline]
     pub fn replay(&self, host: &Host, mut visit: impl FnMut(&[u8])) -> Result<()> {
-        let mut subscription = host.attach(&self.id, Attach::from_offset(rejoin::Offset::FIRST.next()))?;
+        let mut subscription =
+            host.attach(&self.id, Attach::from_offset(rejoin::Offset::FIRST.next()))?;
         while let Event::Record(record) = subscription.recv()? {
             visit(record.payload().as_bytes());
-            subscription.records().for_each(|record| visit(record.payload().as_bytes()));
+            subscription
+                .records()
+                .for_each(|record| visit(record.payload().as_bytes()));
         }
         Ok(())
     }
@@ -156,9 +187,17 @@ impl Stored {
 /// Checks a file of records laid end to end.
 pub fn check_file(path: &Path, records: usize) -> Result<()> {
     use std::io::Read;
-    let (mut file, mut buffer, mut arrivals) = (std::fs::File::open(path)?, Vec::new(), Arrivals::default());
-    while file.by_ref().take(320 * RECORD_BYTES as u64).read_to_end(&mut buffer)? > 0 {
-        buffer.chunks(RECORD_BYTES).for_each(|bytes| arrivals.check(bytes));
+    let (mut file, mut buffer, mut arrivals) =
+        (std::fs::File::open(path)?, Vec::new(), Arrivals::default());
+    while file
+        .by_ref()
+        .take(320 * RECORD_BYTES as u64)
+        .read_to_end(&mut buffer)?
+        > 0
+    {
+        buffer
+            .chunks(RECORD_BYTES)
+            .for_each(|bytes| arrivals.check(bytes));
         buffer.clear();
     }
     arrivals.expect(records)

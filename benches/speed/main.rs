@@ -1,4 +1,5 @@
-//! `cargo bench`: rejoin beside what the standard library and the kernel offer. `benches/peers` adds other libraries.
+//! `cargo bench`: rejoin beside what the standard library and the kernel offer. `benches/peers`
+//! adds other libraries.
 
 #[path = "../harness/mod.rs"]
 mod harness;

@@ -1,4 +1,5 @@
-//! Damages a stored session, and in half of the cases makes its checksums right again, as `docs/journal.md` gives them.
+//! Damages a stored session, and in half of the cases makes its checksums right again, as
+//! `docs/journal.md` gives them.
 #![no_main]
 
 use std::sync::LazyLock;
@@ -9,21 +10,37 @@ use rejoin::fuzzing::{Files, Sample};
 static SAMPLES: LazyLock<[Sample; 2]> = LazyLock::new(|| [Sample::new(false), Sample::new(true)]);
 
 fn damage(files: &mut Files, [how, which, low, high, len, value]: [u8; 6]) {
-    let pick = |files: &Files, which: u8| files.keys().nth(usize::from(which) % files.len().max(1)).cloned();
-    let Some(name) = pick(files, which) else { return };
+    let pick = |files: &Files, which: u8| {
+        files
+            .keys()
+            .nth(usize::from(which) % files.len().max(1))
+            .cloned()
+    };
+    let Some(name) = pick(files, which) else {
+        return;
+    };
     let other = files[&pick(files, value).unwrap()].clone();
     let bytes = files.get_mut(&name).unwrap();
     let at = usize::from(u16::from_le_bytes([low, high])) % bytes.len().max(1);
     let end = bytes.len().min(at + usize::from(len) + 1);
     match how % 10 {
-        0 => bytes[at..end].iter_mut().take(1).for_each(|byte| *byte ^= 1 << (value % 8)),
-        1 => bytes[at..end].iter_mut().take(1).for_each(|byte| *byte = value),
+        0 => bytes[at..end]
+            .iter_mut()
+            .take(1)
+            .for_each(|byte| *byte ^= 1 << (value % 8)),
+        1 => bytes[at..end]
+            .iter_mut()
+            .take(1)
+            .for_each(|byte| *byte = value),
         2 => bytes[at..end].fill(value),
         3 => bytes[at..end].fill(0),
         4 => bytes.truncate(at),
         5 => drop(bytes.splice(at..at, vec![value; usize::from(len % 24)])),
         6 => drop(bytes.drain(at..end)),
-        7 => bytes[at..end].iter_mut().zip(other.iter().skip(at)).for_each(|(byte, theirs)| *byte = *theirs),
+        7 => bytes[at..end]
+            .iter_mut()
+            .zip(other.iter().skip(at))
+            .for_each(|(byte, theirs)| *byte = *theirs),
         8 => drop(files.remove(&name)),
         _ => drop(files.insert(format!("segment-{:08}.rj", len % 8), other)),
     }
@@ -41,7 +58,9 @@ fn reseal(name: &str, bytes: &mut [u8]) {
     let size = bytes.len();
     seal(bytes, 0, 12);
     match name {
-        "mark.rj" => [512, 1024].into_iter().for_each(|slot| seal(bytes, slot, slot + 12)),
+        "mark.rj" => [512, 1024]
+            .into_iter()
+            .for_each(|slot| seal(bytes, slot, slot + 12)),
         "checkpoint.rj" => seal(bytes, 16, size.saturating_sub(4)),
         _ if size >= 32 => {
             bytes[24..32].copy_from_slice(&(size as u64).to_le_bytes());
@@ -59,12 +78,21 @@ fn reseal(name: &str, bytes: &mut [u8]) {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((mode, edits)) = input.split_first() else { return };
+    let Some((mode, edits)) = input.split_first() else {
+        return;
+    };
     let (sample, forged) = (&SAMPLES[usize::from(mode & 1)], mode & 2 != 0);
     let mut files = sample.files.clone();
-    edits.as_chunks().0.iter().take(16).for_each(|edit| damage(&mut files, *edit));
+    edits
+        .as_chunks()
+        .0
+        .iter()
+        .take(16)
+        .for_each(|edit| damage(&mut files, *edit));
     if forged {
-        files.iter_mut().for_each(|(name, bytes)| reseal(name, bytes));
+        files
+            .iter_mut()
+            .for_each(|(name, bytes)| reseal(name, bytes));
     }
     sample.check(&files, forged);
 });

@@ -17,7 +17,8 @@ use crate::threads;
 /// A connection's policy.
 #[derive(Clone, Default)]
 pub(crate) enum Admission {
-    /// It cannot hang, so it needs no thread, and guests who hang another policy cannot lock the owner out.
+    /// It cannot hang, so it needs no thread, and guests who hang another policy cannot lock the
+    /// owner out.
     #[default]
     Local,
     Custom(Arc<dyn Policy>),
@@ -25,7 +26,11 @@ pub(crate) enum Admission {
 
 impl fmt::Debug for Admission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if matches!(self, Self::Local) { "Local" } else { "Custom" })
+        f.write_str(if matches!(self, Self::Local) {
+            "Local"
+        } else {
+            "Custom"
+        })
     }
 }
 
@@ -39,15 +44,23 @@ pub(crate) struct Funnel {
 impl Funnel {
     pub(crate) fn new(limits: &Limits) -> Self {
         let running = crossbeam_channel::bounded(limits.policy_threads.min(1 << 20));
-        Self { running, timeout: limits.policy_timeout, denials: AtomicU64::new(0) }
+        Self {
+            running,
+            timeout: limits.policy_timeout,
+            denials: AtomicU64::new(0),
+        }
     }
 
     pub(crate) fn admit(&self, admission: &Admission, request: &AccessRequest) -> Result<Grant> {
         let verdict = match admission {
-            Admission::Local => LocalPolicy.authorize(request).map_err(|reason| reason.to_string()),
+            Admission::Local => LocalPolicy
+                .authorize(request)
+                .map_err(|reason| reason.to_string()),
             Admission::Custom(policy) => self.ask(Arc::clone(policy), request.clone()),
         };
-        verdict.and_then(|grant| well_formed(grant, request)).map_err(|reason| self.deny(&reason))
+        verdict
+            .and_then(|grant| well_formed(grant, request))
+            .map_err(|reason| self.deny(&reason))
     }
 
     /// Every denial looks the same from outside.
@@ -70,7 +83,9 @@ impl Funnel {
         let seat = Seat(self.running.1.clone());
         let (answer, answered) = crossbeam_channel::bounded(1);
         let run = move || {
-            let verdict = catch_unwind(AssertUnwindSafe(|| policy.authorize(&request).map_err(|why| why.to_string())));
+            let verdict = catch_unwind(AssertUnwindSafe(|| {
+                policy.authorize(&request).map_err(|why| why.to_string())
+            }));
             drop(seat);
             drop(answer.send(verdict.unwrap_or_else(|_| Err("the policy panicked".into()))));
         };

@@ -68,8 +68,14 @@ pub struct Grant {
 }
 
 impl Grant {
-    /// A grant for `session`, which must be the one that was asked for. `provenance` says what vouches for it.
-    pub fn new(session: Option<&str>, actor: Actor, scope: Scope, provenance: impl Into<String>) -> Self {
+    /// A grant for `session`, which must be the one that was asked for. `provenance` says what
+    /// vouches for it.
+    pub fn new(
+        session: Option<&str>,
+        actor: Actor,
+        scope: Scope,
+        provenance: impl Into<String>,
+    ) -> Self {
         Self {
             session: session.map(str::to_owned),
             actor,
@@ -127,7 +133,8 @@ impl Grant {
     /// By the wall clock, since the monotonic one stands still while a laptop sleeps.
     #[inline]
     pub(crate) fn has_expired(&self) -> bool {
-        self.expiry.is_some_and(|expiry| SystemTime::now() >= expiry)
+        self.expiry
+            .is_some_and(|expiry| SystemTime::now() >= expiry)
     }
 
     pub(crate) fn is_from_token(&self) -> bool {

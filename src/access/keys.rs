@@ -37,7 +37,8 @@ impl PrivateKey {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let text = hex::encode(self.0.as_bytes()) + "\n";
-        write_new(path, 0o600, &text).map_err(|error| Error::io(format!("write the key {}", path.display()), error))
+        write_new(path, 0o600, &text)
+            .map_err(|error| Error::io(format!("write the key {}", path.display()), error))
     }
 
     /// The public key, as 64 hex digits.
@@ -59,11 +60,14 @@ impl FromStr for PrivateKey {
 
 impl fmt::Debug for PrivateKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PrivateKey").field("public_key", &self.public_key()).finish_non_exhaustive()
+        f.debug_struct("PrivateKey")
+            .field("public_key", &self.public_key())
+            .finish_non_exhaustive()
     }
 }
 
-/// The public keys whose tokens are trusted. Its text is a JSON object from key id to 64 hex digits.
+/// The public keys whose tokens are trusted. Its text is a JSON object from key id to 64 hex
+/// digits.
 #[derive(Debug, Clone, Default)]
 pub struct Keyring(pub(super) BTreeMap<String, VerifyingKey>);
 
@@ -82,22 +86,33 @@ impl Keyring {
         if self.0.contains_key(key_id) {
             return Err(flawed("is in the keyring already"));
         }
-        let bytes = FromHex::from_hex(public_key.trim()).map_err(|_| flawed("is not 64 hex digits"))?;
-        let key = VerifyingKey::from_bytes(&bytes).ok().filter(|key| !key.is_weak());
-        self.0.insert(key_id.to_owned(), key.ok_or_else(|| flawed("is not an Ed25519 public key"))?);
+        let bytes =
+            FromHex::from_hex(public_key.trim()).map_err(|_| flawed("is not 64 hex digits"))?;
+        let key = VerifyingKey::from_bytes(&bytes)
+            .ok()
+            .filter(|key| !key.is_weak());
+        self.0.insert(
+            key_id.to_owned(),
+            key.ok_or_else(|| flawed("is not an Ed25519 public key"))?,
+        );
         Ok(())
     }
 
     /// Replaces a keyring file at once, so that a server never reads half of it.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        let keys: BTreeMap<_, _> = self.0.iter().map(|(id, key)| (id, hex::encode(key.as_bytes()))).collect();
+        let keys: BTreeMap<_, _> = self
+            .0
+            .iter()
+            .map(|(id, key)| (id, hex::encode(key.as_bytes())))
+            .collect();
         let text = serde_json::to_string_pretty(&keys).map_err(Error::invalid)? + "\n";
         // A keyring that is a link stays one.
         let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let temporary = target.with_extension(random_hex::<6>()?);
-        let saved = write_new(&temporary, 0o644, &text)
-            .and_then(|()| fs::rename(&temporary, &target).inspect_err(|_| drop(fs::remove_file(&temporary))));
+        let saved = write_new(&temporary, 0o644, &text).and_then(|()| {
+            fs::rename(&temporary, &target).inspect_err(|_| drop(fs::remove_file(&temporary)))
+        });
         saved.map_err(|error| Error::io(format!("write the keyring {}", path.display()), error))
     }
 }
@@ -108,8 +123,10 @@ impl FromStr for Keyring {
     fn from_str(text: &str) -> Result<Self> {
         // Only the place is reported: the file may be a private key, given by mistake.
         let mut json = serde_json::Deserializer::from_str(text.trim_start_matches(BYTE_ORDER_MARK));
-        let entries =
-            json.deserialize_map(Entries).and_then(|entries| json.end().map(|()| entries)).map_err(|error| {
+        let entries = json
+            .deserialize_map(Entries)
+            .and_then(|entries| json.end().map(|()| entries))
+            .map_err(|error| {
                 Error::Invalid(format!(
                     "not a JSON object of keys, at line {}, column {}",
                     error.line(),
@@ -117,12 +134,15 @@ impl FromStr for Keyring {
                 ))
             })?;
         let mut ring = Self::default();
-        entries.iter().try_for_each(|(id, key)| ring.insert(id, key.as_str().unwrap_or_default()))?;
+        entries
+            .iter()
+            .try_for_each(|(id, key)| ring.insert(id, key.as_str().unwrap_or_default()))?;
         Ok(ring)
     }
 }
 
-/// An object's members with their repeats, which a map would hide: of two keys under one id, neither is the right one.
+/// An object's members with their repeats, which a map would hide: of two keys under one id,
+/// neither is the right one.
 struct Entries;
 
 impl<'de> Visitor<'de> for Entries {
@@ -138,12 +158,19 @@ impl<'de> Visitor<'de> for Entries {
 }
 
 fn load<T: FromStr<Err = Error>>(what: &str, path: &Path) -> Result<T> {
-    let text =
-        fs::read_to_string(path).map_err(|error| Error::io(format!("read the {what} {}", path.display()), error))?;
-    text.parse().map_err(|error| Error::Invalid(format!("{what} {}: {error}", path.display())))
+    let text = fs::read_to_string(path)
+        .map_err(|error| Error::io(format!("read the {what} {}", path.display()), error))?;
+    text.parse()
+        .map_err(|error| Error::Invalid(format!("{what} {}: {error}", path.display())))
 }
 
 fn write_new(path: &Path, mode: u32, text: &str) -> io::Result<()> {
-    let mut file = File::options().write(true).create_new(true).mode(mode).open(path)?;
-    file.write_all(text.as_bytes()).and_then(|()| file.sync_all()).inspect_err(|_| drop(fs::remove_file(path)))
+    let mut file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(mode)
+        .open(path)?;
+    file.write_all(text.as_bytes())
+        .and_then(|()| file.sync_all())
+        .inspect_err(|_| drop(fs::remove_file(path)))
 }

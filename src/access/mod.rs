@@ -1,7 +1,8 @@
-//! Who may attach: the funnel, grants, policies and tokens. It knows nothing of journals or sockets.
+//! Who may attach: the funnel, grants, policies and tokens. It knows nothing of journals or
+//! sockets.
 //!
-//! Every attach, and every method that a client calls, needs a [`Grant`]. A [`Policy`] hands them out; anything but a
-//! well-formed grant in good time is a denial.
+//! Every attach, and every method that a client calls, needs a [`Grant`]. A [`Policy`] hands them
+//! out; anything but a well-formed grant in good time is a denial.
 
 mod funnel;
 mod grant;

@@ -22,7 +22,8 @@ use crate::id::Offset;
 /// }
 /// ```
 pub trait Policy: Send + Sync + 'static {
-    /// Grants the request or says why not. The reason is logged, so it must hold no secret; the client never sees it.
+    /// Grants the request or says why not. The reason is logged, so it must hold no secret; the
+    /// client never sees it.
     fn authorize(&self, request: &AccessRequest) -> Result<Grant, BoxError>;
 }
 
@@ -87,7 +88,11 @@ pub struct Peer {
 impl Peer {
     /// A peer on this transport.
     pub fn new(transport: Transport) -> Self {
-        Self { transport, actor: None, bearer: Capability::Missing }
+        Self {
+            transport,
+            actor: None,
+            bearer: Capability::Missing,
+        }
     }
 
     /// Says who the host has found the peer to be. A token must then name the same actor.
@@ -109,7 +114,8 @@ impl Peer {
 pub(crate) enum Capability {
     #[default]
     Missing,
-    /// Something that is not a string. It must not be taken for a missing one, which a bearer token would replace.
+    /// Something that is not a string. It must not be taken for a missing one, which a bearer token
+    /// would replace.
     Garbled,
     Token(String),
 }
@@ -135,11 +141,21 @@ pub struct AccessRequest {
 }
 
 impl AccessRequest {
-    /// A request by `peer`, with its token, from the first offset. The library makes its own; this is for calling
-    /// [`verify_token`](super::verify_token) or testing a policy.
+    /// A request by `peer`, with its token, from the first offset. The library makes its own; this
+    /// is for calling [`verify_token`](super::verify_token) or testing a policy.
     pub fn new(session: Option<&str>, peer: &Peer) -> Self {
-        let Peer { transport, actor, bearer } = peer.clone();
-        Self { session: session.map(str::to_owned), transport, actor, capability: bearer, from: Offset::FIRST }
+        let Peer {
+            transport,
+            actor,
+            bearer,
+        } = peer.clone();
+        Self {
+            session: session.map(str::to_owned),
+            transport,
+            actor,
+            capability: bearer,
+            from: Offset::FIRST,
+        }
     }
 
     pub(crate) fn with_rider(mut self, capability: &Capability, from: Offset) -> Self {
@@ -150,8 +166,9 @@ impl AccessRequest {
         self
     }
 
-    /// The session as the client named it; it need not exist. `None` asks for the owner's rights: to create and list
-    /// sessions, to log in, to set MCP servers and to call the agent's own methods.
+    /// The session as the client named it; it need not exist. `None` asks for the owner's rights:
+    /// to create and list sessions, to log in, to set MCP servers and to call the agent's own
+    /// methods.
     pub fn session(&self) -> Option<&str> {
         self.session.as_deref()
     }
@@ -181,7 +198,8 @@ impl AccessRequest {
     }
 }
 
-/// The default policy: control for this process, for stdio, and for a Unix socket's peer that has our user id.
+/// The default policy: control for this process, for stdio, and for a Unix socket's peer that has
+/// our user id.
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct LocalPolicy;
@@ -200,6 +218,11 @@ impl Policy for LocalPolicy {
             Transport::Unix { uid } if uid == Some(rustix::process::geteuid().as_raw()) => {}
             _ => return Err("the peer is not local".into()),
         }
-        Ok(Grant::new(request.session(), request.actor.clone().unwrap_or_else(Actor::local), Scope::Control, "local"))
+        Ok(Grant::new(
+            request.session(),
+            request.actor.clone().unwrap_or_else(Actor::local),
+            Scope::Control,
+            "local",
+        ))
     }
 }

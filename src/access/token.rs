@@ -32,16 +32,26 @@ struct Claims {
     act: BTreeMap<String, Box<RawValue>>,
     iat: u64,
     exp: u64,
-    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "present",
+        skip_serializing_if = "Option::is_none"
+    )]
     surf: Option<Vec<String>>,
-    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "present",
+        skip_serializing_if = "Option::is_none"
+    )]
     scp: Option<String>,
     #[serde(default, deserialize_with = "present", skip_serializing)]
     min_offset: Option<IgnoredAny>,
 }
 
 /// A claim that is `null` is garbled, not absent.
-fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(claim: D) -> Result<Option<T>, D::Error> {
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    claim: D,
+) -> Result<Option<T>, D::Error> {
     T::deserialize(claim).map(Some)
 }
 
@@ -51,42 +61,88 @@ fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(claim: D) -> Result<O
 pub struct TokenError(&'static str);
 
 /// Checks the token that `request` brings. It reads no file and no clock.
-pub fn verify_token(request: &AccessRequest, keyring: &Keyring, now: SystemTime) -> Result<Grant, TokenError> {
+pub fn verify_token(
+    request: &AccessRequest,
+    keyring: &Keyring,
+    now: SystemTime,
+) -> Result<Grant, TokenError> {
     let require = |holds: bool, flaw| if holds { Ok(()) } else { Err(TokenError(flaw)) };
     let token = request.capability().ok_or(TokenError("is missing"))?;
     require(token.len() <= LONGEST, "is too long")?;
     let (signed, claims, signature) = take_apart(token).ok_or(TokenError("is malformed"))?;
-    let key = keyring.0.get(&claims.kid).ok_or(TokenError("names an unknown key"))?;
-    require(key.verify_strict(signed.as_bytes(), &signature).is_ok(), "has a bad signature")?;
+    let key = keyring
+        .0
+        .get(&claims.kid)
+        .ok_or(TokenError("names an unknown key"))?;
+    require(
+        key.verify_strict(signed.as_bytes(), &signature).is_ok(),
+        "has a bad signature",
+    )?;
 
-    require(request.session() == Some(&claims.sid), "is for another session")?;
-    let actor = claims.act.get("id").and_then(|id| serde_json::from_str::<String>(id.get()).ok());
-    let actor = actor.filter(|id| !id.is_empty()).ok_or(TokenError("has no actor id"))?;
-    require(request.actor().is_none_or(|known| known.id() == actor), "is for another actor")?;
-    require(0 < claims.iat && claims.iat < claims.exp && claims.exp <= LATEST_EXPIRY, "has impossible times")?;
+    require(
+        request.session() == Some(&claims.sid),
+        "is for another session",
+    )?;
+    let actor = claims
+        .act
+        .get("id")
+        .and_then(|id| serde_json::from_str::<String>(id.get()).ok());
+    let actor = actor
+        .filter(|id| !id.is_empty())
+        .ok_or(TokenError("has no actor id"))?;
+    require(
+        request.actor().is_none_or(|known| known.id() == actor),
+        "is for another actor",
+    )?;
+    require(
+        0 < claims.iat && claims.iat < claims.exp && claims.exp <= LATEST_EXPIRY,
+        "has impossible times",
+    )?;
     let now = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     require(now < claims.exp, "has expired")?;
     require(claims.iat <= now + CLOCK_SKEW, "is from the future")?;
-    let here = |surface: &String| request.transport() != Transport::Unknown && surface == request.transport().surface();
-    require(claims.surf.is_none_or(|surfaces| surfaces.iter().any(here)), "is for another surface")?;
-    require(claims.min_offset.is_none(), "has the reserved claim min_offset")?;
-    let scope =
-        claims.scp.map_or(Ok(Scope::Attach), |name| name.parse()).map_err(|_| TokenError("has an unknown scope"))?;
+    let here = |surface: &String| {
+        request.transport() != Transport::Unknown && surface == request.transport().surface()
+    };
+    require(
+        claims.surf.is_none_or(|surfaces| surfaces.iter().any(here)),
+        "is for another surface",
+    )?;
+    require(
+        claims.min_offset.is_none(),
+        "has the reserved claim min_offset",
+    )?;
+    let scope = claims
+        .scp
+        .map_or(Ok(Scope::Attach), |name| name.parse())
+        .map_err(|_| TokenError("has an unknown scope"))?;
 
-    let grant = Grant::new(Some(&claims.sid), Actor::new(actor), scope, format!("token:{}", claims.kid));
+    let grant = Grant::new(
+        Some(&claims.sid),
+        Actor::new(actor),
+        scope,
+        format!("token:{}", claims.kid),
+    );
     Ok(grant.with_expiry(UNIX_EPOCH + Duration::from_secs(claims.exp)))
 }
 
 fn take_apart(token: &str) -> Option<(&str, Claims, Signature)> {
     let (signed, signature) = token.rsplit_once('.')?;
-    let json = String::from_utf8(URL_SAFE_NO_PAD.decode(signed.strip_prefix(PREFIX)?).ok()?).ok()?;
+    let json =
+        String::from_utf8(URL_SAFE_NO_PAD.decode(signed.strip_prefix(PREFIX)?).ok()?).ok()?;
     // Serde would also fill a struct from an array.
-    let claims = serde_json::from_str(&json).ok().filter(|_| json.trim_start().starts_with('{'))?;
-    Some((signed, claims, Signature::from_slice(&URL_SAFE_NO_PAD.decode(signature).ok()?).ok()?))
+    let claims = serde_json::from_str(&json)
+        .ok()
+        .filter(|_| json.trim_start().starts_with('{'))?;
+    Some((
+        signed,
+        claims,
+        Signature::from_slice(&URL_SAFE_NO_PAD.decode(signature).ok()?).ok()?,
+    ))
 }
 
-/// Admits the holders of `RXC1` tokens. The keyring file is read for each request, so removing a key shuts out its
-/// tokens from then on.
+/// Admits the holders of `RXC1` tokens. The keyring file is read for each request, so removing a
+/// key shuts out its tokens from then on.
 #[derive(Debug, Clone)]
 pub struct TokenPolicy {
     keyring: PathBuf,
@@ -97,13 +153,20 @@ impl TokenPolicy {
     pub fn new(keyring: impl Into<PathBuf>) -> Result<Self> {
         let keyring = keyring.into();
         Keyring::load(&keyring)?;
-        Ok(Self { keyring: std::path::absolute(keyring).map_err(|error| Error::io("find the keyring", error))? })
+        Ok(Self {
+            keyring: std::path::absolute(keyring)
+                .map_err(|error| Error::io("find the keyring", error))?,
+        })
     }
 }
 
 impl Policy for TokenPolicy {
     fn authorize(&self, request: &AccessRequest) -> Result<Grant, BoxError> {
-        Ok(verify_token(request, &Keyring::load(&self.keyring)?, SystemTime::now())?)
+        Ok(verify_token(
+            request,
+            &Keyring::load(&self.keyring)?,
+            SystemTime::now(),
+        )?)
     }
 }
 
@@ -161,7 +224,9 @@ impl TokenBuilder {
 
     /// Restricts it to this transport's surface, and to those of other calls.
     pub fn surface(mut self, transport: Transport) -> Self {
-        self.surfaces.get_or_insert_default().push(transport.surface().to_owned());
+        self.surfaces
+            .get_or_insert_default()
+            .push(transport.surface().to_owned());
         self
     }
 
@@ -170,22 +235,35 @@ impl TokenBuilder {
         if key_id.is_empty() || self.actor.id().is_empty() {
             return Err(Error::invalid("a token needs a key id and an actor id"));
         }
-        if self.lifetime.as_secs() == 0 || self.lifetime > if self.archival { MONTH } else { HOUR } {
-            return Err(Error::invalid("a token lasts from a second to an hour, or up to 30 days if it is archival"));
+        if self.lifetime.as_secs() == 0 || self.lifetime > if self.archival { MONTH } else { HOUR }
+        {
+            return Err(Error::invalid(
+                "a token lasts from a second to an hour, or up to 30 days if it is archival",
+            ));
         }
         let now = crate::threads::unix_millis() / 1000;
         let claims = Claims {
             kid: key_id.to_owned(),
             sid: self.session.to_string(),
-            act: BTreeMap::from([("id".to_owned(), to_raw_value(self.actor.id()).map_err(Error::invalid)?)]),
+            act: BTreeMap::from([(
+                "id".to_owned(),
+                to_raw_value(self.actor.id()).map_err(Error::invalid)?,
+            )]),
             iat: now,
             exp: now + self.lifetime.as_secs(),
             surf: self.surfaces,
-            scp: serde_json::to_value(self.scope).map_err(Error::invalid)?.as_str().map(str::to_owned),
+            scp: serde_json::to_value(self.scope)
+                .map_err(Error::invalid)?
+                .as_str()
+                .map(str::to_owned),
             min_offset: None,
         };
-        let signed = PREFIX.to_owned() + &URL_SAFE_NO_PAD.encode(serde_json::to_vec(&claims).map_err(Error::invalid)?);
-        let token = format!("{signed}.{}", URL_SAFE_NO_PAD.encode(key.0.sign(signed.as_bytes()).to_bytes()));
+        let signed = PREFIX.to_owned()
+            + &URL_SAFE_NO_PAD.encode(serde_json::to_vec(&claims).map_err(Error::invalid)?);
+        let token = format!(
+            "{signed}.{}",
+            URL_SAFE_NO_PAD.encode(key.0.sign(signed.as_bytes()).to_bytes())
+        );
         if token.len() > LONGEST {
             Err(Error::invalid("the token would be longer than 4,096 bytes"))
         } else {

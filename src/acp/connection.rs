@@ -21,7 +21,8 @@ use crate::id::{SessionId, TurnId};
 use crate::session::{ClientRequest, Detacher, PromptHandle, Question};
 use crate::threads::{self, Quota, unix_millis};
 
-/// Requests that may block get a thread while there are this few; after that they hold up their own connection.
+/// Requests that may block get a thread while there are this few; after that they hold up their own
+/// connection.
 const WORKERS: usize = 256;
 const WORKERS_PER_CONNECTION: usize = 16;
 
@@ -35,7 +36,11 @@ pub(crate) struct Service {
 
 impl Service {
     pub(crate) fn new(host: Host) -> Self {
-        Self { host, merge_replay: false, workers: Quota::new("workers", WORKERS) }
+        Self {
+            host,
+            merge_replay: false,
+            workers: Quota::new("workers", WORKERS),
+        }
     }
 }
 
@@ -67,8 +72,18 @@ impl Standing {
     }
 
     fn extend(&self, grant: &Grant) {
-        let expiry = grant.expiry().map(|expiry| expiry.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis());
-        self.0.fetch_max(expiry.and_then(|millis| millis.try_into().ok()).unwrap_or(u64::MAX), SeqCst);
+        let expiry = grant.expiry().map(|expiry| {
+            expiry
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_millis()
+        });
+        self.0.fetch_max(
+            expiry
+                .and_then(|millis| millis.try_into().ok())
+                .unwrap_or(u64::MAX),
+            SeqCst,
+        );
     }
 }
 
@@ -101,13 +116,21 @@ pub(super) enum Asked {
 }
 
 /// Serves one connection to its end. The calling thread is its pump.
-pub(crate) fn serve(service: &Service, terms: Terms, source: impl Source + 'static, sink: &mut dyn Sink) -> Result<()> {
+pub(crate) fn serve(
+    service: &Service,
+    terms: Terms,
+    source: impl Source + 'static,
+    sink: &mut dyn Sink,
+) -> Result<()> {
     let (outbox, queue, doorbell) = Outbox::new();
     let connection = Arc::new(Connection {
         service: service.clone(),
         terms,
         outbox,
-        requests: Quota::new("requests_per_connection", service.host.limits().requests_per_connection),
+        requests: Quota::new(
+            "requests_per_connection",
+            service.host.limits().requests_per_connection,
+        ),
         workers: Quota::new("workers", WORKERS_PER_CONNECTION),
         offers: Mutex::default(),
         attached: Mutex::default(),
@@ -115,7 +138,8 @@ pub(crate) fn serve(service: &Service, terms: Terms, source: impl Source + 'stat
         asked: Mutex::default(),
         next_id: AtomicU64::new(0),
     });
-    // A read cannot be interrupted on every transport, so the reader is not waited for, and must not keep the host.
+    // A read cannot be interrupted on every transport, so the reader is not waited for, and must
+    // not keep the host.
     let weak = Arc::downgrade(&connection);
     threads::spawn("reader", move || reader::run(&weak, source))?;
     let pumped = Pump::new(&connection, sink).run(queue, &doorbell);
@@ -129,7 +153,10 @@ pub(crate) fn serve(service: &Service, terms: Terms, source: impl Source + 'stat
 }
 
 fn is_departure(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset)
+    matches!(
+        error.kind(),
+        io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset
+    )
 }
 
 impl Connection {
@@ -139,21 +166,45 @@ impl Connection {
 
     pub(super) fn line_limit(&self) -> usize {
         let limits = self.host().limits();
-        let is_stranger = self.terms.standing.as_ref().is_some_and(|standing| !standing.holds_grant());
-        if is_stranger { limits.guest_message_bytes.min(limits.message_bytes) } else { limits.message_bytes }
+        let is_stranger = self
+            .terms
+            .standing
+            .as_ref()
+            .is_some_and(|standing| !standing.holds_grant());
+        if is_stranger {
+            limits.guest_message_bytes.min(limits.message_bytes)
+        } else {
+            limits.message_bytes
+        }
     }
 
     /// Asks the funnel.
-    pub(super) fn admit(&self, session: Option<&str>, rider: &Rider, needed: Scope) -> Result<Grant> {
-        let request = AccessRequest::new(session, &self.terms.peer).with_rider(&rider.capability, rider.from);
-        let grant = self.host().inner.funnel.admit(&self.terms.admission, &request)?;
-        self.terms.standing.as_ref().inspect(|standing| standing.extend(&grant));
+    pub(super) fn admit(
+        &self,
+        session: Option<&str>,
+        rider: &Rider,
+        needed: Scope,
+    ) -> Result<Grant> {
+        let request =
+            AccessRequest::new(session, &self.terms.peer).with_rider(&rider.capability, rider.from);
+        let grant = self
+            .host()
+            .inner
+            .funnel
+            .admit(&self.terms.admission, &request)?;
+        self.terms
+            .standing
+            .as_ref()
+            .inspect(|standing| standing.extend(&grant));
         self.require(grant, needed)
     }
 
     /// The grant of a live attach settles the matter, for or against.
     pub(super) fn authorize(&self, session: &str, rider: &Rider, needed: Scope) -> Result<Grant> {
-        let attach = session.parse().ok().and_then(|id: SessionId| self.attached.lock().get(&id).cloned());
+        let attach = session
+            .parse()
+            .ok()
+            .and_then(|id: SessionId| self.attached.lock().get(&id).cloned());
         match attach.filter(|attach| attach.seat.allows(Scope::Attach)) {
             Some(attach) => self.require(attach.seat.grant.clone(), needed),
             None => self.admit(Some(session), rider, needed),
@@ -164,7 +215,11 @@ impl Connection {
         if grant.allows(needed) {
             Ok(grant)
         } else {
-            Err(self.host().inner.funnel.deny("the grant's scope is too narrow"))
+            Err(self
+                .host()
+                .inner
+                .funnel
+                .deny("the grant's scope is too narrow"))
         }
     }
 }

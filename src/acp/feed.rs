@@ -20,7 +20,8 @@ use crate::session::{CloseReason, Event, Subscription, kind};
 pub(super) const BATCH_BYTES: usize = 64 << 10;
 /// A feed yields after this many records even if it has sent none of them.
 const BATCH_RECORDS: usize = 4096;
-/// What an unanswered load counts for in the backlog, so that a client which does not read cannot pile them up.
+/// What an unanswered load counts for in the backlog, so that a client which does not read cannot
+/// pile them up.
 const UNANSWERED_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,7 +78,13 @@ impl Projection {
     fn is_echo(&self, connection: &Connection, record: &Record<'_>) -> bool {
         record.taint() == Taint::User
             && record.offset() > self.watermark
-            && record.turn().is_some_and(|turn| connection.prompts.lock().turns.contains(&(self.session.clone(), turn)))
+            && record.turn().is_some_and(|turn| {
+                connection
+                    .prompts
+                    .lock()
+                    .turns
+                    .contains(&(self.session.clone(), turn))
+            })
     }
 }
 
@@ -117,7 +124,10 @@ impl Feed {
         reply: Reply,
         result: Value,
     ) -> Self {
-        Self { responds_first: true, ..Self::before_response(session, subscription, audience, false, reply, result) }
+        Self {
+            responds_first: true,
+            ..Self::before_response(session, subscription, audience, false, reply, result)
+        }
     }
 
     pub(super) fn session(&self) -> &SessionId {
@@ -140,8 +150,14 @@ impl Feed {
             }
         }
         if self.has_responded() {
-            let passed = self.held.iter().take_while(|held| held.after < self.subscription.next_offset()).count();
-            self.held.drain(..passed).for_each(|held| release(connection, out, held));
+            let passed = self
+                .held
+                .iter()
+                .take_while(|held| held.after < self.subscription.next_offset())
+                .count();
+            self.held
+                .drain(..passed)
+                .for_each(|held| release(connection, out, held));
         }
         match self.subscription.try_recv() {
             Ok(None) => return Progress::Idle,
@@ -160,9 +176,11 @@ impl Feed {
                     .then(|| self.remember(connection, request.id(), Asked::Request(request)));
                 out.extend(rpc::call(id, &method, &params).bytes());
             }
-            Ok(Some(Event::Withdrawn(errand))) => {
-                self.asked.remove(&errand).into_iter().for_each(|id| withdraw(connection, out, id))
-            }
+            Ok(Some(Event::Withdrawn(errand))) => self
+                .asked
+                .remove(&errand)
+                .into_iter()
+                .for_each(|id| withdraw(connection, out, id)),
             Ok(Some(Event::Closed(reason))) => return Progress::Ended(reason),
             Err(error) => {
                 tracing::warn!(%error, "an attach failed");
@@ -175,16 +193,24 @@ impl Feed {
 
     fn catch_up(&mut self, out: &mut Vec<u8>) {
         let projection = &mut self.projection;
-        projection.merger.take().into_iter().for_each(|mut merger| merger.flush(&projection.frames, out));
+        projection
+            .merger
+            .take()
+            .into_iter()
+            .for_each(|mut merger| merger.flush(&projection.frames, out));
         if projection.audience == Audience::OffsetAware && !self.responds_first {
-            let params = json!({"sessionId": projection.session, "offset": projection.watermark.next()});
+            let params =
+                json!({"sessionId": projection.session, "offset": projection.watermark.next()});
             out.extend(rpc::call(None, "_raxol/session.caught_up", &params).bytes());
         }
         self.respond(out, Ok(()));
     }
 
     fn respond(&mut self, out: &mut Vec<u8>, outcome: Result<()>) {
-        if let Some(line) = self.response.take().and_then(|(mut reply, result, _)| reply.line(outcome.map(|()| result)))
+        if let Some(line) = self
+            .response
+            .take()
+            .and_then(|(mut reply, result, _)| reply.line(outcome.map(|()| result)))
         {
             out.extend(line.text.bytes());
         }
@@ -197,7 +223,8 @@ impl Feed {
         id
     }
 
-    /// Says goodbye, unless a newer attach takes over. Returns the lines that were waiting for the cursor.
+    /// Says goodbye, unless a newer attach takes over. Returns the lines that were waiting for the
+    /// cursor.
     pub(super) fn end(
         mut self,
         connection: &Connection,
@@ -213,7 +240,9 @@ impl Feed {
             attached.remove(self.session());
         }
         drop(attached);
-        self.asked.drain().for_each(|(_, id)| withdraw(connection, out, id));
+        self.asked
+            .drain()
+            .for_each(|(_, id)| withdraw(connection, out, id));
         // A load that fails is told why by its error.
         let is_told = self.failure.is_some() && !self.has_responded();
         if reason != CloseReason::Detached && !is_replaced && !is_told {

@@ -21,9 +21,18 @@ struct Stamp {
 
 impl Frames {
     pub(super) fn new(session: &SessionId) -> Self {
-        let head = |method| format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{{"sessionId":"{session}","#);
-        let stamp = RefCell::new(Stamp { of: None, text: String::with_capacity(80) });
-        Self { stamp, update_head: head("session/update") + r#""update":"#, record_head: head("_raxol/session.record") }
+        let head = |method| {
+            format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{{"sessionId":"{session}","#)
+        };
+        let stamp = RefCell::new(Stamp {
+            of: None,
+            text: String::with_capacity(80),
+        });
+        Self {
+            stamp,
+            update_head: head("session/update") + r#""update":"#,
+            record_head: head("_raxol/session.record"),
+        }
     }
 
     #[inline]
@@ -32,7 +41,9 @@ impl Frames {
             out.extend_from_slice(self.update_head.as_bytes());
             splice(out, record.payload());
             out.extend_from_slice(br#","_meta":{"#);
-            let members = record.meta().and_then(|meta| meta.strip_prefix('{')?.strip_suffix('}'));
+            let members = record
+                .meta()
+                .and_then(|meta| meta.strip_prefix('{')?.strip_suffix('}'));
             if let Some(members) = members.filter(|members| !members.trim().is_empty()) {
                 splice(out, members);
                 out.push(b',');
@@ -60,9 +71,16 @@ impl Frames {
         if stamp.of != Some(of) {
             stamp.of = Some(of);
             stamp.text.clear();
-            stamp.text.extend([r#","taint":""#, record.taint().as_str(), r#"","ts":"#, digits.format(record.ts())]);
+            stamp.text.extend([
+                r#","taint":""#,
+                record.taint().as_str(),
+                r#"","ts":"#,
+                digits.format(record.ts()),
+            ]);
             if let Some(turn) = record.turn() {
-                stamp.text.extend([r#","turnId":"#, digits.format(turn.get())]);
+                stamp
+                    .text
+                    .extend([r#","turnId":"#, digits.format(turn.get())]);
             }
         }
         out.extend_from_slice(br#""offset":"#);
@@ -71,7 +89,8 @@ impl Frames {
     }
 }
 
-/// What we store has no line breaks, but an archive from elsewhere must not be able to forge a frame with one.
+/// What we store has no line breaks, but an archive from elsewhere must not be able to forge a
+/// frame with one.
 #[inline]
 fn splice(out: &mut Vec<u8>, text: &str) {
     if memchr::memchr(b'\n', text.as_bytes()).is_none() {

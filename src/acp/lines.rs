@@ -24,7 +24,8 @@ pub(crate) trait Sink: Send {
         Ok(None)
     }
 
-    /// Nothing more will be written. A transport that can should also make the source's `read` return.
+    /// Nothing more will be written. A transport that can should also make the source's `read`
+    /// return.
     fn close(&mut self) {}
 }
 
@@ -38,7 +39,13 @@ impl<R: Read> Lines<R> {
 
 impl<R: Read + Send> Source for Lines<R> {
     fn read(&mut self, buffer: &mut Vec<u8>, limit: usize) -> io::Result<Line> {
-        if self.0.by_ref().take((limit as u64).saturating_add(1)).read_until(b'\n', buffer)? == 0 {
+        if self
+            .0
+            .by_ref()
+            .take((limit as u64).saturating_add(1))
+            .read_until(b'\n', buffer)?
+            == 0
+        {
             return Ok(Line::End);
         }
         if buffer.pop_if(|last| *last == b'\n').is_some() || buffer.len() <= limit {

@@ -1,4 +1,5 @@
-//! Joins adjacent text chunks of one message, since editors freeze on a history of tens of thousands of frames.
+//! Joins adjacent text chunks of one message, since editors freeze on a history of tens of
+//! thousands of frames.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -11,7 +12,8 @@ use crate::session::kind;
 /// With a frame's other parts, this stays within 256 KiB.
 const LONGEST: usize = (256 << 10) - 512;
 
-/// A chunk with anything else in it stays whole: real data rides in `_meta` and in keys that we do not know.
+/// A chunk with anything else in it stays whole: real data rides in `_meta` and in keys that we do
+/// not know.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Chunk<'a> {
@@ -47,8 +49,13 @@ impl Merger {
             self.flush(frames, out);
             return frames.write(out, record);
         };
-        let same_source = self.last.is_some_and(|(_, _, taint, turn)| (taint, turn) == (record.taint(), record.turn()));
-        if !same_source || self.head != self.next_head || self.head.len() + self.text.len() + text.len() > LONGEST {
+        let same_source = self
+            .last
+            .is_some_and(|(_, _, taint, turn)| (taint, turn) == (record.taint(), record.turn()));
+        if !same_source
+            || self.head != self.next_head
+            || self.head.len() + self.text.len() + text.len() > LONGEST
+        {
             self.flush(frames, out);
             self.head.clone_from(&self.next_head);
         }
@@ -58,11 +65,20 @@ impl Merger {
 
     /// A merged frame carries its last offset.
     pub(super) fn flush(&mut self, frames: &Frames, out: &mut Vec<u8>) {
-        let Some((offset, ts, taint, turn)) = self.last.take() else { return };
+        let Some((offset, ts, taint, turn)) = self.last.take() else {
+            return;
+        };
         let payload = [&self.head, &self.text, "\"}}"].concat();
         frames.write(
             out,
-            &Record { offset, ts, entry: Entry { turn, ..Entry::new(kind::SESSION_UPDATE, taint, &payload) } },
+            &Record {
+                offset,
+                ts,
+                entry: Entry {
+                    turn,
+                    ..Entry::new(kind::SESSION_UPDATE, taint, &payload)
+                },
+            },
         );
         self.text.clear();
     }
@@ -71,15 +87,27 @@ impl Merger {
         if record.meta().is_some() || record.payload().len() > LONGEST {
             return None;
         }
-        let Chunk { session_update: name, content, message_id } = serde_json::from_str(record.payload()).ok()?;
+        let Chunk {
+            session_update: name,
+            content,
+            message_id,
+        } = serde_json::from_str(record.payload()).ok()?;
         // A prompt's blocks are not pieces of one text, so they stay apart.
-        if !matches!(name, "agent_message_chunk" | "agent_thought_chunk") || content.r#type != "text" {
+        if !matches!(name, "agent_message_chunk" | "agent_thought_chunk")
+            || content.r#type != "text"
+        {
             return None;
         }
         self.next_head.clear();
-        self.next_head.extend([r#"{"sessionUpdate":""#, name, "\","]);
-        self.next_head.extend(message_id.into_iter().flat_map(|id| [r#""messageId":"#, id.get(), ","]));
-        self.next_head.push_str(r#""content":{"type":"text","text":""#);
+        self.next_head
+            .extend([r#"{"sessionUpdate":""#, name, "\","]);
+        self.next_head.extend(
+            message_id
+                .into_iter()
+                .flat_map(|id| [r#""messageId":"#, id.get(), ","]),
+        );
+        self.next_head
+            .push_str(r#""content":{"type":"text","text":""#);
         content.text.get().strip_prefix('"')?.strip_suffix('"')
     }
 }

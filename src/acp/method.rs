@@ -1,4 +1,5 @@
-//! The methods that are served, and what each one needs. A new one does not compile until it says so.
+//! The methods that are served, and what each one needs. A new one does not compile until it says
+//! so.
 
 use crate::access::Scope;
 
@@ -45,7 +46,9 @@ impl Method {
             "_raxol/session.load" => Self::OffsetLoad,
             "session/prompt" => Self::Prompt,
             "session/cancel" => Self::Cancel,
-            "session/set_mode" | "session/set_config_option" | "session/set_model" => Self::Configure,
+            "session/set_mode" | "session/set_config_option" | "session/set_model" => {
+                Self::Configure
+            }
             "session/close" => Self::Close,
             "session/delete" => Self::Delete,
             _ => Self::Other,
@@ -55,15 +58,21 @@ impl Method {
     pub(super) fn need(self) -> Need {
         match self {
             Self::Initialize | Self::CancelRequest | Self::Detach => Need::Nothing,
-            // Nobody has said what an unknown method does, so no token allows it, whichever session it names.
+            // Nobody has said what an unknown method does, so no token allows it, whichever session
+            // it names.
             Self::New | Self::List | Self::Other => Need::Ownership,
             Self::Load | Self::Resume | Self::OffsetLoad => Need::Admission,
-            Self::Prompt | Self::Cancel | Self::Configure | Self::Close | Self::Delete => Need::Scope(Scope::Control),
+            Self::Prompt | Self::Cancel | Self::Configure | Self::Close | Self::Delete => {
+                Need::Scope(Scope::Control)
+            }
         }
     }
 
     /// Whether it means anything when it comes with no id.
     pub(super) fn may_be_notification(self) -> bool {
-        matches!(self, Self::CancelRequest | Self::Detach | Self::Cancel | Self::Other)
+        matches!(
+            self,
+            Self::CancelRequest | Self::Detach | Self::Cancel | Self::Other
+        )
     }
 }

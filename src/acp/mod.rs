@@ -1,8 +1,9 @@
-//! JSON-RPC lines, the methods of ACP, and records as frames. It knows nothing of which transport carries them.
+//! JSON-RPC lines, the methods of ACP, and records as frames. It knows nothing of which transport
+//! carries them.
 //!
-//! A connection has two threads. The reader (`reader`, `methods`) admits and dispatches, and never writes. The pump
-//! (`pump`, `feed`) alone writes: replies from its outbox, and records from its subscriptions. So a client that stops
-//! reading stalls its own pump and nothing else.
+//! A connection has two threads. The reader (`reader`, `methods`) admits and dispatches, and never
+//! writes. The pump (`pump`, `feed`) alone writes: replies from its outbox, and records from its
+//! subscriptions. So a client that stops reading stalls its own pump and nothing else.
 
 mod connection;
 mod feed;

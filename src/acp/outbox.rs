@@ -1,4 +1,5 @@
-//! The way to a connection's pump. Posting never blocks; the reader waits instead while too much is unsent.
+//! The way to a connection's pump. Posting never blocks; the reader waits instead while too much is
+//! unsent.
 
 use std::sync::Arc;
 
@@ -23,7 +24,8 @@ pub(super) enum Out {
     End,
 }
 
-/// A line that leaves once the session's cursor has passed `after`, or at once if there is no such cursor.
+/// A line that leaves once the session's cursor has passed `after`, or at once if there is no such
+/// cursor.
 pub(super) struct Held {
     pub(super) after: Offset,
     pub(super) line: Unsent,
@@ -77,7 +79,15 @@ impl Outbox {
     pub(super) fn new() -> (Self, Receiver<Out>, Receiver<()>) {
         let (queue, queued) = crossbeam_channel::unbounded();
         let (doorbell, rung) = crossbeam_channel::bounded(1);
-        (Self { queue, doorbell, backlog: Arc::default() }, queued, rung)
+        (
+            Self {
+                queue,
+                doorbell,
+                backlog: Arc::default(),
+            },
+            queued,
+            rung,
+        )
     }
 
     pub(super) fn post(&self, out: Out) {
@@ -97,16 +107,27 @@ impl Outbox {
 
     /// A pump that ends drops what it has not sent, so this ends too.
     pub(super) fn wait_for_room(&self) {
-        self.backlog.shrunk.wait_while(&mut self.backlog.bytes.lock(), |bytes| *bytes > MOST_UNSENT_BYTES);
+        self.backlog
+            .shrunk
+            .wait_while(&mut self.backlog.bytes.lock(), |bytes| {
+                *bytes > MOST_UNSENT_BYTES
+            });
     }
 
     fn unsent(&self, text: String, request: Option<Permit>) -> Unsent {
-        Unsent { _charge: self.charge(text.len()), text, _request: request }
+        Unsent {
+            _charge: self.charge(text.len()),
+            text,
+            _request: request,
+        }
     }
 
     fn charge(&self, bytes: usize) -> Charge {
         *self.backlog.bytes.lock() += bytes;
-        Charge { bytes, backlog: Arc::clone(&self.backlog) }
+        Charge {
+            bytes,
+            backlog: Arc::clone(&self.backlog),
+        }
     }
 }
 
@@ -119,7 +140,10 @@ pub(super) struct Reply {
 
 impl Reply {
     pub(super) fn new(request: Option<(&str, Permit)>, outbox: &Outbox) -> Self {
-        Self { request: request.map(|(id, permit)| (id.into(), permit)), outbox: outbox.clone() }
+        Self {
+            request: request.map(|(id, permit)| (id.into(), permit)),
+            outbox: outbox.clone(),
+        }
     }
 
     pub(super) fn id(&self) -> Option<&str> {
@@ -132,22 +156,37 @@ impl Reply {
 
     /// Moves the duty out, and leaves one that answers nothing.
     pub(super) fn take(&mut self) -> Self {
-        Self { request: self.request.take(), outbox: self.outbox.clone() }
+        Self {
+            request: self.request.take(),
+            outbox: self.outbox.clone(),
+        }
     }
 
     pub(super) fn send(&mut self, result: Result<Value>) {
-        self.line(result).into_iter().for_each(|line| self.outbox.post(Out::Now(line)));
+        self.line(result)
+            .into_iter()
+            .for_each(|line| self.outbox.post(Out::Now(line)));
     }
 
-    pub(super) fn send_after(&mut self, session: SessionId, after: Offset, result: Result<Value>, then: Then) {
+    pub(super) fn send_after(
+        &mut self,
+        session: SessionId,
+        after: Offset,
+        result: Result<Value>,
+        then: Then,
+    ) {
         if let Some(line) = self.line(result) {
-            self.outbox.post(Out::Held(session, Held { after, line, then }));
+            self.outbox
+                .post(Out::Held(session, Held { after, line, then }));
         }
     }
 
     pub(super) fn line(&mut self, result: Result<Value>) -> Option<Unsent> {
         let (id, permit) = self.request.take()?;
-        Some(self.outbox.unsent(rpc::response(&id, result.map_err(RpcError::from).as_ref()), Some(permit)))
+        Some(self.outbox.unsent(
+            rpc::response(&id, result.map_err(RpcError::from).as_ref()),
+            Some(permit),
+        ))
     }
 }
 

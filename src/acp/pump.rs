@@ -1,4 +1,5 @@
-//! The one thread that writes to a connection. It gathers whatever is ready into large writes, and never polls.
+//! The one thread that writes to a connection. It gathers whatever is ready into large writes, and
+//! never polls.
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -30,7 +31,14 @@ pub(super) struct Pump<'a> {
 
 impl<'a> Pump<'a> {
     pub(super) fn new(connection: &'a Connection, sink: &'a mut dyn Sink) -> Self {
-        Self { connection, sink, out: Vec::new(), feeds: HashMap::new(), input_ended: false, has_replayed: false }
+        Self {
+            connection,
+            sink,
+            out: Vec::new(),
+            feeds: HashMap::new(),
+            input_ended: false,
+            has_replayed: false,
+        }
     }
 
     pub(super) fn run(mut self, queue: Receiver<Out>, doorbell: &Receiver<()>) -> io::Result<()> {
@@ -42,7 +50,8 @@ impl<'a> Pump<'a> {
         pumped
     }
 
-    /// A client may send a cancel or a prompt and hang up at once. Those still count, under the grants of its attaches.
+    /// A client may send a cancel or a prompt and hang up at once. Those still count, under the
+    /// grants of its attaches.
     fn await_last_words(&mut self, queue: &Receiver<Out>) {
         let deadline = Instant::now() + LAST_REPLIES;
         while !self.input_ended && Instant::now() < deadline {
@@ -56,7 +65,10 @@ impl<'a> Pump<'a> {
 
     fn enqueue(&mut self, feed: Feed) {
         self.has_replayed = true;
-        self.feeds.entry(feed.session().clone()).or_default().push_back(feed);
+        self.feeds
+            .entry(feed.session().clone())
+            .or_default()
+            .push_back(feed);
     }
 
     fn pump(&mut self, queue: &Receiver<Out>, doorbell: &Receiver<()>) -> io::Result<()> {
@@ -80,8 +92,14 @@ impl<'a> Pump<'a> {
                 continue;
             }
             if is_closed || self.input_ended {
-                let is_done = if is_closed { connection.requests.used() == 0 } else { is_settled };
-                if is_done || *give_up.get_or_insert(Instant::now() + LAST_REPLIES) <= Instant::now() {
+                let is_done = if is_closed {
+                    connection.requests.used() == 0
+                } else {
+                    is_settled
+                };
+                if is_done
+                    || *give_up.get_or_insert(Instant::now() + LAST_REPLIES) <= Instant::now()
+                {
                     return Ok(());
                 }
             }
@@ -100,14 +118,20 @@ impl<'a> Pump<'a> {
     fn accept(&mut self, out: Out) -> io::Result<()> {
         match out {
             Out::Now(line) => self.out.extend(line.text.bytes()),
-            Out::Held(session, held) => match self.feeds.get_mut(&session).and_then(VecDeque::back_mut) {
-                Some(feed) => feed.held.push_back(held),
-                None => release(self.connection, &mut self.out, held),
-            },
+            Out::Held(session, held) => {
+                match self.feeds.get_mut(&session).and_then(VecDeque::back_mut) {
+                    Some(feed) => feed.held.push_back(held),
+                    None => release(self.connection, &mut self.out, held),
+                }
+            }
             Out::Attach(feed) => self.enqueue(*feed),
             Out::End => self.input_ended = true,
         }
-        if self.out.len() >= BATCH_BYTES { self.flush() } else { Ok(()) }
+        if self.out.len() >= BATCH_BYTES {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 
     /// Gives each session one batch. Returns whether any has more.
@@ -117,7 +141,9 @@ impl<'a> Pump<'a> {
         for feeds in self.feeds.values_mut() {
             let is_replaced = feeds.len() > 1;
             let progress = match feeds.front_mut() {
-                Some(feed) if is_replaced && feed.has_responded() => Progress::Ended(CloseReason::Detached),
+                Some(feed) if is_replaced && feed.has_responded() => {
+                    Progress::Ended(CloseReason::Detached)
+                }
                 Some(feed) => feed.fill(connection, out),
                 None => Progress::Idle,
             };
@@ -127,8 +153,13 @@ impl<'a> Pump<'a> {
             {
                 let held = feed.end(connection, out, reason, is_replaced);
                 match feeds.front_mut() {
-                    Some(next) => held.into_iter().rev().for_each(|held| next.held.push_front(held)),
-                    None => held.into_iter().for_each(|held| release(connection, out, held)),
+                    Some(next) => held
+                        .into_iter()
+                        .rev()
+                        .for_each(|held| next.held.push_front(held)),
+                    None => held
+                        .into_iter()
+                        .for_each(|held| release(connection, out, held)),
                 }
             }
             if out.len() >= BATCH_BYTES {

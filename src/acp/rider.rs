@@ -1,4 +1,5 @@
-//! The extension's fields in `params._meta["raxol.io"]`. Whatever is garbled means its default, and never more access.
+//! The extension's fields in `params._meta["raxol.io"]`. Whatever is garbled means its default, and
+//! never more access.
 
 use serde_json::{Map, Value};
 
@@ -25,11 +26,18 @@ pub(crate) struct Rider {
 }
 
 impl Rider {
-    /// Removes the rider, which may hold a token, so that the params are safe to pass on to the agent.
+    /// Removes the rider, which may hold a token, so that the params are safe to pass on to the
+    /// agent.
     pub(crate) fn take(params: &mut Map<String, Value>) -> Self {
         let meta = params.get_mut("_meta").and_then(Value::as_object_mut);
-        let rider = meta.and_then(|meta| meta.shift_remove(VENDOR)).unwrap_or_default();
-        if params.get("_meta").and_then(Value::as_object).is_some_and(Map::is_empty) {
+        let rider = meta
+            .and_then(|meta| meta.shift_remove(VENDOR))
+            .unwrap_or_default();
+        if params
+            .get("_meta")
+            .and_then(Value::as_object)
+            .is_some_and(Map::is_empty)
+        {
             params.shift_remove("_meta");
         }
         Self {

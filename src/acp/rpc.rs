@@ -67,58 +67,97 @@ pub(crate) fn clean(line: &[u8], depth: usize) -> Result<Option<Cow<'_, str>>, R
     if line.trim_ascii().is_empty() {
         return Ok(None);
     }
-    let text =
-        simdutf8::basic::from_utf8(line).map_err(|_| reject("null", RpcError::PARSE, "the line is not UTF-8"))?;
-    json::clean(text, depth).map(Some).map_err(|flaw| match flaw {
-        Flaw::Syntax { .. } => reject("null", RpcError::PARSE, Error::from(flaw)),
-        Flaw::TooDeep { .. } => over_limit(line, &flaw.into()),
-    })
+    let text = simdutf8::basic::from_utf8(line)
+        .map_err(|_| reject("null", RpcError::PARSE, "the line is not UTF-8"))?;
+    json::clean(text, depth)
+        .map(Some)
+        .map_err(|flaw| match flaw {
+            Flaw::Syntax { .. } => reject("null", RpcError::PARSE, Error::from(flaw)),
+            Flaw::TooDeep { .. } => over_limit(line, &flaw.into()),
+        })
 }
 
 pub(crate) fn parse(line: &str) -> Result<Message<'_>, Rejection> {
-    let invalid = |id: Option<&str>, why| reject(id.unwrap_or("null"), RpcError::INVALID_REQUEST, why);
-    let envelope = serde_json::from_str::<Envelope<'_>>(line).ok().filter(|_| line.starts_with('{'));
+    let invalid =
+        |id: Option<&str>, why| reject(id.unwrap_or("null"), RpcError::INVALID_REQUEST, why);
+    let envelope = serde_json::from_str::<Envelope<'_>>(line)
+        .ok()
+        .filter(|_| line.starts_with('{'));
     let envelope = envelope.ok_or_else(|| invalid(None, "a message is one JSON-RPC object"))?;
     let id = envelope.id.map(RawValue::get);
     let Some(method) = envelope.method else {
         let result = match (envelope.result, envelope.error) {
-            (_, Some(error)) => Err(serde_json::from_str(error.get())
-                .unwrap_or_else(|_| RpcError::new(RpcError::INTERNAL, "the peer sent a malformed error"))),
+            (_, Some(error)) => Err(serde_json::from_str(error.get()).unwrap_or_else(|_| {
+                RpcError::new(RpcError::INTERNAL, "the peer sent a malformed error")
+            })),
             (Some(result), None) => Ok(result.get()),
-            (None, None) => return Err(invalid(id.filter(|id| is_id(id)), "a request needs a `method`")),
+            (None, None) => {
+                return Err(invalid(
+                    id.filter(|id| is_id(id)),
+                    "a request needs a `method`",
+                ));
+            }
         };
-        return Ok(Message::Response { id: id.unwrap_or("null"), result });
+        return Ok(Message::Response {
+            id: id.unwrap_or("null"),
+            result,
+        });
     };
     if id.is_some_and(|id| !is_id(id)) {
         return Err(invalid(None, "an `id` is a string or a number"));
     }
-    let method = serde_json::from_str(method.get()).map_err(|_| invalid(id, "a `method` is a string"))?;
+    let method =
+        serde_json::from_str(method.get()).map_err(|_| invalid(id, "a `method` is a string"))?;
     if envelope.jsonrpc.map(RawValue::get) != Some(r#""2.0""#) {
-        let shape = if id.is_some() { Shape::Request } else { Shape::Notification };
-        return Err(Rejection { shape, ..invalid(id, "`jsonrpc` must be \"2.0\"") });
+        let shape = if id.is_some() {
+            Shape::Request
+        } else {
+            Shape::Notification
+        };
+        return Err(Rejection {
+            shape,
+            ..invalid(id, "`jsonrpc` must be \"2.0\"")
+        });
     }
-    Ok(Message::Call { id, method, params: envelope.params.map_or("null", RawValue::get) })
+    Ok(Message::Call {
+        id,
+        method,
+        params: envelope.params.map_or("null", RawValue::get),
+    })
 }
 
 fn is_id(text: &str) -> bool {
-    text == "null" || text.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit())
+    text == "null"
+        || text.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit())
 }
 
 fn reject(id: &str, code: i32, why: impl ToString) -> Rejection {
-    Rejection { id: id.to_owned(), error: RpcError::new(code, why.to_string()), shape: Shape::Request }
+    Rejection {
+        id: id.to_owned(),
+        error: RpcError::new(code, why.to_string()),
+        shape: Shape::Request,
+    }
 }
 
-/// Rejects a line of which only the start may be there, with its id if that has come, so that its sender need not hang.
+/// Rejects a line of which only the start may be there, with its id if that has come, so that its
+/// sender need not hang.
 pub(crate) fn over_limit(start: &[u8], limit: &Error) -> Rejection {
     let mut glimpse = Glimpse::default();
-    let is_whole = serde_json::Deserializer::from_slice(start).deserialize_map(&mut glimpse).is_ok();
+    let is_whole = serde_json::Deserializer::from_slice(start)
+        .deserialize_map(&mut glimpse)
+        .is_ok();
     let shape = match &glimpse {
-        Glimpse { is_response: true, .. } => Shape::Response,
+        Glimpse {
+            is_response: true, ..
+        } => Shape::Response,
         Glimpse { id: None, .. } if is_whole => Shape::Notification,
         _ => Shape::Request,
     };
     let id = glimpse.id.filter(|id| is_id(id)).unwrap_or("null");
-    Rejection { shape, ..reject(id, RpcError::INVALID_REQUEST, limit) }
+    Rejection {
+        shape,
+        ..reject(id, RpcError::INVALID_REQUEST, limit)
+    }
 }
 
 #[derive(Default)]
@@ -150,16 +189,26 @@ impl<'de> Visitor<'de> for &mut Glimpse<'de> {
 pub(crate) fn response(id: &str, result: Result<&Value, &RpcError>) -> String {
     match result {
         Ok(result) => format!("{{\"jsonrpc\":\"2.0\",\"id\":{id},\"result\":{result}}}\n"),
-        Err(error) => format!("{{\"jsonrpc\":\"2.0\",\"id\":{id},\"error\":{}}}\n", json!(error)),
+        Err(error) => format!(
+            "{{\"jsonrpc\":\"2.0\",\"id\":{id},\"error\":{}}}\n",
+            json!(error)
+        ),
     }
 }
 
 /// A request, or with no id a notification.
 pub(crate) fn call(id: Option<u64>, method: &str, params: &impl Serialize) -> String {
     let id = id.map(|id| format!("\"id\":{id},")).unwrap_or_default();
-    let params = serde_json::to_string(params).ok().filter(|params| params != "null");
-    let params = params.map(|params| format!(",\"params\":{params}")).unwrap_or_default();
-    format!("{{\"jsonrpc\":\"2.0\",{id}\"method\":{}{params}}}\n", Value::from(method))
+    let params = serde_json::to_string(params)
+        .ok()
+        .filter(|params| params != "null");
+    let params = params
+        .map(|params| format!(",\"params\":{params}"))
+        .unwrap_or_default();
+    format!(
+        "{{\"jsonrpc\":\"2.0\",{id}\"method\":{}{params}}}\n",
+        Value::from(method)
+    )
 }
 
 /// What a client is told of an error.
@@ -172,12 +221,20 @@ impl From<Error> for RpcError {
             Error::Invalid(_) => (Self::INVALID_PARAMS, None),
             Error::Limit { .. } => (Self::INVALID_REQUEST, None),
             Error::Cancelled => (Self::CANCELLED, None),
-            Error::PastEnd { high_watermark } => (Self::INVALID_PARAMS, Some(json!({"highWatermark": high_watermark}))),
-            Error::Diverged { high_watermark } => {
-                (Self::INVALID_PARAMS, Some(json!({"highWatermark": high_watermark, "reason": "diverged"})))
-            }
+            Error::PastEnd { high_watermark } => (
+                Self::INVALID_PARAMS,
+                Some(json!({"highWatermark": high_watermark})),
+            ),
+            Error::Diverged { high_watermark } => (
+                Self::INVALID_PARAMS,
+                Some(json!({"highWatermark": high_watermark, "reason": "diverged"})),
+            ),
             _ => (Self::INTERNAL, None),
         };
-        Self { code, message: error.to_string(), data: data.map(Box::new) }
+        Self {
+            code,
+            message: error.to_string(),
+            data: data.map(Box::new),
+        }
     }
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use crate::error::{BoxError, Error};
 use crate::id::TurnId;
-use crate::session::{Agent, Answer, Context, Message, Outcome, Prompt, RunningTurn, ToolCall, Turn, Usage, Work};
+use crate::session::{
+    Agent, Answer, Context, Message, Outcome, Prompt, RunningTurn, ToolCall, Turn, Usage, Work,
+};
 
 const KIND: &str = "counter.count";
 const HELP: &str = "commands: get, increment, reset, hold, release, stream N [MS]";
@@ -45,29 +47,46 @@ enum Change {
 type Applied = Result<String, Error>;
 
 impl Counter {
-    /// Starts a counter at the session's latest count. Give it to [`HostBuilder::agent`](crate::HostBuilder::agent).
+    /// Starts a counter at the session's latest count. Give it to
+    /// [`HostBuilder::agent`](crate::HostBuilder::agent).
     pub fn start(context: Context) -> Result<Self, BoxError> {
-        let stored = context.latest(KIND)?.map(|record| serde_json::from_str(record.as_record().payload()));
+        let stored = context
+            .latest(KIND)?
+            .map(|record| serde_json::from_str(record.as_record().payload()));
         let stored: serde_json::Value = stored.transpose()?.unwrap_or_default();
-        Ok(Self { context, count: stored["count"].as_u64().unwrap_or(0), running: HashMap::new() })
+        Ok(Self {
+            context,
+            count: stored["count"].as_u64().unwrap_or(0),
+            running: HashMap::new(),
+        })
     }
 
     fn change(&mut self, turn: Turn, call: ToolCall, change: Change) {
         let turn = turn.start(move |work| {
             let apply = || {
                 work.send(change)?;
-                Ok((*work.recv()?.downcast::<Applied>().map_err(|_| "an unexpected message")?)?)
+                Ok((*work
+                    .recv()?
+                    .downcast::<Applied>()
+                    .map_err(|_| "an unexpected message")?)?)
             };
             match work.tool(&call, apply) {
                 Err(Error::NotAllowed) => Ok(answer(format!("{} denied", call.title()))),
                 output => Ok(answer(output?)),
             }
         });
-        self.running.insert(turn.id(), Tracked { turn, is_held: false });
+        self.running.insert(
+            turn.id(),
+            Tracked {
+                turn,
+                is_held: false,
+            },
+        );
     }
 
     fn set(&mut self, count: u64) -> Applied {
-        self.context.append(KIND, &format!(r#"{{"count":{count}}}"#))?;
+        self.context
+            .append(KIND, &format!(r#"{{"count":{count}}}"#))?;
         self.count = count;
         Ok(format!("count: {count}"))
     }
@@ -77,7 +96,8 @@ impl Counter {
             .running
             .values_mut()
             .filter_map(|tracked| std::mem::take(&mut tracked.is_held).then_some(&tracked.turn));
-        held.filter(|turn| turn.send(Applied::Ok("released".into())).is_ok()).count()
+        held.filter(|turn| turn.send(Applied::Ok("released".into())).is_ok())
+            .count()
     }
 }
 
@@ -101,14 +121,18 @@ impl Agent for Counter {
     }
 
     fn message(&mut self, turn: TurnId, message: Message) {
-        let (Some(tracked), Ok(change)) = (self.running.get_mut(&turn), message.downcast()) else { return };
+        let (Some(tracked), Ok(change)) = (self.running.get_mut(&turn), message.downcast()) else {
+            return;
+        };
         let applied = match *change {
             Change::Hold => return tracked.is_held = true,
             Change::Increment => self.set(self.count.saturating_add(1)),
             Change::Reset => self.set(0),
         };
         // A turn that was cancelled meanwhile does not undo the change.
-        self.running.get(&turn).map(|tracked| tracked.turn.send(applied));
+        self.running
+            .get(&turn)
+            .map(|tracked| tracked.turn.send(applied));
     }
 
     fn turn_ended(&mut self, turn: TurnId, _outcome: Outcome) {
@@ -117,7 +141,10 @@ impl Agent for Counter {
 }
 
 fn stream(turn: Turn, count: &str, pause: &str) {
-    let (Ok(count), Ok(pause)) = (count.parse::<u64>(), pause.parse().map(Duration::from_millis)) else {
+    let (Ok(count), Ok(pause)) = (
+        count.parse::<u64>(),
+        pause.parse().map(Duration::from_millis),
+    ) else {
         return turn.answer(answer(HELP));
     };
     turn.start(move |work: &Work| {

@@ -30,7 +30,11 @@ impl Endpoint {
         Self::new(path.display().to_string(), move || {
             let socket = Arc::new(connect_unix(&path)?);
             let source = Lines::new(Shared(Arc::clone(&socket)));
-            Ok((Box::new(source), Box::new(SocketSink(Arc::clone(&socket))), HangUp(Some(socket))))
+            Ok((
+                Box::new(source),
+                Box::new(SocketSink(Arc::clone(&socket))),
+                HangUp(Some(socket)),
+            ))
         })
     }
 
@@ -40,11 +44,23 @@ impl Endpoint {
         use crate::transport::websocket::{Pulse, split};
         use tungstenite::{HandshakeError, http::Uri};
 
-        let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("ws") && uri.host().is_some());
-        let uri =
-            uri.ok_or_else(|| Error::invalid("the URL must be ws://HOST:PORT; for TLS, connect through a tunnel"))?;
-        let address = format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80));
-        let path = uri.path_and_query().map(|path| path.as_str()).filter(|path| path.len() > 1).unwrap_or("/acp");
+        let uri = url
+            .parse::<Uri>()
+            .ok()
+            .filter(|uri| uri.scheme_str() == Some("ws") && uri.host().is_some());
+        let uri = uri.ok_or_else(|| {
+            Error::invalid("the URL must be ws://HOST:PORT; for TLS, connect through a tunnel")
+        })?;
+        let address = format!(
+            "{}:{}",
+            uri.host().unwrap_or_default(),
+            uri.port_u16().unwrap_or(80)
+        );
+        let path = uri
+            .path_and_query()
+            .map(|path| path.as_str())
+            .filter(|path| path.len() > 1)
+            .unwrap_or("/acp");
         let url = format!("ws://{address}{path}");
         Ok(Self::new(format!("ws://{address}"), move || {
             let socket = Arc::new(std::net::TcpStream::connect(&address)?);
@@ -54,13 +70,22 @@ impl Endpoint {
             socket.set_read_timeout(Some(3 * interval))?;
             tungstenite::client(&url, &*socket).map_err(|error| match error {
                 HandshakeError::Failure(tungstenite::Error::Http(refusal)) => {
-                    let why = String::from_utf8_lossy(refusal.body().as_deref().unwrap_or_default());
-                    let why: String = why.chars().filter(|letter| !letter.is_control()).take(200).collect();
+                    let why =
+                        String::from_utf8_lossy(refusal.body().as_deref().unwrap_or_default());
+                    let why: String = why
+                        .chars()
+                        .filter(|letter| !letter.is_control())
+                        .take(200)
+                        .collect();
                     io::Error::other(format!("{} {why}", refusal.status()))
                 }
                 other => io::Error::other(other.to_string()),
             })?;
-            let (source, sink) = split(&socket, tungstenite::protocol::Role::Client, Arc::new(Pulse::new(interval)));
+            let (source, sink) = split(
+                &socket,
+                tungstenite::protocol::Role::Client,
+                Arc::new(Pulse::new(interval)),
+            );
             Ok((Box::new(source), Box::new(sink), HangUp(Some(socket))))
         }))
     }
@@ -73,7 +98,11 @@ impl Endpoint {
     {
         Self::new("the server".to_owned(), move || {
             let (reader, writer) = connect()?;
-            Ok((Box::new(Lines::new(reader)), Box::new(Writes(writer)), HangUp(None)))
+            Ok((
+                Box::new(Lines::new(reader)),
+                Box::new(Writes(writer)),
+                HangUp(None),
+            ))
         })
     }
 
@@ -85,12 +114,18 @@ impl Endpoint {
     }
 
     fn new(name: String, dial: impl Fn() -> io::Result<Halves> + Send + Sync + 'static) -> Self {
-        Self { name, dial: Arc::new(dial), token: None }
+        Self {
+            name,
+            dial: Arc::new(dial),
+            token: None,
+        }
     }
 
     /// The `_meta` of a request, from the other fields of its rider.
     pub(super) fn meta(&self, mut rider: Value) -> Value {
-        self.token.as_ref().inspect(|token| rider["capability"] = token.as_str().into());
+        self.token
+            .as_ref()
+            .inspect(|token| rider["capability"] = token.as_str().into());
         json!({VENDOR: rider})
     }
 

@@ -26,7 +26,10 @@ pub(super) struct HangUp(pub(super) Option<Arc<dyn AsFd + Send + Sync>>);
 impl HangUp {
     /// Returns whether this transport can.
     pub(super) fn now(&self) -> bool {
-        self.0.as_ref().map(|socket| rustix::net::shutdown(socket.as_fd(), rustix::net::Shutdown::Both)).is_some()
+        self.0
+            .as_ref()
+            .map(|socket| rustix::net::shutdown(socket.as_fd(), rustix::net::Shutdown::Both))
+            .is_some()
     }
 }
 
@@ -43,13 +46,24 @@ impl Incoming {
         if !std::mem::take(&mut self.repeat) {
             self.line.clear();
             self.line.shrink_to(64 << 10);
-            match self.source.read(&mut self.line, LONGEST_LINE).map_err(lost)? {
+            match self
+                .source
+                .read(&mut self.line, LONGEST_LINE)
+                .map_err(lost)?
+            {
                 Line::Whole => {}
-                Line::TooLong => return Err(Error::Limit { name: "message_bytes", value: LONGEST_LINE }),
+                Line::TooLong => {
+                    return Err(Error::Limit {
+                        name: "message_bytes",
+                        value: LONGEST_LINE,
+                    });
+                }
                 Line::End => return Err(lost(io::ErrorKind::UnexpectedEof.into())),
             }
         }
-        Ok(str::from_utf8(&self.line).ok().and_then(|line| rpc::parse(line.trim()).ok()))
+        Ok(str::from_utf8(&self.line)
+            .ok()
+            .and_then(|line| rpc::parse(line.trim()).ok()))
     }
 }
 
@@ -62,22 +76,37 @@ pub(super) struct Link {
 impl Link {
     pub(super) fn open(endpoint: &Endpoint) -> Result<Self> {
         let (source, sink, hang_up) = endpoint.dial()?;
-        let mut link = Self { incoming: Incoming { source, line: Vec::new(), repeat: false }, sink, hang_up };
+        let mut link = Self {
+            incoming: Incoming {
+                source,
+                line: Vec::new(),
+                repeat: false,
+            },
+            sink,
+            hang_up,
+        };
         let info = json!({"name": "rejoin", "version": env!("CARGO_PKG_VERSION")});
-        let hello =
-            link.call("initialize", &json!({"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": info}))?;
+        let hello = link.call(
+            "initialize",
+            &json!({"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": info}),
+        )?;
         if hello["agentCapabilities"]["_meta"].get(VENDOR).is_none() {
-            return Err(Error::invalid("the server does not offer the reattach extension"));
+            return Err(Error::invalid(
+                "the server does not offer the reattach extension",
+            ));
         }
         Ok(link)
     }
 
     pub(super) fn send(&mut self, id: u64, method: &str, params: &Value) -> Result<()> {
-        self.sink.write(rpc::call(Some(id), method, params).as_bytes()).map_err(lost)
+        self.sink
+            .write(rpc::call(Some(id), method, params).as_bytes())
+            .map_err(lost)
     }
 
     pub(super) fn call(&mut self, method: &str, params: &Value) -> Result<Value> {
-        // A server that turns a connection away says why and hangs up, so a failed write is left to the read to report.
+        // A server that turns a connection away says why and hangs up, so a failed write is left to
+        // the read to report.
         if self.send(CALL_ID, method, params).is_err() {
             self.sink.close();
         }
@@ -95,7 +124,10 @@ fn lost(error: io::Error) -> Error {
 }
 
 pub(super) fn epoch(response: &Value) -> Epoch {
-    response["_meta"][VENDOR]["epoch"].as_str().unwrap_or_default().into()
+    response["_meta"][VENDOR]["epoch"]
+        .as_str()
+        .unwrap_or_default()
+        .into()
 }
 
 /// The errors that a caller may want to tell apart get their own variants back.

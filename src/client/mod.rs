@@ -1,5 +1,6 @@
-//! A synchronous client for the reattach extension. It follows one session, and after a lost connection it resumes by
-//! offset and epoch on its own, so its records have no gap and no duplicate.
+//! A synchronous client for the reattach extension. It follows one session, and after a lost
+//! connection it resumes by offset and epoch on its own, so its records have no gap and no
+//! duplicate.
 //!
 //! ```
 //! use rejoin::client::{Client, ClientEvent, Endpoint};
@@ -46,7 +47,8 @@ use crate::journal::RecordBuf;
 use crate::session::{Answer, CloseReason, Decision, Prompt, ToolCall};
 use crate::threads::{self, Latch};
 
-/// Events that the caller has not taken. When they are this many the client stops reading, which loses nothing.
+/// Events that the caller has not taken. When they are this many the client stops reading, which
+/// loses nothing.
 const EVENTS: usize = 256;
 
 /// What a [`Client`] yields.
@@ -55,7 +57,8 @@ const EVENTS: usize = 256;
 pub enum ClientEvent {
     /// The next record.
     Record(RecordBuf),
-    /// What follows is live. It comes after each attach, the first and those after a lost connection.
+    /// What follows is live. It comes after each attach, the first and those after a lost
+    /// connection.
     CaughtUp,
     /// A permission request, for [`Client::choose`].
     #[non_exhaustive]
@@ -65,10 +68,12 @@ pub enum ClientEvent {
         /// The call in question.
         call: ToolCall,
     },
-    /// The question with this id needs no answer. One that a lost connection withdrew is asked again if it is open.
+    /// The question with this id needs no answer. One that a lost connection withdrew is asked
+    /// again if it is open.
     Withdrawn(u64),
-    /// The answer to one of this client's prompts. Its text came as records. If the connection was lost first it is
-    /// [`Error::Disconnected`]; the turn goes on, and its `turn_completed` record tells how it ended.
+    /// The answer to one of this client's prompts. Its text came as records. If the connection was
+    /// lost first it is [`Error::Disconnected`]; the turn goes on, and its `turn_completed` record
+    /// tells how it ended.
     #[non_exhaustive]
     Answer {
         /// What [`Client::prompt`] returned.
@@ -111,12 +116,22 @@ struct Outgoing {
 impl Client {
     /// Creates a session in the absolute directory `cwd`, and follows it.
     pub fn create(endpoint: Endpoint, cwd: impl AsRef<Path>) -> Result<Self> {
-        let cwd = cwd.as_ref().to_str().ok_or_else(|| Error::invalid("`cwd` is not UTF-8"))?;
+        let cwd = cwd
+            .as_ref()
+            .to_str()
+            .ok_or_else(|| Error::invalid("`cwd` is not UTF-8"))?;
         let mut link = Link::open(&endpoint)?;
-        let created =
-            link.call("session/new", &json!({"cwd": cwd, "mcpServers": [], "_meta": endpoint.meta(json!({}))}))?;
+        let created = link.call(
+            "session/new",
+            &json!({"cwd": cwd, "mcpServers": [], "_meta": endpoint.meta(json!({}))}),
+        )?;
         let session = created["sessionId"].as_str().unwrap_or_default().parse()?;
-        Self::follow(Follower::created(endpoint), link, session, link::epoch(&created))
+        Self::follow(
+            Follower::created(endpoint),
+            link,
+            session,
+            link::epoch(&created),
+        )
     }
 
     /// Follows a session from its first record.
@@ -124,23 +139,38 @@ impl Client {
         Self::resume(endpoint, session, Offset::FIRST, None)
     }
 
-    /// Follows a session from `from`. With the [`epoch`](Self::epoch) of an earlier client, a lost tail is reported as
-    /// [`Error::Diverged`].
-    pub fn resume(endpoint: Endpoint, session: &SessionId, from: Offset, epoch: Option<Epoch>) -> Result<Self> {
+    /// Follows a session from `from`. With the [`epoch`](Self::epoch) of an earlier client, a lost
+    /// tail is reported as [`Error::Diverged`].
+    pub fn resume(
+        endpoint: Endpoint,
+        session: &SessionId,
+        from: Offset,
+        epoch: Option<Epoch>,
+    ) -> Result<Self> {
         let mut link = Link::open(&endpoint)?;
         let mut follower = Follower::resuming(endpoint, from);
         let present = follower.attach(&mut link, session, epoch.as_ref())?;
         Self::follow(follower, link, session.clone(), epoch.unwrap_or(present))
     }
 
-    /// The ids of the sessions that the server's agent has, newest first. A token does not allow this.
+    /// The ids of the sessions that the server's agent has, newest first. A token does not allow
+    /// this.
     pub fn list(endpoint: &Endpoint) -> Result<Vec<SessionId>> {
         let (mut link, mut ids, mut cursor) = (Link::open(endpoint)?, Vec::new(), Value::Null);
         loop {
-            let mut page = link.call("session/list", &json!({"cursor": cursor, "_meta": endpoint.meta(json!({}))}))?;
+            let mut page = link.call(
+                "session/list",
+                &json!({"cursor": cursor, "_meta": endpoint.meta(json!({}))}),
+            )?;
             let sessions = page["sessions"].as_array().into_iter().flatten();
-            ids.extend(sessions.filter_map(|session| session["sessionId"].as_str()?.parse::<SessionId>().ok()));
-            cursor = page.get_mut("nextCursor").map(Value::take).unwrap_or_default();
+            ids.extend(
+                sessions
+                    .filter_map(|session| session["sessionId"].as_str()?.parse::<SessionId>().ok()),
+            );
+            cursor = page
+                .get_mut("nextCursor")
+                .map(Value::take)
+                .unwrap_or_default();
             if cursor.is_null() {
                 return Ok(ids);
             }
@@ -160,7 +190,11 @@ impl Client {
         let (sender, events) = crossbeam_channel::bounded(EVENTS);
         let (own, source) = (Arc::clone(&shared), shared.adopt(link));
         let thread = threads::spawn("client", move || follower.run(&own, source, &sender))?;
-        Ok(Self { shared, events, thread: Some(thread) })
+        Ok(Self {
+            shared,
+            events,
+            thread: Some(thread),
+        })
     }
 
     /// The session that is followed.
@@ -178,44 +212,70 @@ impl Client {
         &self.events
     }
 
-    /// Sends a prompt, and returns the number that its [`ClientEvent::Answer`] will have. The server decides who its
-    /// actor is. Nothing is queued: until a lost connection is back, this fails with [`Error::Disconnected`].
+    /// Sends a prompt, and returns the number that its [`ClientEvent::Answer`] will have. The
+    /// server decides who its actor is. Nothing is queued: until a lost connection is back, this
+    /// fails with [`Error::Disconnected`].
     pub fn prompt(&self, prompt: impl Into<Prompt>) -> Result<u64> {
         let (prompt, id) = (prompt.into(), self.shared.next_id());
         let mut params = prompt.fields().clone();
-        params.extend([("sessionId".to_owned(), json!(self.session())), ("prompt".to_owned(), json!(prompt.blocks()))]);
-        self.shared
-            .send(|outgoing| outgoing.prompts.insert(id).then(|| rpc::call(Some(id), "session/prompt", &params)))?;
+        params.extend([
+            ("sessionId".to_owned(), json!(self.session())),
+            ("prompt".to_owned(), json!(prompt.blocks())),
+        ]);
+        self.shared.send(|outgoing| {
+            outgoing
+                .prompts
+                .insert(id)
+                .then(|| rpc::call(Some(id), "session/prompt", &params))
+        })?;
         Ok(id)
     }
 
     /// Cancels all of the session's turns.
     pub fn cancel(&self) -> Result<()> {
-        self.shared.send(|_| Some(rpc::call(None, "session/cancel", &json!({"sessionId": self.session()}))))
+        self.shared.send(|_| {
+            Some(rpc::call(
+                None,
+                "session/cancel",
+                &json!({"sessionId": self.session()}),
+            ))
+        })
     }
 
     /// Answers a question. One that is no longer open is ignored.
     pub fn choose(&self, question: u64, decision: &Decision) -> Result<()> {
         self.shared.send(|outgoing| {
-            let index = outgoing.questions.iter().position(|(id, ..)| *id == question)?;
+            let index = outgoing
+                .questions
+                .iter()
+                .position(|(id, ..)| *id == question)?;
             let (_, wire_id, call) = outgoing.questions.remove(index);
-            Some(rpc::response(&wire_id, Ok(&json!({"outcome": call.resolve(decision).outcome()}))))
+            Some(rpc::response(
+                &wire_id,
+                Ok(&json!({"outcome": call.resolve(decision).outcome()})),
+            ))
         })
     }
 }
 
 impl Shared {
     fn next_id(&self) -> u64 {
-        self.next_id.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+        self.next_id
+            .fetch_add(1, std::sync::atomic::Ordering::Relaxed)
     }
 
     fn adopt(&self, link: Link) -> link::Incoming {
-        *self.outgoing.lock() = Some(Outgoing { sink: link.sink, prompts: HashSet::new(), questions: Vec::new() });
+        *self.outgoing.lock() = Some(Outgoing {
+            sink: link.sink,
+            prompts: HashSet::new(),
+            questions: Vec::new(),
+        });
         *self.hang_up.lock() = Some(link.hang_up);
         link.incoming
     }
 
-    /// A write that fails is not reported here: the reading thread finds the connection lost, and says so.
+    /// A write that fails is not reported here: the reading thread finds the connection lost, and
+    /// says so.
     fn send(&self, line: impl FnOnce(&mut Outgoing) -> Option<String>) -> Result<()> {
         let mut outgoing = self.outgoing.lock();
         let outgoing = outgoing.as_mut().ok_or(Error::Disconnected)?;
@@ -233,7 +293,8 @@ impl Drop for Client {
         if hang_up.is_some_and(|hang_up| hang_up.now()) {
             self.thread.take().into_iter().for_each(threads::join);
         }
-        // A pair of the caller's own cannot be interrupted; its thread ends when the server sees this end closed.
+        // A pair of the caller's own cannot be interrupted; its thread ends when the server sees
+        // this end closed.
         self.shared.outgoing.lock().take();
     }
 }

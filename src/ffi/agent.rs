@@ -12,7 +12,8 @@ use super::status::{Failure, outcome_of, rejoin_status};
 use super::turn::rejoin_turn;
 use super::user_data::{UserData, rejoin_destructor};
 use crate::{
-    Agent, AgentFactory, BoxError, Call, Context, Description, Message, Outcome, Prompt, RpcError, Turn, TurnId,
+    Agent, AgentFactory, BoxError, Call, Context, Description, Message, Outcome, Prompt, RpcError,
+    Turn, TurnId,
 };
 
 /// How a turn ended.
@@ -23,34 +24,56 @@ pub const REJOIN_OUTCOME_FAILED: rejoin_outcome = 2;
 pub const REJOIN_OUTCOME_AGENT_DOWN: rejoin_outcome = 3;
 pub const REJOIN_OUTCOME_ORPHANED: rejoin_outcome = 4;
 
-/// A turn has begun. Answer it, start its work, or keep it with rejoin_turn_clone; otherwise it fails.
-pub type rejoin_prompt_callback =
-    Option<extern "C" fn(state: *mut c_void, context: &rejoin_context, prompt: &rejoin_prompt, turn: &rejoin_turn)>;
+/// A turn has begun. Answer it, start its work, or keep it with rejoin_turn_clone; otherwise it
+/// fails.
+pub type rejoin_prompt_callback = Option<
+    extern "C" fn(
+        state: *mut c_void,
+        context: &rejoin_context,
+        prompt: &rejoin_prompt,
+        turn: &rejoin_turn,
+    ),
+>;
 
-/// A session's agent is starting. Store what its other callbacks are to get in `state`. Any status but REJOIN_OK
-/// refuses the start, and `state` is then ignored.
-pub type rejoin_start_callback =
-    Option<extern "C" fn(user_data: *mut c_void, context: &rejoin_context, state: &mut *mut c_void) -> rejoin_status>;
+/// A session's agent is starting. Store what its other callbacks are to get in `state`. Any status
+/// but REJOIN_OK refuses the start, and `state` is then ignored.
+pub type rejoin_start_callback = Option<
+    extern "C" fn(
+        user_data: *mut c_void,
+        context: &rejoin_context,
+        state: &mut *mut c_void,
+    ) -> rejoin_status,
+>;
 
 /// A turn's work has sent these bytes with rejoin_work_send.
-pub type rejoin_message_callback =
-    Option<extern "C" fn(state: *mut c_void, context: &rejoin_context, turn_id: u64, message: rejoin_str)>;
+pub type rejoin_message_callback = Option<
+    extern "C" fn(state: *mut c_void, context: &rejoin_context, turn_id: u64, message: rejoin_str),
+>;
 
-/// A turn has ended other than by an answer given before any work started, so forget it. The id may be of a prompt that
-/// was cancelled while it waited, and never came.
-pub type rejoin_turn_ended_callback =
-    Option<extern "C" fn(state: *mut c_void, context: &rejoin_context, turn_id: u64, outcome: rejoin_outcome)>;
+/// A turn has ended other than by an answer given before any work started, so forget it. The id may
+/// be of a prompt that was cancelled while it waited, and never came.
+pub type rejoin_turn_ended_callback = Option<
+    extern "C" fn(
+        state: *mut c_void,
+        context: &rejoin_context,
+        turn_id: u64,
+        outcome: rejoin_outcome,
+    ),
+>;
 
-/// A client has called session/set_mode, session/set_config_option or an extension method for this session. Respond, or
-/// keep it with rejoin_call_clone; otherwise it fails.
-pub type rejoin_call_callback = Option<extern "C" fn(state: *mut c_void, context: &rejoin_context, call: &rejoin_call)>;
+/// A client has called session/set_mode, session/set_config_option or an extension method for this
+/// session. Respond, or keep it with rejoin_call_clone; otherwise it fails.
+pub type rejoin_call_callback =
+    Option<extern "C" fn(state: *mut c_void, context: &rejoin_context, call: &rejoin_call)>;
 
-/// A client has called authenticate, logout or an extension method that names no session. It runs on any thread,
-/// perhaps on several at once, and may block.
-pub type rejoin_host_call_callback = Option<extern "C" fn(user_data: *mut c_void, call: &rejoin_call)>;
+/// A client has called authenticate, logout or an extension method that names no session. It runs
+/// on any thread, perhaps on several at once, and may block.
+pub type rejoin_host_call_callback =
+    Option<extern "C" fn(user_data: *mut c_void, call: &rejoin_call)>;
 
-/// An agent's name and callbacks. Each session has a thread that makes its callbacks one at a time, so they should
-/// return soon and leave slow things to rejoin_turn_start. Different sessions call back at the same time.
+/// An agent's name and callbacks. Each session has a thread that makes its callbacks one at a time,
+/// so they should return soon and leave slow things to rejoin_turn_start. Different sessions call
+/// back at the same time.
 #[derive(Clone)]
 pub struct rejoin_agent {
     description: Description,
@@ -65,8 +88,8 @@ pub struct rejoin_agent {
     host_call: rejoin_host_call_callback,
 }
 
-/// A session's state. Its work holds it too, so it outlasts an abandoned turn; the agent's own data outlasts it in
-/// turn.
+/// A session's state. Its work holds it too, so it outlasts an abandoned turn; the agent's own data
+/// outlasts it in turn.
 pub(super) struct SessionData {
     state: UserData,
     agent: rejoin_agent,
@@ -87,7 +110,13 @@ impl AgentFactory for rejoin_agent {
             }
             None => UserData::new(self.data.get(), None),
         };
-        Ok(Box::new(SessionAgent { context, data: Arc::new(SessionData { state, agent: self.clone() }) }))
+        Ok(Box::new(SessionAgent {
+            context,
+            data: Arc::new(SessionData {
+                state,
+                agent: self.clone(),
+            }),
+        }))
     }
 
     fn call(&self, call: Call) {
@@ -117,8 +146,18 @@ impl Agent for SessionAgent {
     }
 
     fn message(&mut self, turn: TurnId, message: Message) {
-        if let Some((callback, bytes)) = self.data.agent.message.zip(message.downcast_ref::<Vec<u8>>()) {
-            callback(self.data.state.get(), &self.context, turn.get(), rejoin_str::lend(bytes));
+        if let Some((callback, bytes)) = self
+            .data
+            .agent
+            .message
+            .zip(message.downcast_ref::<Vec<u8>>())
+        {
+            callback(
+                self.data.state.get(),
+                &self.context,
+                turn.get(),
+                rejoin_str::lend(bytes),
+            );
         }
     }
 
@@ -143,9 +182,9 @@ impl Agent for SessionAgent {
     }
 }
 
-/// An agent. Its name is stored with each session, and only an agent of that name may be prompted there. Unless it has
-/// a start callback, every `state` is `user_data`.
-/// Threads: any. Ownership: takes `user_data`, until every handle and turn that came of it is gone; gives `out`.
+/// An agent. Its name is stored with each session, and only an agent of that name may be prompted
+/// there. Unless it has a start callback, every `state` is `user_data`. Threads: any. Ownership:
+/// takes `user_data`, until every handle and turn that came of it is gone; gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_agent_new(
     name: CText,
@@ -180,10 +219,13 @@ pub extern "C" fn rejoin_agent_free(agent: Option<Box<rejoin_agent>>) {
     free(agent);
 }
 
-/// How many turns of one session may be open at once. Further prompts wait in order. The default is 1.
-/// Threads: exclusive. Ownership: borrows.
+/// How many turns of one session may be open at once. Further prompts wait in order. The default is
+/// 1. Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_agent_set_concurrency(agent: Option<&mut rejoin_agent>, turns: usize) -> rejoin_status {
+pub extern "C" fn rejoin_agent_set_concurrency(
+    agent: Option<&mut rejoin_agent>,
+    turns: usize,
+) -> rejoin_status {
     status(|| {
         check!(agent);
         if turns == 0 {
@@ -209,9 +251,9 @@ pub extern "C" fn rejoin_agent_set_field(
     })
 }
 
-/// Gives each session a state of its own. `destroy` gets it when that session's agent has stopped and the last of its
-/// work has returned.
-/// Threads: exclusive. Ownership: takes each `state` that `callback` makes.
+/// Gives each session a state of its own. `destroy` gets it when that session's agent has stopped
+/// and the last of its work has returned. Threads: exclusive. Ownership: takes each `state` that
+/// `callback` makes.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_agent_set_start_callback(
     agent: Option<&mut rejoin_agent>,

@@ -14,7 +14,8 @@ pub const REJOIN_STOP_END_TURN: rejoin_stop_reason = 0;
 pub const REJOIN_STOP_MAX_TOKENS: rejoin_stop_reason = 1;
 pub const REJOIN_STOP_MAX_TURN_REQUESTS: rejoin_stop_reason = 2;
 pub const REJOIN_STOP_REFUSAL: rejoin_stop_reason = 3;
-/// The agent gave up of its own accord. A turn that the caller cancels is REJOIN_ERR_CANCELLED instead.
+/// The agent gave up of its own accord. A turn that the caller cancels is REJOIN_ERR_CANCELLED
+/// instead.
 pub const REJOIN_STOP_CANCELLED: rejoin_stop_reason = 4;
 
 /// An agent's answer. Its text, if any, is journaled as the turn's last message chunk.
@@ -30,7 +31,13 @@ pub struct rejoin_answer {
 impl From<Answer> for rejoin_answer {
     fn from(answer: Answer) -> Self {
         let (text, fields) = (answer.text().to_owned(), answer.fields().clone());
-        Self { text, stop_reason: answer.stop_reason(), usage: answer.usage(), fields, fields_json: OnceLock::new() }
+        Self {
+            text,
+            stop_reason: answer.stop_reason(),
+            usage: answer.usage(),
+            fields,
+            fields_json: OnceLock::new(),
+        }
     }
 }
 
@@ -38,7 +45,9 @@ impl From<&rejoin_answer> for Answer {
     fn from(parts: &rejoin_answer) -> Self {
         let answer = Self::new(&parts.text).with_stop_reason(parts.stop_reason);
         let answer = parts.usage.into_iter().fold(answer, Self::with_usage);
-        parts.fields.iter().fold(answer, |answer, (name, value)| answer.with_field(name, value.clone()))
+        parts.fields.iter().fold(answer, |answer, (name, value)| {
+            answer.with_field(name, value.clone())
+        })
     }
 }
 
@@ -57,7 +66,10 @@ pub extern "C" fn rejoin_answer_free(answer: Option<Box<rejoin_answer>>) {
 
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_answer_set_text(answer: Option<&mut rejoin_answer>, text: rejoin_str) -> rejoin_status {
+pub extern "C" fn rejoin_answer_set_text(
+    answer: Option<&mut rejoin_answer>,
+    text: rejoin_str,
+) -> rejoin_status {
     status(|| {
         check!(answer, text);
         answer.text = text.to_owned();
@@ -150,7 +162,9 @@ pub extern "C" fn rejoin_answer_usage(
 ) -> bool {
     value(|| {
         check!(answer, input_tokens, output_tokens);
-        let Some(usage) = answer.usage else { return Ok(false) };
+        let Some(usage) = answer.usage else {
+            return Ok(false);
+        };
         (*input_tokens, *output_tokens) = (usage.input_tokens, usage.output_tokens);
         Ok(true)
     })
@@ -162,6 +176,8 @@ pub extern "C" fn rejoin_answer_usage(
 pub extern "C" fn rejoin_answer_fields(answer: Option<&rejoin_answer>) -> rejoin_str {
     value(|| {
         check!(answer);
-        Ok(rejoin_str::lend(answer.fields_json.get_or_init(|| Value::from(answer.fields.clone()).to_string())))
+        Ok(rejoin_str::lend(answer.fields_json.get_or_init(|| {
+            Value::from(answer.fields.clone()).to_string()
+        })))
     })
 }

@@ -30,14 +30,19 @@ pub struct rejoin_approval {
     selected: Mutex<Option<String>>,
 }
 
-/// Decides on one tool call. It runs on the thread that asked, so it holds up only that turn; turns that share an
-/// approver may call it at the same time. `call` and `approval` last until it returns.
+/// Decides on one tool call. It runs on the thread that asked, so it holds up only that turn; turns
+/// that share an approver may call it at the same time. `call` and `approval` last until it
+/// returns.
 pub type rejoin_approver_callback = Option<
-    extern "C" fn(user_data: *mut c_void, call: &rejoin_tool_call, approval: &rejoin_approval) -> rejoin_decision,
+    extern "C" fn(
+        user_data: *mut c_void,
+        call: &rejoin_tool_call,
+        approval: &rejoin_approval,
+    ) -> rejoin_decision,
 >;
 
-/// An approver of your own.
-/// Threads: any. Ownership: takes `user_data`, until this handle and those of its turns are freed; gives `out`.
+/// An approver of your own. Threads: any. Ownership: takes `user_data`, until this handle and those
+/// of its turns are freed; gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_approver_new(
     callback: rejoin_approver_callback,
@@ -49,12 +54,20 @@ pub extern "C" fn rejoin_approver_new(
     give(out, || {
         check!(callback);
         Ok(rejoin_approver(Approver::new(move |call, cancelled| {
-            let approval = rejoin_approval { cancelled: cancelled.clone(), selected: Mutex::default() };
-            Ok(match callback(data.get(), &call.clone().into(), &approval) {
-                REJOIN_ALLOW => Decision::Allow,
-                REJOIN_SELECTED => approval.selected.into_inner().map_or(Decision::Deny, Decision::Select),
-                _ => Decision::Deny,
-            })
+            let approval = rejoin_approval {
+                cancelled: cancelled.clone(),
+                selected: Mutex::default(),
+            };
+            Ok(
+                match callback(data.get(), &call.clone().into(), &approval) {
+                    REJOIN_ALLOW => Decision::Allow,
+                    REJOIN_SELECTED => approval
+                        .selected
+                        .into_inner()
+                        .map_or(Decision::Deny, Decision::Select),
+                    _ => Decision::Deny,
+                },
+            )
         })))
     })
 }
@@ -70,7 +83,8 @@ pub extern "C" fn rejoin_approver_free(approver: Option<Box<rejoin_approver>>) {
 /// Threads: any. Ownership: the result is static.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_approver_allow_all() -> Option<&'static rejoin_approver> {
-    static APPROVER: LazyLock<rejoin_approver> = LazyLock::new(|| rejoin_approver(Approver::allow_all()));
+    static APPROVER: LazyLock<rejoin_approver> =
+        LazyLock::new(|| rejoin_approver(Approver::allow_all()));
     value(|| Ok(Some(&*APPROVER)))
 }
 
@@ -78,7 +92,8 @@ pub extern "C" fn rejoin_approver_allow_all() -> Option<&'static rejoin_approver
 /// Threads: any. Ownership: the result is static.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_approver_deny_all() -> Option<&'static rejoin_approver> {
-    static APPROVER: LazyLock<rejoin_approver> = LazyLock::new(|| rejoin_approver(Approver::deny_all()));
+    static APPROVER: LazyLock<rejoin_approver> =
+        LazyLock::new(|| rejoin_approver(Approver::deny_all()));
     value(|| Ok(Some(&*APPROVER)))
 }
 
@@ -86,33 +101,48 @@ pub extern "C" fn rejoin_approver_deny_all() -> Option<&'static rejoin_approver>
 /// Threads: any. Ownership: the result is static.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_approver_deny_sensitive() -> Option<&'static rejoin_approver> {
-    static APPROVER: LazyLock<rejoin_approver> = LazyLock::new(|| rejoin_approver(Approver::deny_sensitive()));
+    static APPROVER: LazyLock<rejoin_approver> =
+        LazyLock::new(|| rejoin_approver(Approver::deny_sensitive()));
     value(|| Ok(Some(&*APPROVER)))
 }
 
-/// Puts sensitive calls to the session's clients and subscribers, waiting for one if need be, and allows the rest.
-/// Threads: any. Ownership: the result is static.
+/// Puts sensitive calls to the session's clients and subscribers, waiting for one if need be, and
+/// allows the rest. Threads: any. Ownership: the result is static.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_approver_ask_clients() -> Option<&'static rejoin_approver> {
-    static APPROVER: LazyLock<rejoin_approver> = LazyLock::new(|| rejoin_approver(Approver::ask_clients()));
+    static APPROVER: LazyLock<rejoin_approver> =
+        LazyLock::new(|| rejoin_approver(Approver::ask_clients()));
     value(|| Ok(Some(&*APPROVER)))
 }
 
-/// Sleeps, or returns REJOIN_ERR_CANCELLED as soon as the turn is cancelled. An approver that waits should call it.
-/// Threads: any. Ownership: borrows.
+/// Sleeps, or returns REJOIN_ERR_CANCELLED as soon as the turn is cancelled. An approver that waits
+/// should call it. Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_approval_sleep(approval: Option<&rejoin_approval>, milliseconds: u64) -> rejoin_status {
+pub extern "C" fn rejoin_approval_sleep(
+    approval: Option<&rejoin_approval>,
+    milliseconds: u64,
+) -> rejoin_status {
     status(|| {
         check!(approval);
-        let is_cancelled = approval.cancelled.recv_timeout(duration(milliseconds)).is_err_and(|e| e.is_disconnected());
-        if is_cancelled { Err(Error::Cancelled.into()) } else { Ok(()) }
+        let is_cancelled = approval
+            .cancelled
+            .recv_timeout(duration(milliseconds))
+            .is_err_and(|e| e.is_disconnected());
+        if is_cancelled {
+            Err(Error::Cancelled.into())
+        } else {
+            Ok(())
+        }
     })
 }
 
 /// Names the option that REJOIN_SELECTED stands for. One that the call did not offer denies.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_approval_select(approval: Option<&rejoin_approval>, option_id: CText) -> rejoin_status {
+pub extern "C" fn rejoin_approval_select(
+    approval: Option<&rejoin_approval>,
+    option_id: CText,
+) -> rejoin_status {
     status(|| {
         check!(approval, option_id);
         *approval.selected.lock() = Some(option_id.to_owned());

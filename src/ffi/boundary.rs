@@ -40,7 +40,10 @@ pub(super) fn value<T: Default>(body: impl FnOnce() -> Result<T>) -> T {
 }
 
 /// The wrapper for a call that hands over a pointer. `out` is null unless it succeeds.
-pub(super) fn give_raw<T>(out: Option<&mut *mut T>, body: impl FnOnce() -> Result<*mut T>) -> rejoin_status {
+pub(super) fn give_raw<T>(
+    out: Option<&mut *mut T>,
+    body: impl FnOnce() -> Result<*mut T>,
+) -> rejoin_status {
     status(|| {
         check!(out);
         *out = ptr::null_mut();
@@ -54,7 +57,10 @@ pub(super) fn give<T>(out: Option<&mut *mut T>, body: impl FnOnce() -> Result<T>
 }
 
 /// The wrapper for a call that hands over a string.
-pub(super) fn give_string(out: Option<&mut *mut c_char>, body: impl FnOnce() -> Result<String>) -> rejoin_status {
+pub(super) fn give_string(
+    out: Option<&mut *mut c_char>,
+    body: impl FnOnce() -> Result<String>,
+) -> rejoin_status {
     give_raw(out, || body().map(|text| c_string(&text).into_raw()))
 }
 
@@ -79,7 +85,11 @@ pub(super) fn put<T>(slot: Option<&mut T>, value: T) {
 }
 
 pub(super) fn duration(millis: u64) -> Duration {
-    if millis == REJOIN_FOREVER { Duration::MAX } else { Duration::from_millis(millis) }
+    if millis == REJOIN_FOREVER {
+        Duration::MAX
+    } else {
+        Duration::from_millis(millis)
+    }
 }
 
 /// A NUL would cut the text short, so it becomes U+FFFD.
@@ -94,8 +104,16 @@ pub(super) fn nullable(text: &Option<CString>) -> *const c_char {
 /// Serde's own message may quote the text, so only the place is reported.
 pub(super) fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
     serde_json::from_str(json).map_err(|error| {
-        let flaw = if error.is_data() { "JSON of the wrong type" } else { "invalid JSON" };
-        Failure::invalid(format!("{flaw} at line {}, column {}", error.line(), error.column()))
+        let flaw = if error.is_data() {
+            "JSON of the wrong type"
+        } else {
+            "invalid JSON"
+        };
+        Failure::invalid(format!(
+            "{flaw} at line {}, column {}",
+            error.line(),
+            error.column()
+        ))
     })
 }
 
@@ -117,7 +135,8 @@ impl<T> Argument<'_> for Option<T> {
     }
 }
 
-/// A `const char *` argument. Only C makes one, and vouches that it is null or a string that outlasts the call.
+/// A `const char *` argument. Only C makes one, and vouches that it is null or a string that
+/// outlasts the call.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub struct CText(*const c_char);
@@ -127,13 +146,15 @@ impl CText {
         if self.0.is_null() {
             return Err(Failure::Null(name));
         }
-        // SAFETY: It is not null, so by the type's invariant it is a string, which no export keeps past its return.
+        // SAFETY: It is not null, so by the type's invariant it is a string, which no export keeps
+        // past its return.
         Ok(unsafe { CStr::from_ptr(self.0) }.to_bytes())
     }
 
     /// A path need not be UTF-8.
     pub(super) fn path<'a>(self, name: &'static str) -> Result<&'a Path> {
-        self.bytes(name).map(|bytes| Path::new(OsStr::from_bytes(bytes)))
+        self.bytes(name)
+            .map(|bytes| Path::new(OsStr::from_bytes(bytes)))
     }
 
     pub(super) fn optional<'a>(self, name: &'static str) -> Result<Option<&'a str>> {
@@ -149,7 +170,8 @@ impl<'a> Argument<'a> for CText {
     }
 }
 
-/// `len` bytes at `ptr`, with no NUL after them. Print it with "%.*s". `ptr` may be NULL if `len` is 0.
+/// `len` bytes at `ptr`, with no NUL after them. Print it with "%.*s". `ptr` may be NULL if `len`
+/// is 0.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rejoin_str {
@@ -163,7 +185,14 @@ impl rejoin_str {
     pub(super) fn lend(bytes: &(impl AsRef<[u8]> + ?Sized)) -> Self {
         let bytes = bytes.as_ref();
         // An empty slice's pointer dangles, and `printf` may look at it.
-        Self { ptr: if bytes.is_empty() { c"".as_ptr() } else { bytes.as_ptr().cast() }, len: bytes.len() }
+        Self {
+            ptr: if bytes.is_empty() {
+                c"".as_ptr()
+            } else {
+                bytes.as_ptr().cast()
+            },
+            len: bytes.len(),
+        }
     }
 
     /// Only for an argument from C.
@@ -172,8 +201,11 @@ impl rejoin_str {
         match self.len {
             0 => Ok(&[]),
             _ if self.ptr.is_null() => Err(Failure::Null(name)),
-            len if len > isize::MAX as usize => Err(Failure::invalid(format!("the length of `{name}` is negative"))),
-            // SAFETY: C vouches for `len` bytes at `ptr` during the call, and no export keeps them past its return.
+            len if len > isize::MAX as usize => Err(Failure::invalid(format!(
+                "the length of `{name}` is negative"
+            ))),
+            // SAFETY: C vouches for `len` bytes at `ptr` during the call, and no export keeps them
+            // past its return.
             len => Ok(unsafe { slice::from_raw_parts(self.ptr.cast(), len) }),
         }
     }
@@ -192,7 +224,8 @@ impl<'a> Argument<'a> for rejoin_str {
     fn check(self, name: &'static str) -> Result<&'a str> {
         let bytes = self.bytes(name)?;
         if bytes.is_ascii() {
-            // SAFETY: ASCII is UTF-8. This test is inlined, and is the cheaper one for the usual short record.
+            // SAFETY: ASCII is UTF-8. This test is inlined, and is the cheaper one for the usual
+            // short record.
             return Ok(unsafe { str::from_utf8_unchecked(bytes) });
         }
         simdutf8::basic::from_utf8(bytes).map_err(|_| Failure::NotUtf8(name))
@@ -216,7 +249,10 @@ mod tests {
     #[test]
     fn a_panic_becomes_a_status_and_gives_no_handle() {
         let mut handle = ptr::dangling_mut::<u8>();
-        assert_eq!(give(Some(&mut handle), || panic!("a bug")), REJOIN_ERR_PANIC);
+        assert_eq!(
+            give(Some(&mut handle), || panic!("a bug")),
+            REJOIN_ERR_PANIC
+        );
         assert!(handle.is_null());
     }
 }

@@ -22,14 +22,22 @@ struct Shared {
 impl From<Call> for rejoin_call {
     fn from(call: Call) -> Self {
         let (method, params) = (call.method().to_owned(), call.params().to_string());
-        Self(Arc::new(Shared { method, params, unanswered: Mutex::new(Some(call)) }))
+        Self(Arc::new(Shared {
+            method,
+            params,
+            unanswered: Mutex::new(Some(call)),
+        }))
     }
 }
 
 impl rejoin_call {
     fn respond(&self, result: Result<Value, RpcError>) -> Result {
         let call = self.0.unanswered.lock().take();
-        call.ok_or(Failure::Plain(REJOIN_ERR_STATE, "the call has its response already"))?.respond(result);
+        call.ok_or(Failure::Plain(
+            REJOIN_ERR_STATE,
+            "the call has its response already",
+        ))?
+        .respond(result);
         Ok(())
     }
 }
@@ -37,7 +45,10 @@ impl rejoin_call {
 /// Keeps a call beyond its callback.
 /// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_call_clone(call: Option<&rejoin_call>, out: Option<&mut *mut rejoin_call>) -> rejoin_status {
+pub extern "C" fn rejoin_call_clone(
+    call: Option<&rejoin_call>,
+    out: Option<&mut *mut rejoin_call>,
+) -> rejoin_status {
     give(out, || {
         check!(call);
         Ok(call.clone())
@@ -73,7 +84,10 @@ pub extern "C" fn rejoin_call_params(call: Option<&rejoin_call>) -> rejoin_str {
 /// Sends the result, which is JSON. For a notification it is dropped.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_call_respond(call: Option<&rejoin_call>, result: rejoin_str) -> rejoin_status {
+pub extern "C" fn rejoin_call_respond(
+    call: Option<&rejoin_call>,
+    result: rejoin_str,
+) -> rejoin_status {
     status(|| {
         check!(call, result);
         call.respond(Ok(parse(result)?))
@@ -83,7 +97,11 @@ pub extern "C" fn rejoin_call_respond(call: Option<&rejoin_call>, result: rejoin
 /// Sends a JSON-RPC error, such as -32601 for a method that you do not serve.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_call_fail(call: Option<&rejoin_call>, rpc_code: i32, message: CText) -> rejoin_status {
+pub extern "C" fn rejoin_call_fail(
+    call: Option<&rejoin_call>,
+    rpc_code: i32,
+    message: CText,
+) -> rejoin_status {
     status(|| {
         check!(call, message);
         call.respond(Err(RpcError::new(rpc_code, message)))

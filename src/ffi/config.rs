@@ -34,13 +34,19 @@ type Setting = Box<dyn Fn(HostBuilder) -> HostBuilder + Send + Sync>;
 
 impl rejoin_config {
     pub(super) fn builder(&self) -> HostBuilder {
-        let builder = Host::builder().limits(self.limits.clone()).durability(self.durability).read_only(self.read_only);
-        self.agent.iter().chain(&self.policy).fold(builder, |builder, set| set(builder))
+        let builder = Host::builder()
+            .limits(self.limits.clone())
+            .durability(self.durability)
+            .read_only(self.read_only);
+        self.agent
+            .iter()
+            .chain(&self.policy)
+            .fold(builder, |builder, set| set(builder))
     }
 }
 
-/// The default settings: no agent, the default limits, and a policy that admits this process and this user.
-/// Threads: any. Ownership: gives `out`.
+/// The default settings: no agent, the default limits, and a policy that admits this process and
+/// this user. Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_config_new(out: Option<&mut *mut rejoin_config>) -> rejoin_status {
     give(out, || Ok(rejoin_config::default()))
@@ -53,8 +59,8 @@ pub extern "C" fn rejoin_config_free(config: Option<Box<rejoin_config>>) {
     free(config);
 }
 
-/// Sets the agent. With none, a host still stores, reads and serves sessions.
-/// Threads: exclusive. Ownership: borrows; `agent` is copied as it is now, and the copy shares its user data.
+/// Sets the agent. With none, a host still stores, reads and serves sessions. Threads: exclusive.
+/// Ownership: borrows; `agent` is copied as it is now, and the copy shares its user data.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_config_set_agent(
     config: Option<&mut rejoin_config>,
@@ -68,10 +74,12 @@ pub extern "C" fn rejoin_config_set_agent(
     })
 }
 
-/// Sets the reference agent, which needs no model. Its prompts: get, increment, reset, hold, release, stream N [MS].
-/// Threads: exclusive. Ownership: borrows.
+/// Sets the reference agent, which needs no model. Its prompts: get, increment, reset, hold,
+/// release, stream N [MS]. Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_config_set_counter_agent(config: Option<&mut rejoin_config>) -> rejoin_status {
+pub extern "C" fn rejoin_config_set_counter_agent(
+    config: Option<&mut rejoin_config>,
+) -> rejoin_status {
     status(|| {
         check!(config);
         config.agent = Some(Box::new(|builder| builder.agent("counter", Counter::start)));
@@ -100,7 +108,10 @@ pub extern "C" fn rejoin_config_set_durability(
 /// A read-only host serves sessions as they are. Another process may be writing them meanwhile.
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_config_set_read_only(config: Option<&mut rejoin_config>, read_only: bool) -> rejoin_status {
+pub extern "C" fn rejoin_config_set_read_only(
+    config: Option<&mut rejoin_config>,
+    read_only: bool,
+) -> rejoin_status {
     status(|| {
         check!(config);
         config.read_only = read_only;
@@ -111,7 +122,10 @@ pub extern "C" fn rejoin_config_set_read_only(config: Option<&mut rejoin_config>
 /// Joins adjacent text chunks in the history that stock ACP clients are sent.
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_config_set_merge_replay(config: Option<&mut rejoin_config>, merge: bool) -> rejoin_status {
+pub extern "C" fn rejoin_config_set_merge_replay(
+    config: Option<&mut rejoin_config>,
+    merge: bool,
+) -> rejoin_status {
     status(|| {
         check!(config);
         config.merge_replay = merge;
@@ -119,10 +133,10 @@ pub extern "C" fn rejoin_config_set_merge_replay(config: Option<&mut rejoin_conf
     })
 }
 
-/// Sets a limit by its name. Sizes and counts: message_bytes, guest_message_bytes, json_depth, connections,
-/// attaches_per_connection, requests_per_connection, waiting_prompts, turn_threads, turn_stack_bytes, policy_threads,
-/// loaded_sessions, idle_sessions. Milliseconds: idle_timeout, cancel_grace, approval_timeout, policy_timeout.
-/// Threads: exclusive. Ownership: borrows.
+/// Sets a limit by its name. Sizes and counts: message_bytes, guest_message_bytes, json_depth,
+/// connections, attaches_per_connection, requests_per_connection, waiting_prompts, turn_threads,
+/// turn_stack_bytes, policy_threads, loaded_sessions, idle_sessions. Milliseconds: idle_timeout,
+/// cancel_grace, approval_timeout, policy_timeout. Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_config_set_limit(
     config: Option<&mut rejoin_config>,
@@ -131,7 +145,11 @@ pub extern "C" fn rejoin_config_set_limit(
 ) -> rejoin_status {
     status(|| {
         check!(config, name);
-        let (limits, count, time) = (&mut config.limits, usize::try_from(value).unwrap_or(usize::MAX), duration(value));
+        let (limits, count, time) = (
+            &mut config.limits,
+            usize::try_from(value).unwrap_or(usize::MAX),
+            duration(value),
+        );
         match name {
             "message_bytes" => limits.message_bytes = count,
             "guest_message_bytes" => limits.guest_message_bytes = count,
@@ -155,11 +173,14 @@ pub extern "C" fn rejoin_config_set_limit(
     })
 }
 
-/// Replaces the policy by one that admits only the holders of tokens, in this process too. The keyring file is read now
-/// and for each request, so removing a key shuts out its tokens.
-/// Threads: exclusive. Ownership: borrows.
+/// Replaces the policy by one that admits only the holders of tokens, in this process too. The
+/// keyring file is read now and for each request, so removing a key shuts out its tokens. Threads:
+/// exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_config_set_keyring(config: Option<&mut rejoin_config>, path: CText) -> rejoin_status {
+pub extern "C" fn rejoin_config_set_keyring(
+    config: Option<&mut rejoin_config>,
+    path: CText,
+) -> rejoin_status {
     status(|| {
         check!(config);
         let policy = TokenPolicy::new(path.path("path")?)?;

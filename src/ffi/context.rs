@@ -4,12 +4,15 @@ use std::ffi::{CString, c_char};
 
 use serde_json::Value;
 
-use super::boundary::{CText, c_string, free, give, give_raw, give_string, parse, put, rejoin_str, status, value};
+use super::boundary::{
+    CText, c_string, free, give, give_raw, give_string, parse, put, rejoin_str, status, value,
+};
 use super::record::{self, rejoin_record};
 use super::status::rejoin_status;
 use crate::Context;
 
-/// An agent's access to its session. Once that agent has stopped, writes fail with REJOIN_ERR_CLOSED.
+/// An agent's access to its session. Once that agent has stopped, writes fail with
+/// REJOIN_ERR_CLOSED.
 #[derive(Clone)]
 pub struct rejoin_context {
     context: Context,
@@ -19,8 +22,15 @@ pub struct rejoin_context {
 
 impl From<Context> for rejoin_context {
     fn from(context: Context) -> Self {
-        let (session_id, cwd) = (c_string(context.session_id().as_str()), c_string(&context.cwd().to_string_lossy()));
-        Self { context, session_id, cwd }
+        let (session_id, cwd) = (
+            c_string(context.session_id().as_str()),
+            c_string(&context.cwd().to_string_lossy()),
+        );
+        Self {
+            context,
+            session_id,
+            cwd,
+        }
     }
 }
 
@@ -62,8 +72,8 @@ pub extern "C" fn rejoin_context_cwd(context: Option<&rejoin_context>) -> *const
     })
 }
 
-/// "mcpServers" and the other fields of the owner's latest session/new, load or resume, as a JSON object.
-/// Threads: any. Ownership: gives `out`, for rejoin_string_free.
+/// "mcpServers" and the other fields of the owner's latest session/new, load or resume, as a JSON
+/// object. Threads: any. Ownership: gives `out`, for rejoin_string_free.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_context_setup(
     context: Option<&rejoin_context>,
@@ -105,8 +115,8 @@ pub extern "C" fn rejoin_context_latest(
     })
 }
 
-/// Emits an ACP session update that belongs to no turn. `meta` is its notification's _meta object, or empty.
-/// Threads: any. Ownership: borrows.
+/// Emits an ACP session update that belongs to no turn. `meta` is its notification's _meta object,
+/// or empty. Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_context_update(
     context: Option<&rejoin_context>,
@@ -115,18 +125,25 @@ pub extern "C" fn rejoin_context_update(
 ) -> rejoin_status {
     status(|| {
         check!(context, update, meta);
-        context.context.update_json(update, Some(meta).filter(|meta| !meta.is_empty()))?;
+        context
+            .context
+            .update_json(update, Some(meta).filter(|meta| !meta.is_empty()))?;
         Ok(())
     })
 }
 
-/// Stores the JSON object, such as of "modes" and "configOptions", that session/new, load and resume are answered with.
-/// Threads: any. Ownership: borrows.
+/// Stores the JSON object, such as of "modes" and "configOptions", that session/new, load and
+/// resume are answered with. Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_context_set_settings(context: Option<&rejoin_context>, settings: rejoin_str) -> rejoin_status {
+pub extern "C" fn rejoin_context_set_settings(
+    context: Option<&rejoin_context>,
+    settings: rejoin_str,
+) -> rejoin_status {
     status(|| {
         check!(context, settings);
-        Ok(context.context.set_settings(&Value::Object(parse(settings)?))?)
+        Ok(context
+            .context
+            .set_settings(&Value::Object(parse(settings)?))?)
     })
 }
 
@@ -172,11 +189,13 @@ pub extern "C" fn rejoin_context_notify(
     })
 }
 
-/// Reports that the agent has died. Its open turns end with REJOIN_ERR_AGENT_DOWN, and the next prompt starts a new
-/// one.
-/// Threads: any. Ownership: borrows.
+/// Reports that the agent has died. Its open turns end with REJOIN_ERR_AGENT_DOWN, and the next
+/// prompt starts a new one. Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_context_die(context: Option<&rejoin_context>, cause: CText) -> rejoin_status {
+pub extern "C" fn rejoin_context_die(
+    context: Option<&rejoin_context>,
+    cause: CText,
+) -> rejoin_status {
     status(|| {
         check!(context, cause);
         context.context.die(cause);

@@ -1,4 +1,5 @@
-//! Reads and writes a C host's descriptors: interruptibly, without SIGPIPE, and only while the call lasts.
+//! Reads and writes a C host's descriptors: interruptibly, without SIGPIPE, and only while the call
+//! lasts.
 
 use std::ffi::c_int;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -13,7 +14,10 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::net::SendFlags;
 
 /// How long a client may take nothing, once the host has closed, before it is given up.
-const PATIENCE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+const PATIENCE: Timespec = Timespec {
+    tv_sec: 1,
+    tv_nsec: 0,
+};
 
 /// Only for an argument from C, which keeps it open during the call.
 pub(super) fn borrow<'a>(descriptor: c_int) -> io::Result<BorrowedFd<'a>> {
@@ -25,7 +29,8 @@ pub(super) fn borrow<'a>(descriptor: c_int) -> io::Result<BorrowedFd<'a>> {
     Ok(unsafe { BorrowedFd::borrow_raw(descriptor) })
 }
 
-/// The server's reading thread outlives the call. Dropping this wakes it and takes the descriptor away.
+/// The server's reading thread outlives the call. Dropping this wakes it and takes the descriptor
+/// away.
 pub(super) struct Tap {
     stop: Option<PipeWriter>,
     source: Arc<Mutex<Option<(OwnedFd, PipeReader)>>>,
@@ -37,13 +42,20 @@ impl Tap {
     pub(super) fn open(input: BorrowedFd<'_>) -> io::Result<(Self, Input)> {
         let (stopped, stop) = io::pipe()?;
         let source = Arc::new(Mutex::new(Some((input.try_clone_to_owned()?, stopped))));
-        Ok((Self { stop: Some(stop), source: Arc::clone(&source) }, Input(source)))
+        Ok((
+            Self {
+                stop: Some(stop),
+                source: Arc::clone(&source),
+            },
+            Input(source),
+        ))
     }
 }
 
 impl Drop for Tap {
     fn drop(&mut self) {
-        // Closing alone would not wake it if a forked child has the pipe too. The reading end is open, so no SIGPIPE.
+        // Closing alone would not wake it if a forked child has the pipe too. The reading end is
+        // open, so no SIGPIPE.
         drop(self.stop.take().map(|mut stop| stop.write(&[0])));
         self.source.lock().take();
     }
@@ -52,9 +64,14 @@ impl Drop for Tap {
 impl Read for Input {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let source = self.0.lock();
-        let Some((input, stopped)) = &*source else { return Ok(0) };
+        let Some((input, stopped)) = &*source else {
+            return Ok(0);
+        };
         loop {
-            let mut waits = [PollFd::new(stopped, PollFlags::IN), PollFd::new(input, PollFlags::IN)];
+            let mut waits = [
+                PollFd::new(stopped, PollFlags::IN),
+                PollFd::new(input, PollFlags::IN),
+            ];
             retry_on_intr(|| poll(&mut waits, None))?;
             if !waits[0].revents().is_empty() {
                 return Ok(0);
@@ -67,7 +84,8 @@ impl Read for Input {
     }
 }
 
-/// Never blocks inside a write, and leaves the descriptor's flags alone: other processes may share them.
+/// Never blocks inside a write, and leaves the descriptor's flags alone: other processes may share
+/// them.
 pub(super) struct Output<'a> {
     output: BorrowedFd<'a>,
     is_socket: bool,
@@ -76,13 +94,24 @@ pub(super) struct Output<'a> {
 
 impl<'a> Output<'a> {
     pub(super) fn new(output: BorrowedFd<'a>, host_closed: &'a AtomicBool) -> io::Result<Self> {
-        let is_socket = FileType::from_raw_mode(rustix::fs::fstat(output)?.st_mode) == FileType::Socket;
-        Ok(Self { output, is_socket, host_closed })
+        let is_socket =
+            FileType::from_raw_mode(rustix::fs::fstat(output)?.st_mode) == FileType::Socket;
+        Ok(Self {
+            output,
+            is_socket,
+            host_closed,
+        })
     }
 
     fn write_some(&self, bytes: &[u8]) -> rustix::io::Result<usize> {
         loop {
-            if retry_on_intr(|| poll(&mut [PollFd::new(&self.output, PollFlags::OUT)], Some(&PATIENCE)))? == 0 {
+            if retry_on_intr(|| {
+                poll(
+                    &mut [PollFd::new(&self.output, PollFlags::OUT)],
+                    Some(&PATIENCE),
+                )
+            })? == 0
+            {
                 if self.host_closed.load(SeqCst) {
                     return Err(Errno::CONNRESET);
                 }
@@ -92,7 +121,10 @@ impl<'a> Output<'a> {
                 rustix::net::send(self.output, bytes, SendFlags::DONTWAIT)
             } else {
                 // A pipe that polls as writable has room for this much.
-                rustix::io::write(self.output, &bytes[..bytes.len().min(rustix::pipe::PIPE_BUF)])
+                rustix::io::write(
+                    self.output,
+                    &bytes[..bytes.len().min(rustix::pipe::PIPE_BUF)],
+                )
             };
             if !matches!(written, Err(Errno::AGAIN | Errno::INTR)) {
                 return written;
@@ -118,10 +150,15 @@ impl Write for Output<'_> {
     }
 }
 
-/// Blocks the signal on this thread, and takes back the one that `write` raised. The host's handler is left alone.
+/// Blocks the signal on this thread, and takes back the one that `write` raised. The host's handler
+/// is left alone.
 #[cfg(not(target_vendor = "apple"))]
-fn without_sigpipe(_: BorrowedFd<'_>, write: impl FnOnce() -> rustix::io::Result<()>) -> rustix::io::Result<()> {
-    // SAFETY: A signal set is plain data, each pointer is to a local, and only this thread's mask changes.
+fn without_sigpipe(
+    _: BorrowedFd<'_>,
+    write: impl FnOnce() -> rustix::io::Result<()>,
+) -> rustix::io::Result<()> {
+    // SAFETY: A signal set is plain data, each pointer is to a local, and only this thread's mask
+    // changes.
     let (sigpipe, before) = unsafe {
         let (mut sigpipe, mut before) = std::mem::zeroed();
         libc::sigemptyset(&mut sigpipe);
@@ -142,7 +179,10 @@ fn without_sigpipe(_: BorrowedFd<'_>, write: impl FnOnce() -> rustix::io::Result
 
 /// Here the signal goes to the process and not to the thread, but a descriptor can opt out of it.
 #[cfg(target_vendor = "apple")]
-fn without_sigpipe(output: BorrowedFd<'_>, write: impl FnOnce() -> rustix::io::Result<()>) -> rustix::io::Result<()> {
+fn without_sigpipe(
+    output: BorrowedFd<'_>,
+    write: impl FnOnce() -> rustix::io::Result<()>,
+) -> rustix::io::Result<()> {
     const F_SETNOSIGPIPE: c_int = 73;
     // SAFETY: The descriptor is open, and the command takes no pointer.
     unsafe { libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(&output), F_SETNOSIGPIPE, 1) };

@@ -18,12 +18,18 @@ pub struct rejoin_host {
 }
 
 impl rejoin_host {
-    fn new(config: Option<&rejoin_config>, open: impl FnOnce(HostBuilder) -> crate::Result<Host>) -> Result<Self> {
+    fn new(
+        config: Option<&rejoin_config>,
+        open: impl FnOnce(HostBuilder) -> crate::Result<Host>,
+    ) -> Result<Self> {
         crate::silence_panics();
         let default = rejoin_config::default();
         let config = config.unwrap_or(&default);
         let server = Server::new(open(config.builder())?).merge_replay(config.merge_replay);
-        Ok(Self { server, closed: AtomicBool::new(false) })
+        Ok(Self {
+            server,
+            closed: AtomicBool::new(false),
+        })
     }
 
     pub(super) fn host(&self) -> &Host {
@@ -33,7 +39,8 @@ impl rejoin_host {
     fn close(&self) -> Result {
         may_wait()?;
         let result = self.host().shutdown();
-        self.closed.fetch_or(!matches!(result, Err(crate::Error::WouldDeadlock)), SeqCst);
+        self.closed
+            .fetch_or(!matches!(result, Err(crate::Error::WouldDeadlock)), SeqCst);
         Ok(result?)
     }
 }
@@ -59,13 +66,15 @@ pub extern "C" fn rejoin_host_new_in_memory(
     config_or_null: Option<&rejoin_config>,
     out: Option<&mut *mut rejoin_host>,
 ) -> rejoin_status {
-    give(out, || rejoin_host::new(config_or_null, HostBuilder::in_memory))
+    give(out, || {
+        rejoin_host::new(config_or_null, HostBuilder::in_memory)
+    })
 }
 
-/// Cancels and answers every turn, syncs, and wakes every blocked read, wait and serve. It takes at most about twice
-/// the cancel grace, and may be repeated. From an agent's or a turn's callback it is REJOIN_ERR_WOULD_DEADLOCK.
-/// REJOIN_ERR_IO means that the host is closed, but that a session's last records did not reach the disk.
-/// Threads: any. Ownership: borrows.
+/// Cancels and answers every turn, syncs, and wakes every blocked read, wait and serve. It takes at
+/// most about twice the cancel grace, and may be repeated. From an agent's or a turn's callback it
+/// is REJOIN_ERR_WOULD_DEADLOCK. REJOIN_ERR_IO means that the host is closed, but that a session's
+/// last records did not reach the disk. Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_host_close(host: Option<&rejoin_host>) -> rejoin_status {
     status(|| {
@@ -74,9 +83,9 @@ pub extern "C" fn rejoin_host_close(host: Option<&rejoin_host>) -> rejoin_status
     })
 }
 
-/// Closes the host and frees it; from a callback, the closing goes on in the background. Its other handles stay valid
-/// until they are freed, and report REJOIN_ERR_CLOSED.
-/// Threads: exclusive. Ownership: takes `host`.
+/// Closes the host and frees it; from a callback, the closing goes on in the background. Its other
+/// handles stay valid until they are freed, and report REJOIN_ERR_CLOSED. Threads: exclusive.
+/// Ownership: takes `host`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_host_free(host: Option<Box<rejoin_host>>) {
     status(|| {
@@ -86,15 +95,22 @@ pub extern "C" fn rejoin_host_free(host: Option<Box<rejoin_host>>) {
             return result;
         }
         // Dropping it would not do: a listener may hold the host too.
-        let closer = thread::Builder::new().name("rejoin-close".into()).spawn(move || drop(host.close()));
-        closer.map(drop).map_err(|error| Failure::io("start a thread", error))
+        let closer = thread::Builder::new()
+            .name("rejoin-close".into())
+            .spawn(move || drop(host.close()));
+        closer
+            .map(drop)
+            .map_err(|error| Failure::io("start a thread", error))
     });
 }
 
 /// Cancels a session's turns, closes its subscriptions and removes it for good, damaged or not.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_host_delete(host: Option<&rejoin_host>, session_id: CText) -> rejoin_status {
+pub extern "C" fn rejoin_host_delete(
+    host: Option<&rejoin_host>,
+    session_id: CText,
+) -> rejoin_status {
     status(|| {
         check!(host, session_id);
         may_wait()?;
@@ -112,14 +128,17 @@ pub extern "C" fn rejoin_host_verify(
 ) -> rejoin_status {
     status(|| {
         check!(host, session_id);
-        put(records_or_null, host.host().verify(&session_id.parse()?, |_, _| {})?);
+        put(
+            records_or_null,
+            host.host().verify(&session_id.parse()?, |_, _| {})?,
+        );
         Ok(())
     })
 }
 
-/// Rebuilds a damaged session from the records that can be read, counts those that cannot, and keeps the damaged files
-/// aside. A session that is whole is left alone.
-/// Threads: any. Ownership: borrows.
+/// Rebuilds a damaged session from the records that can be read, counts those that cannot, and
+/// keeps the damaged files aside. A session that is whole is left alone. Threads: any. Ownership:
+/// borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_host_repair(
     host: Option<&rejoin_host>,
@@ -131,7 +150,11 @@ pub extern "C" fn rejoin_host_repair(
         may_wait()?;
         let repair = host.host().repair(&session_id.parse()?, |_, _| {})?;
         let lost = repair.iter().flat_map(|repair| &repair.lost);
-        put(lost_or_null, lost.map(|range| range.end().get() - range.start().get() + 1).sum());
+        put(
+            lost_or_null,
+            lost.map(|range| range.end().get() - range.start().get() + 1)
+                .sum(),
+        );
         Ok(())
     })
 }
@@ -139,7 +162,10 @@ pub extern "C" fn rejoin_host_repair(
 /// The host's counters, as a JSON object of numbers.
 /// Threads: any. Ownership: gives `out`, for rejoin_string_free.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_host_stats(host: Option<&rejoin_host>, out: Option<&mut *mut c_char>) -> rejoin_status {
+pub extern "C" fn rejoin_host_stats(
+    host: Option<&rejoin_host>,
+    out: Option<&mut *mut c_char>,
+) -> rejoin_status {
     give_string(out, || {
         check!(host);
         serde_json::to_string(&host.host().stats()).map_err(Failure::invalid)

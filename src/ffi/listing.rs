@@ -49,11 +49,19 @@ struct Listed {
 impl From<SessionInfo> for Listed {
     fn from(info: SessionInfo) -> Self {
         let cwd = info.cwd.map(|cwd| cwd.display().to_string());
-        let texts =
-            [Some(info.id.to_string()), info.title, info.agent, cwd, info.error.as_ref().map(|e| e.to_string())]
-                .map(|text| text.as_deref().map(c_string));
+        let texts = [
+            Some(info.id.to_string()),
+            info.title,
+            info.agent,
+            cwd,
+            info.error.as_ref().map(|e| e.to_string()),
+        ]
+        .map(|text| text.as_deref().map(c_string));
         let [id, title, agent, cwd, error] = texts.each_ref().map(nullable);
-        let updated = info.updated.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+        let updated = info
+            .updated
+            .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
+            .unwrap_or_default();
         let info = rejoin_session_info {
             id,
             title,
@@ -71,7 +79,10 @@ impl From<SessionInfo> for Listed {
             },
             status: info.error.as_ref().map_or(REJOIN_OK, status_of),
         };
-        Self { info, _texts: texts }
+        Self {
+            info,
+            _texts: texts,
+        }
     }
 }
 
@@ -84,7 +95,9 @@ pub extern "C" fn rejoin_session_list_new(
 ) -> rejoin_status {
     give(out, || {
         check!(host);
-        Ok(rejoin_session_list(host.host().list()?.into_iter().map(Listed::from).collect()))
+        Ok(rejoin_session_list(
+            host.host().list()?.into_iter().map(Listed::from).collect(),
+        ))
     })
 }
 
@@ -113,7 +126,10 @@ pub extern "C" fn rejoin_session_list_get(
 ) -> Option<&rejoin_session_info> {
     value(|| {
         check!(list);
-        let listed = list.0.get(index).ok_or_else(|| Failure::invalid("`index` is past the end of the list"))?;
+        let listed = list
+            .0
+            .get(index)
+            .ok_or_else(|| Failure::invalid("`index` is past the end of the list"))?;
         Ok(Some(&listed.info))
     })
 }

@@ -1,4 +1,5 @@
-//! Hands the library's log lines to C. A line may be logged under a lock, so the callback gets a thread of its own.
+//! Hands the library's log lines to C. A line may be logged under a lock, so the callback gets a
+//! thread of its own.
 
 use std::ffi::{CString, c_char, c_void};
 use std::io::{self, Write};
@@ -26,7 +27,8 @@ pub const REJOIN_LOG_DEBUG: rejoin_log_level = 4;
 
 const BACKLOG: usize = 1024;
 
-/// Takes one line, which has no newline at its end and lasts until it returns. It runs on the logger's own thread.
+/// Takes one line, which has no newline at its end and lasts until it returns. It runs on the
+/// logger's own thread.
 pub type rejoin_log_callback =
     Option<extern "C" fn(user_data: *mut c_void, level: rejoin_log_level, line: *const c_char)>;
 
@@ -72,7 +74,11 @@ impl MakeWriter<'_> for Lines {
 impl Write for Lines {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let text = c_string(String::from_utf8_lossy(line).trim());
-        for outlet in OUTLETS.read().iter().filter(|outlet| self.0 <= outlet.level) {
+        for outlet in OUTLETS
+            .read()
+            .iter()
+            .filter(|outlet| self.0 <= outlet.level)
+        {
             if outlet.lines.try_send((self.0, text.clone())).is_err() {
                 outlet.dropped.fetch_add(1, Relaxed);
             }
@@ -86,25 +92,40 @@ impl Write for Lines {
 }
 
 fn subscribe() -> bool {
-    let format = tracing_subscriber::fmt::layer().without_time().with_level(false).with_target(false);
-    let wanted =
-        dynamic_filter_fn(|metadata, _| OUTLETS.read().iter().any(|outlet| level_of(metadata) <= outlet.level));
-    let subscriber = tracing_subscriber::registry().with(format.with_writer(Lines(REJOIN_LOG_INFO))).with(wanted);
+    let format = tracing_subscriber::fmt::layer()
+        .without_time()
+        .with_level(false)
+        .with_target(false);
+    let wanted = dynamic_filter_fn(|metadata, _| {
+        OUTLETS
+            .read()
+            .iter()
+            .any(|outlet| level_of(metadata) <= outlet.level)
+    });
+    let subscriber = tracing_subscriber::registry()
+        .with(format.with_writer(Lines(REJOIN_LOG_INFO)))
+        .with(wanted);
     tracing::subscriber::set_global_default(subscriber).is_ok()
 }
 
 impl Drop for rejoin_logger {
     fn drop(&mut self) {
-        OUTLETS.write().retain(|outlet| !Arc::ptr_eq(&outlet.dropped, &self.dropped));
-        if let Some(thread) = self.thread.take().filter(|thread| thread.thread().id() != thread::current().id()) {
+        OUTLETS
+            .write()
+            .retain(|outlet| !Arc::ptr_eq(&outlet.dropped, &self.dropped));
+        if let Some(thread) = self
+            .thread
+            .take()
+            .filter(|thread| thread.thread().id() != thread::current().id())
+        {
             drop(thread.join());
         }
     }
 }
 
-/// Starts to deliver the lines of `level` and graver. They never hold prompts, payloads or tokens. A callback that
-/// falls 1,024 lines behind loses lines, and is told how many.
-/// Threads: any. Ownership: takes `user_data`; gives `out`.
+/// Starts to deliver the lines of `level` and graver. They never hold prompts, payloads or tokens.
+/// A callback that falls 1,024 lines behind loses lines, and is told how many. Threads: any.
+/// Ownership: takes `user_data`; gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_logger_new(
     level: rejoin_log_level,
@@ -121,7 +142,10 @@ pub extern "C" fn rejoin_logger_new(
             return Err(Failure::invalid(format!("{level} is not a log level")));
         }
         if !SUBSCRIBED.get_or_init(subscribe) {
-            return Err(Failure::Plain(REJOIN_ERR_STATE, "Rust code in this process takes the log already"));
+            return Err(Failure::Plain(
+                REJOIN_ERR_STATE,
+                "Rust code in this process takes the log already",
+            ));
         }
         let (lines, backlog) = crossbeam_channel::bounded::<(_, CString)>(BACKLOG);
         let dropped = Arc::<AtomicU64>::default();
@@ -130,20 +154,32 @@ pub extern "C" fn rejoin_logger_new(
             for (level, line) in backlog {
                 callback(data.get(), level, line.as_ptr());
                 if let count @ 1.. = missed.swap(0, Relaxed) {
-                    callback(data.get(), REJOIN_LOG_WARN, c_string(&format!("{count} log lines were lost")).as_ptr());
+                    callback(
+                        data.get(),
+                        REJOIN_LOG_WARN,
+                        c_string(&format!("{count} log lines were lost")).as_ptr(),
+                    );
                 }
             }
         };
-        let thread = thread::Builder::new().name("rejoin-log".into()).spawn(deliver);
+        let thread = thread::Builder::new()
+            .name("rejoin-log".into())
+            .spawn(deliver);
         let thread = thread.map_err(|error| Failure::io("start the log thread", error))?;
-        OUTLETS.write().push(Outlet { level, lines, dropped: Arc::clone(&dropped) });
-        Ok(rejoin_logger { dropped, thread: Some(thread) })
+        OUTLETS.write().push(Outlet {
+            level,
+            lines,
+            dropped: Arc::clone(&dropped),
+        });
+        Ok(rejoin_logger {
+            dropped,
+            thread: Some(thread),
+        })
     })
 }
 
-/// Waits until the lines logged so far are delivered and the user data is released; from the callback, it does not
-/// wait.
-/// Threads: exclusive. Ownership: takes `logger`.
+/// Waits until the lines logged so far are delivered and the user data is released; from the
+/// callback, it does not wait. Threads: exclusive. Ownership: takes `logger`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_logger_free(logger: Option<Box<rejoin_logger>>) {
     free(logger);

@@ -1,8 +1,8 @@
 //! The C API. It uses the crate's public API only, and `include/rejoin.h` is generated from it.
 //!
-//! The comments on exported items are the header's, so they speak to a C programmer. A handle arrives as an
-//! `Option<&T>`, or as an `Option<Box<T>>` to be freed; both have the layout of a pointer that may be null. Text
-//! arrives as the types of `boundary`.
+//! The comments on exported items are the header's, so they speak to a C programmer. A handle
+//! arrives as an `Option<&T>`, or as an `Option<Box<T>>` to be freed; both have the layout of a
+//! pointer that may be null. Text arrives as the types of `boundary`.
 
 #![allow(unsafe_code, non_camel_case_types, missing_debug_implementations)]
 

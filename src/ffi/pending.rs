@@ -4,7 +4,9 @@ use std::ptr;
 
 use super::answer::rejoin_answer;
 use super::approver::rejoin_approver;
-use super::boundary::{REJOIN_FOREVER, duration, free, give, into_handle, put, rejoin_str, status, value};
+use super::boundary::{
+    REJOIN_FOREVER, duration, free, give, into_handle, put, rejoin_str, status, value,
+};
 use super::prompt::rejoin_prompt;
 use super::session::rejoin_session;
 use super::status::{Failure, Result, rejoin_status};
@@ -15,7 +17,8 @@ use crate::{Cancellation, Deadline, Prompt, PromptHandle};
 pub type rejoin_cancellation = i32;
 /// The turn is answered, and its thread, if it had one, has ended.
 pub const REJOIN_CANCEL_STOPPED: rejoin_cancellation = 0;
-/// The turn is answered, but its work ignored the cancel for the whole grace period and is still running.
+/// The turn is answered, but its work ignored the cancel for the whole grace period and is still
+/// running.
 pub const REJOIN_CANCEL_ABANDONED: rejoin_cancellation = 1;
 /// The turn was over already.
 pub const REJOIN_CANCEL_NOT_FOUND: rejoin_cancellation = 2;
@@ -23,13 +26,27 @@ pub const REJOIN_CANCEL_NOT_FOUND: rejoin_cancellation = 2;
 /// The caller's key to a turn. It can wait and cancel, and nothing else.
 pub struct rejoin_pending(PromptHandle);
 
-fn ask(session: &rejoin_session, prompt: Prompt, approver: &rejoin_approver, millis: u64) -> Result<rejoin_pending> {
-    let deadline = if millis == REJOIN_FOREVER { Deadline::Never } else { Deadline::After(duration(millis)) };
-    Ok(rejoin_pending(session.session.prompt(prompt, approver.0.clone(), deadline)?))
+fn ask(
+    session: &rejoin_session,
+    prompt: Prompt,
+    approver: &rejoin_approver,
+    millis: u64,
+) -> Result<rejoin_pending> {
+    let deadline = if millis == REJOIN_FOREVER {
+        Deadline::Never
+    } else {
+        Deadline::After(duration(millis))
+    };
+    Ok(rejoin_pending(session.session.prompt(
+        prompt,
+        approver.0.clone(),
+        deadline,
+    )?))
 }
 
-/// Starts a turn, which gets exactly one answer. It is cancelled `deadline_ms` from now, unless that is REJOIN_FOREVER.
-/// Threads: any. Ownership: gives `out`; the turn shares the approver's user data.
+/// Starts a turn, which gets exactly one answer. It is cancelled `deadline_ms` from now, unless
+/// that is REJOIN_FOREVER. Threads: any. Ownership: gives `out`; the turn shares the approver's
+/// user data.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_session_prompt(
     session: Option<&rejoin_session>,
@@ -88,9 +105,9 @@ pub extern "C" fn rejoin_pending_turn_id(pending: Option<&rejoin_pending>) -> u6
     })
 }
 
-/// Waits for the answer, and may be repeated. After REJOIN_ERR_TIMEOUT or REJOIN_ERR_WOULD_DEADLOCK the turn goes on.
-/// A turn that has no answer gives its error, such as REJOIN_ERR_CANCELLED, REJOIN_ERR_FAILED or REJOIN_ERR_AGENT_DOWN.
-/// Threads: any. Ownership: gives `answer_or_null`.
+/// Waits for the answer, and may be repeated. After REJOIN_ERR_TIMEOUT or REJOIN_ERR_WOULD_DEADLOCK
+/// the turn goes on. A turn that has no answer gives its error, such as REJOIN_ERR_CANCELLED,
+/// REJOIN_ERR_FAILED or REJOIN_ERR_AGENT_DOWN. Threads: any. Ownership: gives `answer_or_null`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_pending_wait(
     pending: Option<&rejoin_pending>,
@@ -124,9 +141,8 @@ pub extern "C" fn rejoin_pending_cancel(pending: Option<&rejoin_pending>) -> rej
     })
 }
 
-/// Cancels the turn and waits for its end, which takes at most the cancel grace. After REJOIN_ERR_WOULD_DEADLOCK the
-/// turn is cancelled all the same.
-/// Threads: any. Ownership: borrows.
+/// Cancels the turn and waits for its end, which takes at most the cancel grace. After
+/// REJOIN_ERR_WOULD_DEADLOCK the turn is cancelled all the same. Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_pending_cancel_and_wait(
     pending: Option<&rejoin_pending>,

@@ -50,11 +50,12 @@ pub(super) fn scope_from(scope: rejoin_scope) -> Result<Scope> {
     })
 }
 
-/// What a policy decides on. Only the library makes these, and a later release may add fields at the end.
+/// What a policy decides on. Only the library makes these, and a later release may add fields at
+/// the end.
 #[repr(C)]
 pub struct rejoin_access_request {
-    /// The session as the client named it; it need not exist. NULL asks for the owner's rights, such as to create and
-    /// list sessions.
+    /// The session as the client named it; it need not exist. NULL asks for the owner's rights,
+    /// such as to create and list sessions.
     session_id: *const c_char,
     /// Who the host says that the client is, or NULL.
     actor: *const c_char,
@@ -70,8 +71,9 @@ pub struct rejoin_access_request {
 /// A policy's yes.
 pub struct rejoin_grant(pub(super) Grant);
 
-/// Admits a request by storing a grant, which the library takes, and returning REJOIN_OK. Anything else denies, and so
-/// does taking longer than the limit policy_timeout. It runs on a thread of its own, perhaps on several at once.
+/// Admits a request by storing a grant, which the library takes, and returning REJOIN_OK. Anything
+/// else denies, and so does taking longer than the limit policy_timeout. It runs on a thread of its
+/// own, perhaps on several at once.
 pub type rejoin_policy_callback = Option<
     extern "C" fn(
         user_data: *mut c_void,
@@ -82,15 +84,22 @@ pub type rejoin_policy_callback = Option<
 
 #[derive(Clone)]
 pub(super) struct CallbackPolicy {
-    pub(super) callback:
-        extern "C" fn(*mut c_void, &rejoin_access_request, &mut Option<Box<rejoin_grant>>) -> rejoin_status,
+    pub(super) callback: extern "C" fn(
+        *mut c_void,
+        &rejoin_access_request,
+        &mut Option<Box<rejoin_grant>>,
+    ) -> rejoin_status,
     pub(super) data: Arc<UserData>,
 }
 
 impl Policy for CallbackPolicy {
     fn authorize(&self, request: &AccessRequest) -> Result<Grant, BoxError> {
         // C would judge only the part before a NUL.
-        let whole = |text: Option<&str>| text.map(CString::new).transpose().map_err(|_| "the request holds a NUL");
+        let whole = |text: Option<&str>| {
+            text.map(CString::new)
+                .transpose()
+                .map_err(|_| "the request holds a NUL")
+        };
         let (session_id, token) = (whole(request.session())?, whole(request.capability())?);
         let actor = whole(request.actor().map(Actor::id))?;
         let (transport, uid) = match request.transport() {
@@ -127,7 +136,12 @@ pub extern "C" fn rejoin_grant_new(
     give(out, || {
         check!(actor, provenance);
         let session_id = session_id_or_null.optional("session_id")?;
-        Ok(rejoin_grant(Grant::new(session_id, Actor::new(actor), scope_from(scope)?, provenance)))
+        Ok(rejoin_grant(Grant::new(
+            session_id,
+            Actor::new(actor),
+            scope_from(scope)?,
+            provenance,
+        )))
     })
 }
 
@@ -140,11 +154,17 @@ pub extern "C" fn rejoin_grant_free(grant: Option<Box<rejoin_grant>>) {
 /// Ends the grant, and any subscription that holds it, at this time.
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_grant_set_expiry(grant: Option<&mut rejoin_grant>, unix_ms: u64) -> rejoin_status {
+pub extern "C" fn rejoin_grant_set_expiry(
+    grant: Option<&mut rejoin_grant>,
+    unix_ms: u64,
+) -> rejoin_status {
     status(|| {
         check!(grant);
         let expiry = UNIX_EPOCH.checked_add(Duration::from_millis(unix_ms));
-        grant.0 = grant.0.clone().with_expiry(expiry.ok_or_else(|| Failure::invalid("the expiry is too far off"))?);
+        grant.0 = grant
+            .0
+            .clone()
+            .with_expiry(expiry.ok_or_else(|| Failure::invalid("the expiry is too far off"))?);
         Ok(())
     })
 }
@@ -155,8 +175,13 @@ pub extern "C" fn rejoin_grant_set_expiry(grant: Option<&mut rejoin_grant>, unix
 pub extern "C" fn rejoin_grant_expiry(grant: Option<&rejoin_grant>) -> u64 {
     value(|| {
         check!(grant);
-        let expiry = grant.0.expiry().map(|expiry| expiry.duration_since(UNIX_EPOCH).unwrap_or_default());
-        Ok(expiry.and_then(|expiry| expiry.as_millis().try_into().ok()).unwrap_or(u64::MAX))
+        let expiry = grant
+            .0
+            .expiry()
+            .map(|expiry| expiry.duration_since(UNIX_EPOCH).unwrap_or_default());
+        Ok(expiry
+            .and_then(|expiry| expiry.as_millis().try_into().ok())
+            .unwrap_or(u64::MAX))
     })
 }
 

@@ -19,14 +19,22 @@ pub struct rejoin_prompt {
 
 impl From<Prompt> for rejoin_prompt {
     fn from(prompt: Prompt) -> Self {
-        Self { prompt, text: OnceLock::new(), blocks: OnceLock::new(), fields: OnceLock::new() }
+        Self {
+            prompt,
+            text: OnceLock::new(),
+            blocks: OnceLock::new(),
+            fields: OnceLock::new(),
+        }
     }
 }
 
 /// A prompt of one text block.
 /// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_prompt_new(text: rejoin_str, out: Option<&mut *mut rejoin_prompt>) -> rejoin_status {
+pub extern "C" fn rejoin_prompt_new(
+    text: rejoin_str,
+    out: Option<&mut *mut rejoin_prompt>,
+) -> rejoin_status {
     give(out, || {
         check!(text);
         Ok(Prompt::new(text).into())
@@ -36,7 +44,10 @@ pub extern "C" fn rejoin_prompt_new(text: rejoin_str, out: Option<&mut *mut rejo
 /// A prompt from a JSON array of ACP content blocks.
 /// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_prompt_new_json(blocks: rejoin_str, out: Option<&mut *mut rejoin_prompt>) -> rejoin_status {
+pub extern "C" fn rejoin_prompt_new_json(
+    blocks: rejoin_str,
+    out: Option<&mut *mut rejoin_prompt>,
+) -> rejoin_status {
     give(out, || {
         check!(blocks);
         Ok(Prompt::from_blocks(parse(blocks)?)?.into())
@@ -52,7 +63,10 @@ pub extern "C" fn rejoin_prompt_free(prompt: Option<Box<rejoin_prompt>>) {
 /// Says who is asking. The default is "local".
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_prompt_set_actor(prompt: Option<&mut rejoin_prompt>, actor: CText) -> rejoin_status {
+pub extern "C" fn rejoin_prompt_set_actor(
+    prompt: Option<&mut rejoin_prompt>,
+    actor: CText,
+) -> rejoin_status {
     status(|| {
         check!(prompt, actor);
         *prompt = prompt.prompt.clone().with_actor(Actor::new(actor)).into();
@@ -81,7 +95,9 @@ pub extern "C" fn rejoin_prompt_set_field(
 pub extern "C" fn rejoin_prompt_text(prompt: Option<&rejoin_prompt>) -> rejoin_str {
     value(|| {
         check!(prompt);
-        Ok(rejoin_str::lend(prompt.text.get_or_init(|| prompt.prompt.text())))
+        Ok(rejoin_str::lend(
+            prompt.text.get_or_init(|| prompt.prompt.text()),
+        ))
     })
 }
 
@@ -91,7 +107,9 @@ pub extern "C" fn rejoin_prompt_text(prompt: Option<&rejoin_prompt>) -> rejoin_s
 pub extern "C" fn rejoin_prompt_blocks(prompt: Option<&rejoin_prompt>) -> rejoin_str {
     value(|| {
         check!(prompt);
-        Ok(rejoin_str::lend(prompt.blocks.get_or_init(|| Value::from(prompt.prompt.blocks()).to_string())))
+        Ok(rejoin_str::lend(prompt.blocks.get_or_init(|| {
+            Value::from(prompt.prompt.blocks()).to_string()
+        })))
     })
 }
 
@@ -111,6 +129,8 @@ pub extern "C" fn rejoin_prompt_actor(prompt: Option<&rejoin_prompt>) -> rejoin_
 pub extern "C" fn rejoin_prompt_fields(prompt: Option<&rejoin_prompt>) -> rejoin_str {
     value(|| {
         check!(prompt);
-        Ok(rejoin_str::lend(prompt.fields.get_or_init(|| Value::from(prompt.prompt.fields().clone()).to_string())))
+        Ok(rejoin_str::lend(prompt.fields.get_or_init(|| {
+            Value::from(prompt.prompt.fields().clone()).to_string()
+        })))
     })
 }

@@ -14,14 +14,24 @@ pub struct rejoin_question {
 
 impl From<Question> for rejoin_question {
     fn from(question: Question) -> Self {
-        Self { call: question.call().clone().into(), question }
+        Self {
+            call: question.call().clone().into(),
+            question,
+        }
     }
 }
 
 impl rejoin_question {
     fn choose(&self, decision: &Decision) -> Result {
-        let too_late = Failure::Plain(REJOIN_ERR_STATE, "the question is closed, or its subscription has ended");
-        if self.question.choose(decision) { Ok(()) } else { Err(too_late) }
+        let too_late = Failure::Plain(
+            REJOIN_ERR_STATE,
+            "the question is closed, or its subscription has ended",
+        );
+        if self.question.choose(decision) {
+            Ok(())
+        } else {
+            Err(too_late)
+        }
     }
 }
 
@@ -45,15 +55,17 @@ pub extern "C" fn rejoin_question_id(question: Option<&rejoin_question>) -> u64 
 /// The call in question.
 /// Threads: any. Ownership: lends the result for the life of `question`.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_question_call(question: Option<&rejoin_question>) -> Option<&rejoin_tool_call> {
+pub extern "C" fn rejoin_question_call(
+    question: Option<&rejoin_question>,
+) -> Option<&rejoin_tool_call> {
     value(|| {
         check!(question);
         Ok(Some(&question.call))
     })
 }
 
-/// Allows the call once if `decision` is REJOIN_ALLOW, and else rejects it. A late choice is REJOIN_ERR_STATE.
-/// Threads: any. Ownership: borrows.
+/// Allows the call once if `decision` is REJOIN_ALLOW, and else rejects it. A late choice is
+/// REJOIN_ERR_STATE. Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_question_decide(
     question: Option<&rejoin_question>,
@@ -61,14 +73,21 @@ pub extern "C" fn rejoin_question_decide(
 ) -> rejoin_status {
     status(|| {
         check!(question);
-        question.choose(&if decision == REJOIN_ALLOW { Decision::Allow } else { Decision::Deny })
+        question.choose(&if decision == REJOIN_ALLOW {
+            Decision::Allow
+        } else {
+            Decision::Deny
+        })
     })
 }
 
 /// Picks one of the call's options. One that was not offered denies.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_question_select(question: Option<&rejoin_question>, option_id: CText) -> rejoin_status {
+pub extern "C" fn rejoin_question_select(
+    question: Option<&rejoin_question>,
+    option_id: CText,
+) -> rejoin_status {
     status(|| {
         check!(question, option_id);
         question.choose(&Decision::Select(option_id.to_owned()))

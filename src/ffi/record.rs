@@ -62,7 +62,13 @@ struct Owned {
 }
 
 pub(super) fn owned(record: Option<RecordBuf>) -> *mut rejoin_record {
-    record.map_or(ptr::null_mut(), |text| into_handle(Owned { view: text.as_record().into(), _text: text }).cast())
+    record.map_or(ptr::null_mut(), |text| {
+        into_handle(Owned {
+            view: text.as_record().into(),
+            _text: text,
+        })
+        .cast()
+    })
 }
 
 /// Frees a record from rejoin_session_latest or rejoin_context_latest, and no other.

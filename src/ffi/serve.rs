@@ -18,11 +18,16 @@ pub struct rejoin_listener {
     _listener: Listener,
 }
 
-/// A peer on this transport. Use REJOIN_TRANSPORT_UNKNOWN for one that must prove itself to the policy.
-/// Threads: any. Ownership: gives `out`.
+/// A peer on this transport. Use REJOIN_TRANSPORT_UNKNOWN for one that must prove itself to the
+/// policy. Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_peer_new(transport: rejoin_transport, out: Option<&mut *mut rejoin_peer>) -> rejoin_status {
-    give(out, || Ok(rejoin_peer(Peer::new(transport_from(transport)?))))
+pub extern "C" fn rejoin_peer_new(
+    transport: rejoin_transport,
+    out: Option<&mut *mut rejoin_peer>,
+) -> rejoin_status {
+    give(out, || {
+        Ok(rejoin_peer(Peer::new(transport_from(transport)?)))
+    })
 }
 
 /// Threads: exclusive. Ownership: takes `peer`.
@@ -34,7 +39,10 @@ pub extern "C" fn rejoin_peer_free(peer: Option<Box<rejoin_peer>>) {
 /// Says who you have found the peer to be. A token must then name the same actor.
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_peer_set_actor(peer: Option<&mut rejoin_peer>, actor: CText) -> rejoin_status {
+pub extern "C" fn rejoin_peer_set_actor(
+    peer: Option<&mut rejoin_peer>,
+    actor: CText,
+) -> rejoin_status {
     status(|| {
         check!(peer, actor);
         peer.0 = peer.0.clone().with_actor(Actor::new(actor));
@@ -45,7 +53,10 @@ pub extern "C" fn rejoin_peer_set_actor(peer: Option<&mut rejoin_peer>, actor: C
 /// A token that stands in wherever a request brings none.
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_peer_set_token(peer: Option<&mut rejoin_peer>, token: CText) -> rejoin_status {
+pub extern "C" fn rejoin_peer_set_token(
+    peer: Option<&mut rejoin_peer>,
+    token: CText,
+) -> rejoin_status {
     status(|| {
         check!(peer, token);
         peer.0 = peer.0.clone().with_token(token);
@@ -63,15 +74,17 @@ fn serve_pair<'a>(
     // Both are checked before a descriptor of ours can take the number of one that is closed.
     let input = borrow(input).map_err(|error| Failure::io("use `input`", error))?;
     let output = borrow(output).map_err(|error| Failure::io("use `output`", error))?;
-    let output = Output::new(output, &host.closed).map_err(|error| Failure::io("use `output`", error))?;
+    let output =
+        Output::new(output, &host.closed).map_err(|error| Failure::io("use `output`", error))?;
     let (_tap, input) = Tap::open(input).map_err(|error| Failure::io("use `input`", error))?;
     Ok(serve(&host.server, input, output, peer)?)
 }
 
-/// Serves one ACP client until its input ends, it vanishes or the host closes. Its turns go on. The descriptors may be
-/// the same, and blocking or not; SIGPIPE is never raised. With no peer the client counts as REJOIN_TRANSPORT_STDIO, to
-/// which the default policy gives full control.
-/// Threads: any. Ownership: borrows; the descriptors stay open, and are not touched once it returns.
+/// Serves one ACP client until its input ends, it vanishes or the host closes. Its turns go on. The
+/// descriptors may be the same, and blocking or not; SIGPIPE is never raised. With no peer the
+/// client counts as REJOIN_TRANSPORT_STDIO, to which the default policy gives full control.
+/// Threads: any. Ownership: borrows; the descriptors stay open, and are not touched once it
+/// returns.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_host_serve(
     host: Option<&rejoin_host>,
@@ -85,9 +98,10 @@ pub extern "C" fn rejoin_host_serve(
     })
 }
 
-/// Like rejoin_host_serve, for a process that lives for one client, as on descriptors 0 and 1. When the input ends it
-/// closes the host, which cancels open turns, and answers every request that it has read.
-/// Threads: any. Ownership: borrows; the descriptors stay open, and are not touched once it returns.
+/// Like rejoin_host_serve, for a process that lives for one client, as on descriptors 0 and 1. When
+/// the input ends it closes the host, which cancels open turns, and answers every request that it
+/// has read. Threads: any. Ownership: borrows; the descriptors stay open, and are not touched once
+/// it returns.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_host_serve_and_close(
     host: Option<&rejoin_host>,
@@ -97,7 +111,12 @@ pub extern "C" fn rejoin_host_serve_and_close(
 ) -> rejoin_status {
     status(|| {
         check!(host);
-        serve_pair(host, (input, output), peer_or_null, Server::serve_and_shut_down)
+        serve_pair(
+            host,
+            (input, output),
+            peer_or_null,
+            Server::serve_and_shut_down,
+        )
     })
 }
 
@@ -111,12 +130,14 @@ pub extern "C" fn rejoin_listener_new(
 ) -> rejoin_status {
     give(out, || {
         check!(host);
-        Ok(rejoin_listener { _listener: host.server.listen_unix(path.path("path")?)? })
+        Ok(rejoin_listener {
+            _listener: host.server.listen_unix(path.path("path")?)?,
+        })
     })
 }
 
-/// Removes the socket and ends its connections. Their turns go on; to answer those too, close the host first.
-/// Threads: exclusive. Ownership: takes `listener`.
+/// Removes the socket and ends its connections. Their turns go on; to answer those too, close the
+/// host first. Threads: exclusive. Ownership: takes `listener`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_listener_free(listener: Option<Box<rejoin_listener>>) {
     free(listener);

@@ -16,12 +16,15 @@ pub struct rejoin_session {
 
 impl From<Session> for rejoin_session {
     fn from(session: Session) -> Self {
-        Self { id: c_string(session.id().as_str()), session }
+        Self {
+            id: c_string(session.id().as_str()),
+            session,
+        }
     }
 }
 
-/// Creates a session, which is on disk when this returns, and starts its agent. `cwd` is an absolute path.
-/// Threads: any. Ownership: gives `out`.
+/// Creates a session, which is on disk when this returns, and starts its agent. `cwd` is an
+/// absolute path. Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_session_new(
     host: Option<&rejoin_host>,
@@ -34,8 +37,8 @@ pub extern "C" fn rejoin_session_new(
     })
 }
 
-/// Opens a stored session. If a process died with it open, this recovers it and closes its open turns.
-/// Threads: any. Ownership: gives `out`.
+/// Opens a stored session. If a process died with it open, this recovers it and closes its open
+/// turns. Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_session_open(
     host: Option<&rejoin_host>,
@@ -75,9 +78,9 @@ pub extern "C" fn rejoin_session_high_watermark(session: Option<&rejoin_session>
     })
 }
 
-/// Appends a record whose payload is JSON. With strict durability it waits for the sync. A kind is 1 to 64 ASCII
-/// letters, digits and characters of "_-.:/". The prefixes session_, turn_, permission_ and record_ are reserved.
-/// Threads: any. Ownership: borrows.
+/// Appends a record whose payload is JSON. With strict durability it waits for the sync. A kind is
+/// 1 to 64 ASCII letters, digits and characters of "_-.:/". The prefixes session_, turn_,
+/// permission_ and record_ are reserved. Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_session_append(
     session: Option<&rejoin_session>,

@@ -7,7 +7,8 @@ use std::{fmt, io};
 use super::boundary::{CText, c_string, status, value};
 use crate::{BoxError, Error, RpcError};
 
-/// REJOIN_OK or one of REJOIN_ERR_*. A number never changes its meaning; later releases may add numbers.
+/// REJOIN_OK or one of REJOIN_ERR_*. A number never changes its meaning; later releases may add
+/// numbers.
 pub type rejoin_status = i32;
 
 /// Success.
@@ -58,7 +59,8 @@ pub const REJOIN_ERR_NO_CLIENT: rejoin_status = 21;
 pub const REJOIN_ERR_WOULD_DEADLOCK: rejoin_status = 22;
 /// A JSON-RPC error. See rejoin_last_rpc_code.
 pub const REJOIN_ERR_RPC: rejoin_status = 23;
-/// The handle is past the point at which this call makes sense, or another thread is reading from it.
+/// The handle is past the point at which this call makes sense, or another thread is reading from
+/// it.
 pub const REJOIN_ERR_STATE: rejoin_status = 24;
 /// A bug in the library was caught before it reached your code.
 pub const REJOIN_ERR_PANIC: rejoin_status = 25;
@@ -169,7 +171,8 @@ thread_local! {
     static LAST: RefCell<Option<(Failure, Option<CString>)>> = const { RefCell::new(None) };
 }
 
-/// Runs a callback that returns a status. If it passes on the status of its last failed call, that error is the cause.
+/// Runs a callback that returns a status. If it passes on the status of its last failed call, that
+/// error is the cause.
 pub(super) fn outcome_of(callback: impl FnOnce() -> rejoin_status) -> Result<(), BoxError> {
     LAST.take();
     match callback() {
@@ -182,13 +185,18 @@ pub(super) fn outcome_of(callback: impl FnOnce() -> rejoin_status) -> Result<(),
 }
 
 /// Describes the last call that failed on this thread; "" if none has. Success does not clear it.
-/// Threads: any. Ownership: lends the result until this thread's next call, other than of this function.
+/// Threads: any. Ownership: lends the result until this thread's next call, other than of this
+/// function.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_last_error() -> *const c_char {
     let words = |last: &RefCell<Option<(Failure, Option<CString>)>>| {
         let mut last = last.borrow_mut();
         let (failure, words) = last.as_mut()?;
-        Some(words.get_or_insert_with(|| c_string(&failure.to_string())).as_ptr())
+        Some(
+            words
+                .get_or_insert_with(|| c_string(&failure.to_string()))
+                .as_ptr(),
+        )
     };
     LAST.try_with(words).ok().flatten().unwrap_or(c"".as_ptr())
 }
@@ -204,9 +212,9 @@ pub extern "C" fn rejoin_last_rpc_code() -> i32 {
     value(|| Ok(LAST.try_with(code).unwrap_or(0)))
 }
 
-/// Sets this thread's last error and returns its status, so that a callback can `return rejoin_fail(0, "why");`.
-/// The status is REJOIN_ERR_FAILED if `rpc_code` is 0. Otherwise it is REJOIN_ERR_RPC, and a client gets that code.
-/// Threads: any. Ownership: borrows.
+/// Sets this thread's last error and returns its status, so that a callback can
+/// `return rejoin_fail(0, "why");`. The status is REJOIN_ERR_FAILED if `rpc_code` is 0. Otherwise
+/// it is REJOIN_ERR_RPC, and a client gets that code. Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_fail(rpc_code: i32, message: CText) -> rejoin_status {
     status(|| {

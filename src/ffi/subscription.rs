@@ -61,10 +61,21 @@ pub struct rejoin_attach {
 
 impl rejoin_attach {
     fn starting_at(&self, from: u64) -> Attach {
-        let attach = if from == REJOIN_FROM_TIP { Attach::tip() } else { Attach::from_offset(Offset::new(from)) };
-        let attach = self.epoch.iter().fold(attach, |attach, epoch| attach.epoch(epoch.as_str().into()));
+        let attach = if from == REJOIN_FROM_TIP {
+            Attach::tip()
+        } else {
+            Attach::from_offset(Offset::new(from))
+        };
+        let attach = self
+            .epoch
+            .iter()
+            .fold(attach, |attach, epoch| attach.epoch(epoch.as_str().into()));
         let attach = self.token.iter().fold(attach, Attach::token);
-        self.actor.iter().map(Actor::new).fold(attach, Attach::actor).spin(self.spin)
+        self.actor
+            .iter()
+            .map(Actor::new)
+            .fold(attach, Attach::actor)
+            .spin(self.spin)
     }
 }
 
@@ -80,10 +91,13 @@ pub extern "C" fn rejoin_attach_free(attach: Option<Box<rejoin_attach>>) {
     free(attach);
 }
 
-/// The epoch in which the reader got its last record. With it, a tail lost to a power cut is REJOIN_ERR_DIVERGED.
-/// Threads: exclusive. Ownership: borrows.
+/// The epoch in which the reader got its last record. With it, a tail lost to a power cut is
+/// REJOIN_ERR_DIVERGED. Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_attach_set_epoch(attach: Option<&mut rejoin_attach>, epoch: CText) -> rejoin_status {
+pub extern "C" fn rejoin_attach_set_epoch(
+    attach: Option<&mut rejoin_attach>,
+    epoch: CText,
+) -> rejoin_status {
     status(|| {
         check!(attach, epoch);
         attach.epoch = Some(epoch.to_owned());
@@ -94,7 +108,10 @@ pub extern "C" fn rejoin_attach_set_epoch(attach: Option<&mut rejoin_attach>, ep
 /// A token for the host's policy.
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_attach_set_token(attach: Option<&mut rejoin_attach>, token: CText) -> rejoin_status {
+pub extern "C" fn rejoin_attach_set_token(
+    attach: Option<&mut rejoin_attach>,
+    token: CText,
+) -> rejoin_status {
     status(|| {
         check!(attach, token);
         attach.token = Some(token.to_owned());
@@ -105,7 +122,10 @@ pub extern "C" fn rejoin_attach_set_token(attach: Option<&mut rejoin_attach>, to
 /// Who is attaching.
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_attach_set_actor(attach: Option<&mut rejoin_attach>, actor: CText) -> rejoin_status {
+pub extern "C" fn rejoin_attach_set_actor(
+    attach: Option<&mut rejoin_attach>,
+    actor: CText,
+) -> rejoin_status {
     status(|| {
         check!(attach, actor);
         attach.actor = Some(actor.to_owned());
@@ -116,7 +136,10 @@ pub extern "C" fn rejoin_attach_set_actor(attach: Option<&mut rejoin_attach>, ac
 /// Makes a read spin this long before it sleeps, trading a core for latency.
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_attach_set_spin(attach: Option<&mut rejoin_attach>, microseconds: u64) -> rejoin_status {
+pub extern "C" fn rejoin_attach_set_spin(
+    attach: Option<&mut rejoin_attach>,
+    microseconds: u64,
+) -> rejoin_status {
     status(|| {
         check!(attach);
         attach.spin = Duration::from_micros(microseconds);
@@ -126,7 +149,8 @@ pub extern "C" fn rejoin_attach_set_spin(attach: Option<&mut rejoin_attach>, mic
 
 /// A reader of one session. History followed by live equals the journal: no gap, no duplicate.
 pub struct rejoin_subscription {
-    /// Never waited for: a second reader would invalidate the first one's records, so it is refused.
+    /// Never waited for: a second reader would invalidate the first one's records, so it is
+    /// refused.
     reader: Mutex<Reader>,
     detacher: Detacher,
     epoch: CString,
@@ -143,13 +167,20 @@ struct Reader {
 impl rejoin_subscription {
     #[inline]
     fn reader(&self) -> Result<MutexGuard<'_, Reader>> {
-        self.reader.try_lock().ok_or(Failure::Plain(REJOIN_ERR_STATE, "another thread is using the subscription"))
+        self.reader.try_lock().ok_or(Failure::Plain(
+            REJOIN_ERR_STATE,
+            "another thread is using the subscription",
+        ))
     }
 }
 
 impl Reader {
     #[inline]
-    fn next(&mut self, timeout_ms: u64, slot: &mut MaybeUninit<rejoin_record>) -> Result<rejoin_event> {
+    fn next(
+        &mut self,
+        timeout_ms: u64,
+        slot: &mut MaybeUninit<rejoin_record>,
+    ) -> Result<rejoin_event> {
         let event = match timeout_ms {
             0 => self.subscription.try_recv()?,
             _ => self.subscription.recv_timeout(duration(timeout_ms))?,
@@ -185,9 +216,9 @@ impl Reader {
     }
 }
 
-/// Subscribes to a session, if the host's policy admits it. `from_offset` is the first record wanted, which may be one
-/// past the last; or REJOIN_FROM_START or REJOIN_FROM_TIP.
-/// Threads: any. Ownership: gives `out`.
+/// Subscribes to a session, if the host's policy admits it. `from_offset` is the first record
+/// wanted, which may be one past the last; or REJOIN_FROM_START or REJOIN_FROM_TIP. Threads: any.
+/// Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_subscription_new(
     host: Option<&rejoin_host>,
@@ -198,21 +229,30 @@ pub extern "C" fn rejoin_subscription_new(
 ) -> rejoin_status {
     give(out, || {
         check!(host, session_id);
-        let attach = attach_or_null.unwrap_or(&rejoin_attach::default()).starting_at(from_offset);
+        let attach = attach_or_null
+            .unwrap_or(&rejoin_attach::default())
+            .starting_at(from_offset);
         let subscription = host.host().attach(&session_id.parse()?, attach)?;
         Ok(rejoin_subscription {
             detacher: subscription.detacher(),
             epoch: c_string(subscription.epoch().as_str()),
             high_watermark: subscription.high_watermark().get(),
-            reader: Mutex::new(Reader { subscription, question: None, withdrawn: 0, close_reason: REJOIN_CLOSE_NONE }),
+            reader: Mutex::new(Reader {
+                subscription,
+                question: None,
+                withdrawn: 0,
+                close_reason: REJOIN_CLOSE_NONE,
+            }),
         })
     })
 }
 
-/// Ends the subscription and wakes a blocked read, which returns REJOIN_ERR_CLOSED. Records already read stay valid.
-/// Threads: any. Ownership: borrows.
+/// Ends the subscription and wakes a blocked read, which returns REJOIN_ERR_CLOSED. Records already
+/// read stay valid. Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_subscription_close(subscription: Option<&rejoin_subscription>) -> rejoin_status {
+pub extern "C" fn rejoin_subscription_close(
+    subscription: Option<&rejoin_subscription>,
+) -> rejoin_status {
     status(|| {
         check!(subscription);
         subscription.detacher.detach();
@@ -220,16 +260,17 @@ pub extern "C" fn rejoin_subscription_close(subscription: Option<&rejoin_subscri
     })
 }
 
-/// Threads: exclusive; close it and let a blocked read return first. Ownership: takes `subscription`.
+/// Threads: exclusive; close it and let a blocked read return first. Ownership: takes
+/// `subscription`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_subscription_free(subscription: Option<Box<rejoin_subscription>>) {
     free(subscription);
 }
 
-/// Waits for the next event, and fills `record` if it is REJOIN_EVENT_RECORD. A timeout of 0 does not wait. It fails
-/// with REJOIN_ERR_TIMEOUT if nothing came, and with REJOIN_ERR_CLOSED once the subscription has ended.
-/// Threads: exclusive, but for rejoin_subscription_close.
-/// Ownership: lends the record's text, straight from the journal, until the next read or the free.
+/// Waits for the next event, and fills `record` if it is REJOIN_EVENT_RECORD. A timeout of 0 does
+/// not wait. It fails with REJOIN_ERR_TIMEOUT if nothing came, and with REJOIN_ERR_CLOSED once the
+/// subscription has ended. Threads: exclusive, but for rejoin_subscription_close. Ownership: lends
+/// the record's text, straight from the journal, until the next read or the free.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_subscription_read(
     subscription: Option<&rejoin_subscription>,
@@ -252,10 +293,10 @@ pub extern "C" fn rejoin_subscription_read(
     })
 }
 
-/// Like rejoin_subscription_read, for up to `capacity` records. `count` is 0 unless the event is REJOIN_EVENT_RECORD.
-/// A short batch does not mean that no more is ready.
-/// Threads: exclusive, but for rejoin_subscription_close.
-/// Ownership: lends the records' text, straight from the journal, until the next read or the free.
+/// Like rejoin_subscription_read, for up to `capacity` records. `count` is 0 unless the event is
+/// REJOIN_EVENT_RECORD. A short batch does not mean that no more is ready. Threads: exclusive, but
+/// for rejoin_subscription_close. Ownership: lends the records' text, straight from the journal,
+/// until the next read or the free.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rejoin_subscription_read_batch(
     subscription: Option<&rejoin_subscription>,
@@ -272,10 +313,14 @@ pub unsafe extern "C" fn rejoin_subscription_read_batch(
             return Err(Failure::Null("records"));
         }
         if !(1..=isize::MAX as usize / size_of::<rejoin_record>()).contains(&capacity) {
-            return Err(Failure::invalid("`capacity` must be the length of `records`, and at least 1"));
+            return Err(Failure::invalid(
+                "`capacity` must be the length of `records`, and at least 1",
+            ));
         }
         // SAFETY: C vouches for room for `capacity` records, which need not be initialized.
-        let slots = unsafe { slice::from_raw_parts_mut(records.cast::<MaybeUninit<rejoin_record>>(), capacity) };
+        let slots = unsafe {
+            slice::from_raw_parts_mut(records.cast::<MaybeUninit<rejoin_record>>(), capacity)
+        };
         let mut reader = subscription.reader()?;
         let mut filled = 0;
         // The slots lead, so that no record is taken for which there is no room.
@@ -283,14 +328,18 @@ pub unsafe extern "C" fn rejoin_subscription_read_batch(
             slot.write(record.into());
             filled += 1;
         }
-        *event = if filled > 0 { REJOIN_EVENT_RECORD } else { reader.next(timeout_ms, &mut slots[0])? };
+        *event = if filled > 0 {
+            REJOIN_EVENT_RECORD
+        } else {
+            reader.next(timeout_ms, &mut slots[0])?
+        };
         *count = filled.max(usize::from(*event == REJOIN_EVENT_RECORD));
         Ok(())
     })
 }
 
-/// A descriptor for your own poll loop. Once a read with a timeout of 0 has returned REJOIN_ERR_TIMEOUT, it becomes
-/// readable when there may be more. Do not read or close it.
+/// A descriptor for your own poll loop. Once a read with a timeout of 0 has returned
+/// REJOIN_ERR_TIMEOUT, it becomes readable when there may be more. Do not read or close it.
 /// Threads: exclusive. Ownership: lends the descriptor for the life of `subscription`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_subscription_descriptor(
@@ -299,7 +348,11 @@ pub extern "C" fn rejoin_subscription_descriptor(
 ) -> rejoin_status {
     status(|| {
         check!(subscription, descriptor);
-        *descriptor = subscription.reader()?.subscription.descriptor()?.as_raw_fd();
+        *descriptor = subscription
+            .reader()?
+            .subscription
+            .descriptor()?
+            .as_raw_fd();
         Ok(())
     })
 }
@@ -307,7 +360,9 @@ pub extern "C" fn rejoin_subscription_descriptor(
 /// The offset of the next record. Subscribe from it when you rejoin.
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_subscription_next_offset(subscription: Option<&rejoin_subscription>) -> u64 {
+pub extern "C" fn rejoin_subscription_next_offset(
+    subscription: Option<&rejoin_subscription>,
+) -> u64 {
     value(|| {
         check!(subscription);
         Ok(subscription.reader()?.subscription.next_offset().get())
@@ -317,7 +372,9 @@ pub extern "C" fn rejoin_subscription_next_offset(subscription: Option<&rejoin_s
 /// The last offset of history.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_subscription_high_watermark(subscription: Option<&rejoin_subscription>) -> u64 {
+pub extern "C" fn rejoin_subscription_high_watermark(
+    subscription: Option<&rejoin_subscription>,
+) -> u64 {
     value(|| {
         check!(subscription);
         Ok(subscription.high_watermark)
@@ -327,7 +384,9 @@ pub extern "C" fn rejoin_subscription_high_watermark(subscription: Option<&rejoi
 /// Give this to rejoin_attach_set_epoch when you rejoin.
 /// Threads: any. Ownership: lends the result for the life of `subscription`.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_subscription_epoch(subscription: Option<&rejoin_subscription>) -> *const c_char {
+pub extern "C" fn rejoin_subscription_epoch(
+    subscription: Option<&rejoin_subscription>,
+) -> *const c_char {
     value(|| {
         check!(subscription);
         Ok(subscription.epoch.as_ptr())
@@ -337,15 +396,17 @@ pub extern "C" fn rejoin_subscription_epoch(subscription: Option<&rejoin_subscri
 /// Why a read returned REJOIN_ERR_CLOSED.
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_subscription_close_reason(subscription: Option<&rejoin_subscription>) -> rejoin_close_reason {
+pub extern "C" fn rejoin_subscription_close_reason(
+    subscription: Option<&rejoin_subscription>,
+) -> rejoin_close_reason {
     value(|| {
         check!(subscription);
         Ok(subscription.reader()?.close_reason)
     })
 }
 
-/// The question of the latest REJOIN_EVENT_QUESTION. One that is not taken stays open for other subscribers.
-/// Threads: exclusive. Ownership: gives `out`.
+/// The question of the latest REJOIN_EVENT_QUESTION. One that is not taken stays open for other
+/// subscribers. Threads: exclusive. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_subscription_take_question(
     subscription: Option<&rejoin_subscription>,
@@ -354,7 +415,10 @@ pub extern "C" fn rejoin_subscription_take_question(
     give(out, || {
         check!(subscription);
         let question = subscription.reader()?.question.take();
-        question.map(Into::into).ok_or(Failure::Plain(REJOIN_ERR_STATE, "there is no question to take"))
+        question.map(Into::into).ok_or(Failure::Plain(
+            REJOIN_ERR_STATE,
+            "there is no question to take",
+        ))
     })
 }
 

@@ -38,7 +38,9 @@ pub extern "C" fn rejoin_key_parse(hex: CText, out: Option<&mut *mut rejoin_key>
 /// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_key_load(path: CText, out: Option<&mut *mut rejoin_key>) -> rejoin_status {
-    give(out, || Ok(rejoin_key(PrivateKey::load(path.path("path")?)?)))
+    give(out, || {
+        Ok(rejoin_key(PrivateKey::load(path.path("path")?)?))
+    })
 }
 
 /// Threads: exclusive. Ownership: takes `key`.
@@ -60,7 +62,10 @@ pub extern "C" fn rejoin_key_save(key: Option<&rejoin_key>, path: CText) -> rejo
 /// The public key, as 64 hex digits.
 /// Threads: any. Ownership: gives `out`, for rejoin_string_free.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_key_public(key: Option<&rejoin_key>, out: Option<&mut *mut c_char>) -> rejoin_status {
+pub extern "C" fn rejoin_key_public(
+    key: Option<&rejoin_key>,
+    out: Option<&mut *mut c_char>,
+) -> rejoin_status {
     give_string(out, || {
         check!(key);
         Ok(key.0.public_key())
@@ -77,8 +82,13 @@ pub extern "C" fn rejoin_keyring_new(out: Option<&mut *mut rejoin_keyring>) -> r
 /// Reads a keyring file: a JSON object from key id to public key.
 /// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_keyring_load(path: CText, out: Option<&mut *mut rejoin_keyring>) -> rejoin_status {
-    give(out, || Ok(rejoin_keyring(Keyring::load(path.path("path")?)?)))
+pub extern "C" fn rejoin_keyring_load(
+    path: CText,
+    out: Option<&mut *mut rejoin_keyring>,
+) -> rejoin_status {
+    give(out, || {
+        Ok(rejoin_keyring(Keyring::load(path.path("path")?)?))
+    })
 }
 
 /// Threads: exclusive. Ownership: takes `keyring`.
@@ -104,17 +114,19 @@ pub extern "C" fn rejoin_keyring_insert(
 /// Replaces a keyring file in one step.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_keyring_save(keyring: Option<&rejoin_keyring>, path: CText) -> rejoin_status {
+pub extern "C" fn rejoin_keyring_save(
+    keyring: Option<&rejoin_keyring>,
+    path: CText,
+) -> rejoin_status {
     status(|| {
         check!(keyring);
         Ok(keyring.0.save(path.path("path")?)?)
     })
 }
 
-/// Checks that a token is valid now, for this session, on this transport and, if one is given, for this actor. If it is
-/// not, the status is REJOIN_ERR_DENIED and the message says why. A policy can pass its request's fields and its
-/// `grant`.
-/// Threads: any. Ownership: gives `out`.
+/// Checks that a token is valid now, for this session, on this transport and, if one is given, for
+/// this actor. If it is not, the status is REJOIN_ERR_DENIED and the message says why. A policy can
+/// pass its request's fields and its `grant`. Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_keyring_verify(
     keyring: Option<&rejoin_keyring>,
@@ -127,9 +139,19 @@ pub extern "C" fn rejoin_keyring_verify(
     give(out, || {
         check!(keyring, token, session_id);
         let peer = Peer::new(transport_from(transport)?).with_token(token);
-        let peer = actor_or_null.optional("actor")?.map(Actor::new).into_iter().fold(peer, Peer::with_actor);
-        let verdict = verify_token(&AccessRequest::new(Some(session_id), &peer), &keyring.0, SystemTime::now());
-        verdict.map(rejoin_grant).map_err(|flaw| Failure::Worded(REJOIN_ERR_DENIED, flaw.to_string()))
+        let peer = actor_or_null
+            .optional("actor")?
+            .map(Actor::new)
+            .into_iter()
+            .fold(peer, Peer::with_actor);
+        let verdict = verify_token(
+            &AccessRequest::new(Some(session_id), &peer),
+            &keyring.0,
+            SystemTime::now(),
+        );
+        verdict
+            .map(rejoin_grant)
+            .map_err(|flaw| Failure::Worded(REJOIN_ERR_DENIED, flaw.to_string()))
     })
 }
 
@@ -144,7 +166,9 @@ pub extern "C" fn rejoin_claims_new(
 ) -> rejoin_status {
     give(out, || {
         check!(session_id, actor);
-        Ok(rejoin_claims(TokenBuilder::new(&session_id.parse()?, Actor::new(actor)).scope(scope_from(scope)?)))
+        Ok(rejoin_claims(
+            TokenBuilder::new(&session_id.parse()?, Actor::new(actor)).scope(scope_from(scope)?),
+        ))
     })
 }
 
@@ -154,8 +178,8 @@ pub extern "C" fn rejoin_claims_free(claims: Option<Box<rejoin_claims>>) {
     free(claims);
 }
 
-/// How long the token lasts: from a second to an hour, or to 30 days if it is archival. Signing checks it.
-/// Threads: exclusive. Ownership: borrows.
+/// How long the token lasts: from a second to an hour, or to 30 days if it is archival. Signing
+/// checks it. Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_claims_set_lifetime(
     claims: Option<&mut rejoin_claims>,
@@ -164,7 +188,11 @@ pub extern "C" fn rejoin_claims_set_lifetime(
 ) -> rejoin_status {
     status(|| {
         check!(claims);
-        claims.0 = claims.0.clone().lifetime(duration(milliseconds)).archival(archival);
+        claims.0 = claims
+            .0
+            .clone()
+            .lifetime(duration(milliseconds))
+            .archival(archival);
         Ok(())
     })
 }

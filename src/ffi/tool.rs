@@ -17,19 +17,23 @@ pub struct rejoin_tool_call {
 
 impl From<ToolCall> for rejoin_tool_call {
     fn from(call: ToolCall) -> Self {
-        Self { call, request: OnceLock::new() }
+        Self {
+            call,
+            request: OnceLock::new(),
+        }
     }
 }
 
 /// What a tool has to show.
 pub struct rejoin_tool_output(String);
 
-/// Runs a tool, on the calling thread. Any status but REJOIN_OK fails the call. `output` lasts until it returns.
+/// Runs a tool, on the calling thread. Any status but REJOIN_OK fails the call. `output` lasts
+/// until it returns.
 pub type rejoin_tool_callback =
     Option<extern "C" fn(user_data: *mut c_void, output: &mut rejoin_tool_output) -> rejoin_status>;
 
-/// A call with a fresh id, whose options are "allow" and "reject". A person is asked only about a sensitive one.
-/// Threads: any. Ownership: gives `out`.
+/// A call with a fresh id, whose options are "allow" and "reject". A person is asked only about a
+/// sensitive one. Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_tool_call_new(
     title: rejoin_str,
@@ -112,14 +116,19 @@ pub extern "C" fn rejoin_tool_call_is_sensitive(call: Option<&rejoin_tool_call>)
 pub extern "C" fn rejoin_tool_call_request(call: Option<&rejoin_tool_call>) -> rejoin_str {
     value(|| {
         check!(call);
-        Ok(rejoin_str::lend(call.request.get_or_init(|| call.call.request().to_string())))
+        Ok(rejoin_str::lend(
+            call.request.get_or_init(|| call.call.request().to_string()),
+        ))
     })
 }
 
 /// Adds text to what the tool call is closed with.
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_tool_output_write(output: Option<&mut rejoin_tool_output>, text: rejoin_str) -> rejoin_status {
+pub extern "C" fn rejoin_tool_output_write(
+    output: Option<&mut rejoin_tool_output>,
+    text: rejoin_str,
+) -> rejoin_status {
     status(|| {
         check!(output, text);
         output.0.push_str(text);
@@ -127,9 +136,9 @@ pub extern "C" fn rejoin_tool_output_write(output: Option<&mut rejoin_tool_outpu
     })
 }
 
-/// Makes a tool call: announces it, asks the approver, runs `callback` if allowed, and closes the call with its output
-/// or error. A denial is REJOIN_ERR_NOT_ALLOWED.
-/// Threads: any. Ownership: borrows, `user_data` too.
+/// Makes a tool call: announces it, asks the approver, runs `callback` if allowed, and closes the
+/// call with its output or error. A denial is REJOIN_ERR_NOT_ALLOWED. Threads: any. Ownership:
+/// borrows, `user_data` too.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_work_tool(
     work: Option<&rejoin_work>,
@@ -140,14 +149,16 @@ pub extern "C" fn rejoin_work_tool(
     status(|| {
         check!(work, call, callback);
         let mut output = rejoin_tool_output(String::new());
-        work.work.tool(&call.call, || outcome_of(|| callback(user_data, &mut output)).map(|()| output.0))?;
+        work.work.tool(&call.call, || {
+            outcome_of(|| callback(user_data, &mut output)).map(|()| output.0)
+        })?;
         Ok(())
     })
 }
 
-/// Only asks the approver: REJOIN_OK allows, and a denial is REJOIN_ERR_NOT_ALLOWED. Either way `option_or_null` gets
-/// the id of the option that was picked, or NULL if none was.
-/// Threads: any. Ownership: gives `option_or_null`, for rejoin_string_free.
+/// Only asks the approver: REJOIN_OK allows, and a denial is REJOIN_ERR_NOT_ALLOWED. Either way
+/// `option_or_null` gets the id of the option that was picked, or NULL if none was. Threads: any.
+/// Ownership: gives `option_or_null`, for rejoin_string_free.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_work_approve(
     work: Option<&rejoin_work>,
@@ -161,6 +172,10 @@ pub extern "C" fn rejoin_work_approve(
         if let Some((out, option)) = option_or_null.zip(approval.option()) {
             *out = c_string(option).into_raw();
         }
-        if approval.is_allowed() { Ok(()) } else { Err(Error::NotAllowed.into()) }
+        if approval.is_allowed() {
+            Ok(())
+        } else {
+            Err(Error::NotAllowed.into())
+        }
     })
 }

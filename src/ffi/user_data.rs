@@ -6,8 +6,9 @@ use std::ffi::c_void;
 use super::status::Result;
 use crate::Error;
 
-/// Releases user data. It may be NULL. It runs exactly once, on any thread, after the last callback that was given the
-/// data, and also if the call that took the data fails. It may free handles, and must not block.
+/// Releases user data. It may be NULL. It runs exactly once, on any thread, after the last callback
+/// that was given the data, and also if the call that took the data fails. It may free handles, and
+/// must not block.
 pub type rejoin_destructor = Option<extern "C" fn(user_data: *mut c_void)>;
 
 /// Whoever may still call back holds this, so its drop comes after the last callback.
@@ -16,7 +17,8 @@ pub(super) struct UserData {
     destroy: rejoin_destructor,
 }
 
-// SAFETY: The pointer is never read here, and the header tells C on which threads it is handed back.
+// SAFETY: The pointer is never read here, and the header tells C on which threads it is handed
+// back.
 unsafe impl Send for UserData {}
 // SAFETY: As for `Send`.
 unsafe impl Sync for UserData {}
@@ -44,8 +46,8 @@ thread_local! {
     static IS_AWAITED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs a destructor or a cancel hook. A turn's answer may be waiting for either, on a thread that the session does not
-/// know as its own.
+/// Runs a destructor or a cancel hook. A turn's answer may be waiting for either, on a thread that
+/// the session does not know as its own.
 pub(super) fn without_waiting(callback: impl FnOnce()) {
     let before = IS_AWAITED.replace(true);
     callback();
@@ -54,5 +56,9 @@ pub(super) fn without_waiting(callback: impl FnOnce()) {
 
 /// Comes before any wait for a turn's answer.
 pub(super) fn may_wait() -> Result {
-    if IS_AWAITED.get() { Err(Error::WouldDeadlock.into()) } else { Ok(()) }
+    if IS_AWAITED.get() {
+        Err(Error::WouldDeadlock.into())
+    } else {
+        Ok(())
+    }
 }

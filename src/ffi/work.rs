@@ -11,7 +11,8 @@ use super::status::{Failure, rejoin_status};
 use super::user_data::{UserData, rejoin_destructor, without_waiting};
 use crate::{Error, Work};
 
-/// A running turn, as its work sees it. After a cancel its calls return REJOIN_ERR_CANCELLED, blocked ones included.
+/// A running turn, as its work sees it. After a cancel its calls return REJOIN_ERR_CANCELLED,
+/// blocked ones included.
 #[derive(Clone)]
 pub struct rejoin_work {
     pub(super) work: Work,
@@ -34,7 +35,10 @@ pub type rejoin_cancel_callback = Option<extern "C" fn(user_data: *mut c_void)>;
 /// Keeps the work's handle beyond its callback, as for a helper thread.
 /// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_work_clone(work: Option<&rejoin_work>, out: Option<&mut *mut rejoin_work>) -> rejoin_status {
+pub extern "C" fn rejoin_work_clone(
+    work: Option<&rejoin_work>,
+    out: Option<&mut *mut rejoin_work>,
+) -> rejoin_status {
     give(out, || {
         check!(work);
         Ok(work.clone())
@@ -78,8 +82,8 @@ pub extern "C" fn rejoin_work_think(work: Option<&rejoin_work>, text: rejoin_str
     })
 }
 
-/// Streams any ACP session update: a JSON object with "sessionUpdate". `meta` is its _meta object, or empty.
-/// Threads: any. Ownership: borrows.
+/// Streams any ACP session update: a JSON object with "sessionUpdate". `meta` is its _meta object,
+/// or empty. Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_work_update(
     work: Option<&rejoin_work>,
@@ -88,7 +92,8 @@ pub extern "C" fn rejoin_work_update(
 ) -> rejoin_status {
     status(|| {
         check!(work, update, meta);
-        work.work.update_json(update, Some(meta).filter(|meta| !meta.is_empty()))?;
+        work.work
+            .update_json(update, Some(meta).filter(|meta| !meta.is_empty()))?;
         Ok(())
     })
 }
@@ -106,15 +111,18 @@ pub extern "C" fn rejoin_work_check(work: Option<&rejoin_work>) -> rejoin_status
 /// Sleeps, unless the turn is cancelled.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_work_sleep(work: Option<&rejoin_work>, milliseconds: u64) -> rejoin_status {
+pub extern "C" fn rejoin_work_sleep(
+    work: Option<&rejoin_work>,
+    milliseconds: u64,
+) -> rejoin_status {
     status(|| {
         check!(work);
         Ok(work.work.sleep(duration(milliseconds))?)
     })
 }
 
-/// Runs `callback` on another thread if the turn is cancelled, or on this one now if it is cancelled already. It may
-/// run after the work has returned, so it must not use the work's stack.
+/// Runs `callback` on another thread if the turn is cancelled, or on this one now if it is
+/// cancelled already. It may run after the work has returned, so it must not use the work's stack.
 /// Threads: any. Ownership: takes `user_data`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_work_on_cancel(
@@ -135,9 +143,9 @@ pub extern "C" fn rejoin_work_on_cancel(
     })
 }
 
-/// Calls a method of a controlling client, such as "fs/read_text_file", and gives its JSON result. "sessionId" is added
-/// to `params`. It is REJOIN_ERR_NO_CLIENT if no attached client offers the method, or if that client leaves.
-/// Threads: any. Ownership: gives `out`, for rejoin_string_free.
+/// Calls a method of a controlling client, such as "fs/read_text_file", and gives its JSON result.
+/// "sessionId" is added to `params`. It is REJOIN_ERR_NO_CLIENT if no attached client offers the
+/// method, or if that client leaves. Threads: any. Ownership: gives `out`, for rejoin_string_free.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_work_request(
     work: Option<&rejoin_work>,
@@ -154,7 +162,10 @@ pub extern "C" fn rejoin_work_request(
 /// Sends any bytes to the agent's message callback. It waits while 64 messages are unread.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_work_send(work: Option<&rejoin_work>, message: rejoin_str) -> rejoin_status {
+pub extern "C" fn rejoin_work_send(
+    work: Option<&rejoin_work>,
+    message: rejoin_str,
+) -> rejoin_status {
     status(|| {
         check!(work);
         Ok(work.work.send(message.bytes("message")?.to_vec())?)
@@ -177,7 +188,11 @@ pub extern "C" fn rejoin_work_receive(
             default(duration(timeout_ms)) => return Err(Failure::timeout()),
         };
         work.work.check()?;
-        Ok(rejoin_message(*message.and_then(|message| message.downcast().ok()).ok_or(Error::Cancelled)?))
+        Ok(rejoin_message(
+            *message
+                .and_then(|message| message.downcast().ok())
+                .ok_or(Error::Cancelled)?,
+        ))
     })
 }
 

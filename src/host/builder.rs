@@ -25,14 +25,17 @@ pub struct HostBuilder {
 }
 
 impl HostBuilder {
-    /// The agent, by its name and the function that starts one for a session. To tell clients its version too, give
-    /// a [`factory`](Self::factory).
+    /// The agent, by its name and the function that starts one for a session. To tell clients its
+    /// version too, give a [`factory`](Self::factory).
     pub fn agent<A: Agent>(
         self,
         name: &str,
         start: impl Fn(Context) -> Result<A, BoxError> + Send + Sync + 'static,
     ) -> Self {
-        self.factory(Named { name: name.to_owned(), start })
+        self.factory(Named {
+            name: name.to_owned(),
+            start,
+        })
     }
 
     /// The agent, by a factory of your own.
@@ -60,7 +63,8 @@ impl HostBuilder {
         self
     }
 
-    /// Serves sessions as they are, and writes nothing. Another process may be writing them meanwhile.
+    /// Serves sessions as they are, and writes nothing. Another process may be writing them
+    /// meanwhile.
     pub fn read_only(mut self, read_only: bool) -> Self {
         self.read_only = read_only;
         self
@@ -69,8 +73,13 @@ impl HostBuilder {
     /// Keeps sessions in `dir`, which is created if need be.
     pub fn open(self, dir: impl AsRef<Path>) -> Result<Host> {
         let dir = dir.as_ref();
-        let store = if self.read_only { Directory::read_only(dir) } else { Directory::writable(dir) };
-        let store = store.map_err(|error| Error::io(format!("use the directory {}", dir.display()), error))?;
+        let store = if self.read_only {
+            Directory::read_only(dir)
+        } else {
+            Directory::writable(dir)
+        };
+        let store = store
+            .map_err(|error| Error::io(format!("use the directory {}", dir.display()), error))?;
         Ok(self.on(Box::new(store), Options::default()))
     }
 
@@ -86,17 +95,24 @@ impl HostBuilder {
             read_only: self.read_only,
             closed: Latch::default(),
             store,
-            options: Options { durability: self.durability, ..options },
+            options: Options {
+                durability: self.durability,
+                ..options
+            },
             registry: Arc::new(Registry::new(&self.limits)),
             env: Arc::new(Environment::new(self.factory, self.limits, self.durability)),
         };
-        Host { inner: Arc::new(inner) }
+        Host {
+            inner: Arc::new(inner),
+        }
     }
 }
 
 impl fmt::Debug for HostBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HostBuilder").field("limits", &self.limits).finish_non_exhaustive()
+        f.debug_struct("HostBuilder")
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
     }
 }
 
@@ -105,7 +121,9 @@ struct Named<F> {
     start: F,
 }
 
-impl<A: Agent, F: Fn(Context) -> Result<A, BoxError> + Send + Sync + 'static> AgentFactory for Named<F> {
+impl<A: Agent, F: Fn(Context) -> Result<A, BoxError> + Send + Sync + 'static> AgentFactory
+    for Named<F>
+{
     fn describe(&self) -> Result<Description, BoxError> {
         Ok(Description::new(&self.name, "unknown"))
     }

@@ -49,20 +49,29 @@ pub enum SessionState {
     Running,
     /// A turn waits for an answer to a permission request.
     WaitingForApproval,
-    /// It cannot be opened. Damage deeper in a session is found only by reading it or by [`Host::verify`].
+    /// It cannot be opened. Damage deeper in a session is found only by reading it or by
+    /// [`Host::verify`].
     Damaged,
 }
 
 impl Host {
-    /// The ids of the stored sessions, in no order. Unlike `list`, it does not look into them, so a folder that is no
-    /// session may be among them.
+    /// The ids of the stored sessions, in no order. Unlike `list`, it does not look into them, so a
+    /// folder that is no session may be among them.
     pub fn ids(&self) -> Result<Vec<SessionId>> {
-        self.inner.store.ids().map_err(|error| Error::io("list the sessions", error))
+        self.inner
+            .store
+            .ids()
+            .map_err(|error| Error::io("list the sessions", error))
     }
 
-    /// Every stored session, the most recently updated first. It loads none of them and writes nothing.
+    /// Every stored session, the most recently updated first. It loads none of them and writes
+    /// nothing.
     pub fn list(&self) -> Result<Vec<SessionInfo>> {
-        let mut sessions: Vec<SessionInfo> = self.ids()?.iter().filter_map(|id| self.info(id).ok()).collect();
+        let mut sessions: Vec<SessionInfo> = self
+            .ids()?
+            .iter()
+            .filter_map(|id| self.info(id).ok())
+            .collect();
         sessions.sort_unstable_by(|a, b| (b.updated, &b.id).cmp(&(a.updated, &a.id)));
         Ok(sessions)
     }
@@ -82,13 +91,21 @@ impl Host {
             bytes: Journal::size(store, id).unwrap_or(0),
             error: None,
         };
-        let journal = match self.inner.registry.get(id).filter(|core| core.journal().is_writable()) {
+        let journal = match self
+            .inner
+            .registry
+            .get(id)
+            .filter(|core| core.journal().is_writable())
+        {
             Some(core) => Ok(Arc::clone(core.journal())),
             None => Journal::open_read_only(store, id),
         };
         match journal.and_then(|journal| describe(&journal, blank.clone())) {
             Err(Error::UnknownSession) => Err(Error::UnknownSession),
-            Err(error) => Ok(SessionInfo { error: Some(error), ..blank }),
+            Err(error) => Ok(SessionInfo {
+                error: Some(error),
+                ..blank
+            }),
             info => info,
         }
     }
@@ -96,11 +113,14 @@ impl Host {
 
 fn describe(journal: &Arc<Journal>, blank: SessionInfo) -> Result<SessionInfo> {
     let Created { cwd, agent } = Created::read(journal)?;
-    let (ts, depth) = journal.with_state(|state| (state.ts, state.open_turns.values().max().copied()));
+    let (ts, depth) =
+        journal.with_state(|state| (state.ts, state.open_turns.values().max().copied()));
     let is_open = journal.has_writer()?;
     let state = match depth {
         // Turns that a dead process left open are not running.
-        Some(depth) if is_open => [SessionState::Running, SessionState::WaitingForApproval][usize::from(depth > 1)],
+        Some(depth) if is_open => {
+            [SessionState::Running, SessionState::WaitingForApproval][usize::from(depth > 1)]
+        }
         _ => SessionState::Idle,
     };
     let updated = UNIX_EPOCH.checked_add(Duration::from_millis(ts));

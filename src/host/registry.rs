@@ -1,4 +1,5 @@
-//! The sessions that are in memory. It makes sure that each is loaded once, and that there are not too many.
+//! The sessions that are in memory. It makes sure that each is loaded once, and that there are not
+//! too many.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -45,7 +46,12 @@ impl Drop for Claim<'_> {
 impl Registry {
     pub(super) fn new(limits: &Limits) -> Self {
         let (most_loaded, most_idle) = (limits.loaded_sessions, limits.idle_sessions);
-        Self { state: Mutex::default(), changed: Condvar::new(), most_loaded, most_idle }
+        Self {
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            most_loaded,
+            most_idle,
+        }
     }
 
     /// `load` is given what the session must call when it has unloaded.
@@ -56,9 +62,16 @@ impl Registry {
     ) -> Result<Session> {
         let mut state = self.state.lock();
         while let Some(slot) = state.slots.get(id).filter(|_| !state.closed) {
-            match slot.core.as_ref().filter(|_| !slot.claimed).and_then(Core::handle) {
+            match slot
+                .core
+                .as_ref()
+                .filter(|_| !slot.claimed)
+                .and_then(Core::handle)
+            {
                 Some(session) => return Ok(session),
-                None if slot.core.as_ref().is_some_and(|core| core.is_own_thread()) => return Err(Error::Closed),
+                None if slot.core.as_ref().is_some_and(|core| core.is_own_thread()) => {
+                    return Err(Error::Closed);
+                }
                 None => self.changed.wait(&mut state),
             }
         }
@@ -84,13 +97,23 @@ impl Registry {
             return Ok(Vec::new());
         }
         let cores = state.slots.values().filter_map(|slot| slot.core.as_ref());
-        let mut idle: Vec<_> = cores.filter_map(|core| Some((core.idle_since()?, core))).collect();
+        let mut idle: Vec<_> = cores
+            .filter_map(|core| Some((core.idle_since()?, core)))
+            .collect();
         idle.sort_unstable_by_key(|(since, _)| *since);
         let wanted = over.max((idle.len() + 1).saturating_sub(self.most_idle));
-        let evicted: Vec<_> =
-            idle.into_iter().map(|(_, core)| core).filter(|core| core.retire_if_idle()).take(wanted).cloned().collect();
+        let evicted: Vec<_> = idle
+            .into_iter()
+            .map(|(_, core)| core)
+            .filter(|core| core.retire_if_idle())
+            .take(wanted)
+            .cloned()
+            .collect();
         if over > 0 && evicted.is_empty() {
-            return Err(Error::Limit { name: "loaded_sessions", value: self.most_loaded });
+            return Err(Error::Limit {
+                name: "loaded_sessions",
+                value: self.most_loaded,
+            });
         }
         Ok(evicted)
     }
@@ -100,7 +123,10 @@ impl Registry {
         let mut state = self.state.lock();
         loop {
             let slot = state.slots.get(id);
-            if slot.and_then(|slot| slot.core.as_ref()).is_some_and(|core| core.is_own_thread()) {
+            if slot
+                .and_then(|slot| slot.core.as_ref())
+                .is_some_and(|core| core.is_own_thread())
+            {
                 return Err(Error::WouldDeadlock);
             }
             if slot.is_none_or(|slot| !slot.claimed) {
@@ -124,7 +150,11 @@ impl Registry {
         let mut state = self.state.lock();
         let is_first = !std::mem::replace(&mut state.closed, true);
         self.changed.notify_all();
-        while state.slots.values().any(|slot| slot.claimed && slot.core.is_none()) {
+        while state
+            .slots
+            .values()
+            .any(|slot| slot.claimed && slot.core.is_none())
+        {
             self.changed.wait(&mut state);
         }
         drop(state);
@@ -132,7 +162,12 @@ impl Registry {
     }
 
     pub(super) fn loaded(&self) -> Vec<Arc<Core>> {
-        self.state.lock().slots.values().filter_map(|slot| slot.core.clone()).collect()
+        self.state
+            .lock()
+            .slots
+            .values()
+            .filter_map(|slot| slot.core.clone())
+            .collect()
     }
 
     pub(super) fn get(&self, id: &SessionId) -> Option<Arc<Core>> {
@@ -142,7 +177,11 @@ impl Registry {
     fn forget(&self, core: &Core) {
         // A session that fails at once may get here before its loader has entered it.
         let mut state = self.state.lock();
-        while state.slots.get(&core.id).is_some_and(|slot| slot.claimed && slot.core.is_none()) {
+        while state
+            .slots
+            .get(&core.id)
+            .is_some_and(|slot| slot.claimed && slot.core.is_none())
+        {
             self.changed.wait(&mut state);
         }
         drop(state);

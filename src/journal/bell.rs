@@ -1,7 +1,9 @@
-//! Tells parked readers that the watermark has moved. It carries no data, so a slow reader costs nothing.
+//! Tells parked readers that the watermark has moved. It carries no data, so a slow reader costs
+//! nothing.
 //!
-//! A reader registers and then looks at the watermark; the appender moves the watermark and then looks for readers.
-//! Both steps of each are sequentially consistent, so at least one of the two sees the other.
+//! A reader registers and then looks at the watermark; the appender moves the watermark and then
+//! looks for readers. Both steps of each are sequentially consistent, so at least one of the two
+//! sees the other.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -26,7 +28,8 @@ pub(crate) struct Bell {
 #[derive(PartialEq, Eq)]
 pub(super) enum Crowd {
     None,
-    /// Several readers are parked. The relay wakes them, so that the appender pays for one wake-up only.
+    /// Several readers are parked. The relay wakes them, so that the appender pays for one wake-up
+    /// only.
     Waiting,
 }
 
@@ -59,13 +62,15 @@ impl Bell {
         Crowd::None
     }
 
-    /// Wakes every parked reader. `scratch` is empty, and is passed in so that neither list is allocated again.
+    /// Wakes every parked reader. `scratch` is empty, and is passed in so that neither list is
+    /// allocated again.
     pub(super) fn wake_all(&self, scratch: &mut Vec<Arc<dyn Wake>>) {
         scratch.append(&mut self.parked.lock());
         scratch.drain(..).for_each(|reader| reader.wake());
     }
 
-    /// Registers a reader for one wake-up, and returns whether it may sleep: false if record `next` is there.
+    /// Registers a reader for one wake-up, and returns whether it may sleep: false if record `next`
+    /// is there.
     #[must_use]
     pub(super) fn park(&self, reader: &Arc<dyn Wake>, next: u64) -> bool {
         let mut parked = self.parked.lock();
@@ -78,6 +83,8 @@ impl Bell {
     }
 
     pub(super) fn leave(&self, reader: &Arc<dyn Wake>) {
-        self.parked.lock().retain(|other| !Arc::ptr_eq(other, reader));
+        self.parked
+            .lock()
+            .retain(|other| !Arc::ptr_eq(other, reader));
     }
 }

@@ -1,4 +1,5 @@
-//! Checks the register, publish and wake protocol under the schedules of a model checker. A lost wake-up is a deadlock.
+//! Checks the register, publish and wake protocol under the schedules of a model checker. A lost
+//! wake-up is a deadlock.
 
 use std::sync::Arc;
 
@@ -7,7 +8,10 @@ use shuttle::thread;
 
 use self::bell::{Bell, Crowd, Wake};
 
-#[expect(clippy::duplicate_mod, reason = "the real source, built on the checker's primitives")]
+#[expect(
+    clippy::duplicate_mod,
+    reason = "the real source, built on the checker's primitives"
+)]
 #[allow(dead_code)]
 #[path = "bell.rs"]
 mod bell;
@@ -52,17 +56,25 @@ fn every_reader_sees_the_last_record(readers: usize, records: u64) {
         }
         bell.leave(&reader);
     };
-    let readers: Vec<_> =
-        (0..readers).map(|_| Arc::clone(&bell)).map(|bell| thread::spawn(move || read(bell))).collect();
+    let readers: Vec<_> = (0..readers)
+        .map(|_| Arc::clone(&bell))
+        .map(|bell| thread::spawn(move || read(bell)))
+        .collect();
     let ((nudge, nudges), relayed) = (sync_channel(1), Arc::clone(&bell));
-    let relay = thread::spawn(move || nudges.iter().for_each(|()| relayed.wake_all(&mut Vec::new())));
+    let relay = thread::spawn(move || {
+        nudges
+            .iter()
+            .for_each(|()| relayed.wake_all(&mut Vec::new()))
+    });
     for offset in 1..=records {
         bell.advance(offset);
         if bell.ring() == Crowd::Waiting {
             let _ = nudge.try_send(());
         }
     }
-    readers.into_iter().for_each(|reader| reader.join().unwrap());
+    readers
+        .into_iter()
+        .for_each(|reader| reader.join().unwrap());
     drop(nudge);
     relay.join().unwrap();
 }
@@ -74,6 +86,7 @@ fn no_schedule_loses_a_wake_up() {
         let mut config = shuttle::Config::new();
         config.failure_persistence = shuttle::FailurePersistence::None;
         config.silence_warnings = true;
-        shuttle::Runner::new(scheduler, config).run(move || every_reader_sees_the_last_record(readers, records));
+        shuttle::Runner::new(scheduler, config)
+            .run(move || every_reader_sees_the_last_record(readers, records));
     }
 }

@@ -8,7 +8,8 @@ use super::files::SEGMENT_START;
 use super::record::{Nesting, Record};
 use crate::id::{Epoch, TurnId};
 
-/// The journal as of its record `high`. The writer keeps one current, and stores it at each roll and at close.
+/// The journal as of its record `high`. The writer keeps one current, and stores it at each roll
+/// and at close.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Checkpoint {
@@ -51,7 +52,10 @@ impl Checkpoint {
             open_turns: BTreeMap::new(),
             headline: 0,
             latest: Vec::new(),
-            segments: vec![Extent { first: 1, end: SEGMENT_START }],
+            segments: vec![Extent {
+                first: 1,
+                end: SEGMENT_START,
+            }],
             epochs,
             closed: false,
         }
@@ -59,14 +63,25 @@ impl Checkpoint {
 
     /// Whether a stored checkpoint is safe to compute with.
     pub(super) fn is_coherent(&self) -> bool {
-        let placed =
-            |extent: &Extent| (SEGMENT_START..=u32::MAX as usize).contains(&extent.end) && extent.end.is_multiple_of(8);
+        let placed = |extent: &Extent| {
+            (SEGMENT_START..=u32::MAX as usize).contains(&extent.end)
+                && extent.end.is_multiple_of(8)
+        };
         self.high < 1 << 53
             && !self.epochs.is_empty()
-            && self.segments.first().is_some_and(|extent| extent.first == 1)
-            && self.segments.iter().all(|extent| placed(extent) && extent.first <= self.high + 1)
+            && self
+                .segments
+                .first()
+                .is_some_and(|extent| extent.first == 1)
+            && self
+                .segments
+                .iter()
+                .all(|extent| placed(extent) && extent.first <= self.high + 1)
             && self.segments.is_sorted_by_key(|extent| extent.first)
-            && self.latest.iter().all(|(_, offset)| (1..=self.high).contains(offset))
+            && self
+                .latest
+                .iter()
+                .all(|(_, offset)| (1..=self.high).contains(offset))
             && self.headline <= self.high
     }
 
@@ -89,7 +104,10 @@ impl Checkpoint {
 
     pub(super) fn note_seal(&mut self, end: usize) {
         self.set_end(end);
-        self.segments.push(Extent { first: self.high + 1, end: SEGMENT_START });
+        self.segments.push(Extent {
+            first: self.high + 1,
+            end: SEGMENT_START,
+        });
     }
 
     #[inline]
@@ -137,18 +155,28 @@ impl Checkpoint {
     }
 
     pub(crate) fn latest(&self, kind: &str) -> Option<u64> {
-        self.latest.iter().find(|(known, _)| known == kind).map(|(_, offset)| *offset)
+        self.latest
+            .iter()
+            .find(|(known, _)| known == kind)
+            .map(|(_, offset)| *offset)
     }
 
     /// The epoch that wrote, or will write, `offset`. A frame of any other epoch there is stale.
     pub(super) fn epoch_of(&self, offset: u64) -> Option<usize> {
-        self.epochs.iter().rposition(|opening| opening.start <= offset)
+        self.epochs
+            .iter()
+            .rposition(|opening| opening.start <= offset)
     }
 
-    /// Whether a reader that was at `offset` in `epoch` holds only records that the journal still has.
+    /// Whether a reader that was at `offset` in `epoch` holds only records that the journal still
+    /// has.
     pub(crate) fn continues(&self, epoch: &Epoch, offset: u64) -> bool {
         let known = self.epochs.iter().position(|opening| opening.id == *epoch);
-        known.is_some_and(|index| self.epochs[index + 1..].iter().all(|later| later.start > offset))
+        known.is_some_and(|index| {
+            self.epochs[index + 1..]
+                .iter()
+                .all(|later| later.start > offset)
+        })
     }
 
     pub(crate) fn epoch(&self) -> Epoch {

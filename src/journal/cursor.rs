@@ -21,7 +21,8 @@ pub(crate) struct Cursor {
     segment: usize,
     map: Arc<Map>,
     place: Place,
-    /// The watermark as last seen, so that a reader that is behind does not touch the appender's cache line.
+    /// The watermark as last seen, so that a reader that is behind does not touch the appender's
+    /// cache line.
     high: u64,
 }
 
@@ -33,7 +34,8 @@ struct Place {
     fetch_at: usize,
 }
 
-/// The records that can be read without leaving a cursor's segment. It ends early at anything but a good record.
+/// The records that can be read without leaving a cursor's segment. It ends early at anything but a
+/// good record.
 pub(crate) struct Run<'a> {
     map: &'a Map,
     place: &'a mut Place,
@@ -68,7 +70,10 @@ impl Cursor {
     /// A cursor whose first record is `offset`, which is at most one past the watermark.
     pub(crate) fn seek(journal: &Arc<Journal>, offset: u64) -> Result<Self> {
         let (segment, extent, high) = journal.with_state(|state| {
-            let segment = state.segments.partition_point(|extent| extent.first <= offset).saturating_sub(1);
+            let segment = state
+                .segments
+                .partition_point(|extent| extent.first <= offset)
+                .saturating_sub(1);
             (segment, state.segments[segment], state.high)
         });
         let map = journal.segment(segment, extent.first)?;
@@ -77,9 +82,24 @@ impl Cursor {
         } else {
             bisect(&map, SEGMENT_START..extent.end, offset).unwrap_or_else(|at| (at, extent.first))
         };
-        let place = Place { at, offset: near, fetch_at: 0 };
-        let mut cursor = Self { journal: Arc::clone(journal), segment, map, place, high: 0 };
-        Run { map: &cursor.map, place: &mut cursor.place, last: offset - 1 }.for_each(drop);
+        let place = Place {
+            at,
+            offset: near,
+            fetch_at: 0,
+        };
+        let mut cursor = Self {
+            journal: Arc::clone(journal),
+            segment,
+            map,
+            place,
+            high: 0,
+        };
+        Run {
+            map: &cursor.map,
+            place: &mut cursor.place,
+            last: offset - 1,
+        }
+        .for_each(drop);
         if cursor.place.offset != offset {
             return Err(journal.files.damaged(cursor.place.offset, BAD_FRAME));
         }
@@ -107,19 +127,30 @@ impl Cursor {
             self.cross_seal()?;
         }
         let offset = self.place.offset;
-        let record = Run { map: &self.map, place: &mut self.place, last: self.high }.next();
+        let record = Run {
+            map: &self.map,
+            place: &mut self.place,
+            last: self.high,
+        }
+        .next();
         record.ok_or_else(|| self.journal.files.damaged(offset, BAD_FRAME))
     }
 
     #[inline]
     pub(crate) fn run(&mut self, last: u64) -> Run<'_> {
         self.has_next();
-        Run { map: &self.map, place: &mut self.place, last: last.min(self.high) }
+        Run {
+            map: &self.map,
+            place: &mut self.place,
+            last: last.min(self.high),
+        }
     }
 
     #[cold]
     fn cross_seal(&mut self) -> Result<()> {
-        if frame::read(&self.map, self.place.at).is_some_and(|seal| seal.record.offset.0 == self.place.offset) {
+        if frame::read(&self.map, self.place.at)
+            .is_some_and(|seal| seal.record.offset.0 == self.place.offset)
+        {
             self.map = self.journal.segment(self.segment + 1, self.place.offset)?;
             self.segment += 1;
             (self.place.at, self.place.fetch_at) = (SEGMENT_START, 0);
@@ -128,15 +159,17 @@ impl Cursor {
     }
 }
 
-/// Finds a frame in `range` at or shortly before the record `offset`: its start and its own offset. If there is none
-/// but perhaps the first, the error is the start of the range.
+/// Finds a frame in `range` at or shortly before the record `offset`: its start and its own offset.
+/// If there is none but perhaps the first, the error is the start of the range.
 pub(super) fn bisect(map: &Map, range: Range<usize>, offset: u64) -> Result<(usize, u64), usize> {
     const SHORT_WALK: usize = 2048;
     let (mut best, mut low, mut high) = (Err(range.start), range.start, range.end);
     while high.saturating_sub(low) > SHORT_WALK {
         let middle = low + (high - low) / 2;
         match frame::find(map, middle..range.end.min(high + frame::HEADER_LEN)) {
-            Some((at, frame)) if frame.record.offset.0 <= offset => (best, low) = (Ok((at, frame.record.offset.0)), at),
+            Some((at, frame)) if frame.record.offset.0 <= offset => {
+                (best, low) = (Ok((at, frame.record.offset.0)), at)
+            }
             _ => high = middle,
         }
     }

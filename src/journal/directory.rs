@@ -26,19 +26,29 @@ pub(crate) struct Directory {
 
 impl Directory {
     pub(crate) fn read_only(root: &Path) -> io::Result<Self> {
-        Ok(Self { root: std::path::absolute(root)? })
+        Ok(Self {
+            root: std::path::absolute(root)?,
+        })
     }
 
     /// Creates the directory if need be, and removes what a crash left of a creation or a deletion.
     pub(crate) fn writable(root: &Path) -> io::Result<Self> {
         let root = std::path::absolute(root)?;
         let missing = root.ancestors().take_while(|path| !path.exists()).count();
-        DirBuilder::new().recursive(true).mode(0o700).create(&root)?;
-        root.ancestors().skip(1).take(missing).try_for_each(sync_directory)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&root)?;
+        root.ancestors()
+            .skip(1)
+            .take(missing)
+            .try_for_each(sync_directory)?;
         for entry in fs::read_dir(&root)? {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
-            if name.starts_with(DELETED) || (name.starts_with(DRAFT) && is_abandoned(&entry.path()).unwrap_or(false)) {
+            if name.starts_with(DELETED)
+                || (name.starts_with(DRAFT) && is_abandoned(&entry.path()).unwrap_or(false))
+            {
                 // Another process may be removing it too.
                 drop(fs::remove_dir_all(entry.path()));
             }
@@ -49,7 +59,11 @@ impl Directory {
     fn folder(&self, name: String) -> io::Result<Box<dyn Folder>> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let handle = rustix::fs::open(self.root.join(&name), flags, Mode::empty())?.into();
-        Ok(Box::new(Subdirectory { root: self.root.clone(), name: Mutex::new(name), handle }))
+        Ok(Box::new(Subdirectory {
+            root: self.root.clone(),
+            name: Mutex::new(name),
+            handle,
+        }))
     }
 }
 
@@ -59,7 +73,13 @@ impl Store for Directory {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries?,
         };
-        entries.filter_map(|entry| entry.map(|entry| entry.file_name().to_str()?.parse().ok()).transpose()).collect()
+        entries
+            .filter_map(|entry| {
+                entry
+                    .map(|entry| entry.file_name().to_str()?.parse().ok())
+                    .transpose()
+            })
+            .collect()
     }
 
     fn open(&self, id: &SessionId) -> io::Result<Box<dyn Folder>> {
@@ -68,12 +88,15 @@ impl Store for Directory {
 
     fn draft(&self) -> io::Result<Box<dyn Folder>> {
         let name = unique(DRAFT)?;
-        DirBuilder::new().mode(0o700).create(self.root.join(&name))?;
+        DirBuilder::new()
+            .mode(0o700)
+            .create(self.root.join(&name))?;
         self.folder(name)
     }
 }
 
-/// Files are reached through `handle`, which also carries the lock, so the folder may be renamed while it is open.
+/// Files are reached through `handle`, which also carries the lock, so the folder may be renamed
+/// while it is open.
 struct Subdirectory {
     root: PathBuf,
     name: Mutex<String>,
@@ -102,7 +125,8 @@ impl Subdirectory {
 
 impl Folder for Subdirectory {
     fn lock(&self) -> io::Result<bool> {
-        // A reader in `has_writer` holds the lock shared for an instant, and must not turn a writer away.
+        // A reader in `has_writer` holds the lock shared for an instant, and must not turn a writer
+        // away.
         for _ in 0..1000 {
             if taken(self.handle.try_lock())? {
                 return Ok(self.is_in_place().unwrap_or(false));
@@ -134,7 +158,9 @@ impl Folder for Subdirectory {
 
     fn names(&self) -> io::Result<Vec<String>> {
         let entries = rustix::fs::Dir::read_from(&self.handle)?;
-        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        entries
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect()
     }
 
     fn size(&self, name: &str) -> io::Result<u64> {
@@ -142,19 +168,30 @@ impl Folder for Subdirectory {
     }
 
     fn create(&self, name: &str, start: &[u8], len: usize) -> io::Result<()> {
-        let mut file = self.file(name, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW)?;
+        let mut file = self.file(
+            name,
+            OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW,
+        )?;
         allocate(&file, len as u64)?;
         file.write_all(start)?;
         file.sync_all()
     }
 
     fn map(&self, name: &str, writable: bool) -> io::Result<Arc<Map>> {
-        let file = self.file(name, if writable { OFlags::RDWR } else { OFlags::RDONLY })?;
+        let file = self.file(
+            name,
+            if writable {
+                OFlags::RDWR
+            } else {
+                OFlags::RDONLY
+            },
+        )?;
         if !file.metadata()?.is_file() {
             return Err(io::ErrorKind::NotFound.into());
         }
         if writable {
-            // A copy may have made the file sparse, and a store into a hole on a full disk is SIGBUS.
+            // A copy may have made the file sparse, and a store into a hole on a full disk is
+            // SIGBUS.
             fill_holes(&file)?;
         }
         Map::of_file(file, writable).map(Arc::new)
@@ -184,8 +221,18 @@ impl Folder for Subdirectory {
         let aside = unique(&format!(".damaged-{id}-"))?;
         // Under this name, whichever side of the exchange a crash leaves there is never cleaned up.
         let (draft, place) = (self.name.lock().clone(), self.root.join(id.as_str()));
-        let exchange = |()| Ok(rustix::fs::renameat_with(CWD, self.path(), CWD, &place, RenameFlags::EXCHANGE)?);
-        self.move_to(aside.clone()).and_then(exchange).inspect_err(|_| drop(self.move_to(draft)))?;
+        let exchange = |()| {
+            Ok(rustix::fs::renameat_with(
+                CWD,
+                self.path(),
+                CWD,
+                &place,
+                RenameFlags::EXCHANGE,
+            )?)
+        };
+        self.move_to(aside.clone())
+            .and_then(exchange)
+            .inspect_err(|_| drop(self.move_to(draft)))?;
         *self.name.lock() = id.to_string();
         sync_directory(&self.root)?;
         Ok(self.root.join(aside))
@@ -210,12 +257,18 @@ impl Drop for Subdirectory {
 }
 
 fn unique(prefix: &str) -> io::Result<String> {
-    Ok(format!("{prefix}{}", random_hex::<6>().map_err(io::Error::other)?))
+    Ok(format!(
+        "{prefix}{}",
+        random_hex::<6>().map_err(io::Error::other)?
+    ))
 }
 
 fn is_abandoned(draft: &Path) -> io::Result<bool> {
     let metadata = fs::symlink_metadata(draft)?;
-    let is_old = metadata.modified()?.elapsed().is_ok_and(|age| age > ABANDONED_AFTER);
+    let is_old = metadata
+        .modified()?
+        .elapsed()
+        .is_ok_and(|age| age > ABANDONED_AFTER);
     Ok(metadata.is_dir() && is_old && taken(File::open(draft)?.try_lock_shared())?)
 }
 
@@ -233,21 +286,33 @@ fn taken(attempt: Result<(), TryLockError>) -> io::Result<bool> {
 
 fn fill_holes(file: &File) -> io::Result<()> {
     let metadata = file.metadata()?;
-    if metadata.blocks() * 512 < metadata.len() { allocate(file, metadata.len()) } else { Ok(()) }
+    if metadata.blocks() * 512 < metadata.len() {
+        allocate(file, metadata.len())
+    } else {
+        Ok(())
+    }
 }
 
 fn allocate(file: &File, len: u64) -> io::Result<()> {
     // Past this limit the kernel sends SIGXFSZ instead of only failing the call.
-    if rustix::process::getrlimit(rustix::process::Resource::Fsize).current.is_some_and(|most| len > most) {
+    if rustix::process::getrlimit(rustix::process::Resource::Fsize)
+        .current
+        .is_some_and(|most| len > most)
+    {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
-    match rustix::io::retry_on_intr(|| rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, len)) {
+    match rustix::io::retry_on_intr(|| {
+        rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, len)
+    }) {
         // NFS 3 and some FUSE file systems allocate only what is written.
         Err(rustix::io::Errno::OPNOTSUPP) => {
             use std::io::{Read, Seek};
             let mut file = file;
             let present = file.seek(io::SeekFrom::End(0))?;
-            io::copy(&mut io::repeat(0).take(len.saturating_sub(present)), &mut file)?;
+            io::copy(
+                &mut io::repeat(0).take(len.saturating_sub(present)),
+                &mut file,
+            )?;
             file.rewind()
         }
         allocated => Ok(allocated?),

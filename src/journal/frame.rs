@@ -5,8 +5,8 @@
 //! | checksum | length | offset | ts     | epoch | turn | meta len | kind len | taint | flags | 0xFF | kind payload meta 0…
 //! ```
 //!
-//! The first eight bytes are stored last, at once. UTF-8 has no 0xFF, so text can never pass for a frame, and a reader
-//! that lands anywhere finds the next one. That is why seeking needs no index.
+//! The first eight bytes are stored last, at once. UTF-8 has no 0xFF, so text can never pass for a
+//! frame, and a reader that lands anywhere finds the next one. That is why seeking needs no index.
 
 use std::ops::Range;
 
@@ -29,7 +29,8 @@ pub(super) struct Frame<'a> {
 }
 
 impl Frame<'_> {
-    /// A seal has no kind. It says that the record with its offset is the first of the next segment.
+    /// A seal has no kind. It says that the record with its offset is the first of the next
+    /// segment.
     #[inline]
     pub(super) fn is_seal(&self) -> bool {
         self.record.entry.kind.is_empty()
@@ -83,13 +84,25 @@ pub(super) fn read(map: &Map, at: usize) -> Option<Frame<'_>> {
     let end = at.checked_add(len.checked_next_multiple_of(8)?)?;
     let rest = map.bytes(at + 8..end)?;
     let header = rest.first_chunk::<{ HEADER_LEN - 8 }>()?;
-    let &[.., kind_len, taint, flags, MARKER] = header else { return None };
+    let &[.., kind_len, taint, flags, MARKER] = header else {
+        return None;
+    };
     if checksum(rest, at, len) != word as u32 {
         return None;
     }
-    let long = |at: usize| header[at..].first_chunk().map(|bytes| u64::from_le_bytes(*bytes));
-    let short = |at: usize| header[at..].first_chunk().map(|bytes| u32::from_le_bytes(*bytes));
-    let (kind, text) = map.text(at + HEADER_LEN..at + len)?.split_at_checked(kind_len.into())?;
+    let long = |at: usize| {
+        header[at..]
+            .first_chunk()
+            .map(|bytes| u64::from_le_bytes(*bytes))
+    };
+    let short = |at: usize| {
+        header[at..]
+            .first_chunk()
+            .map(|bytes| u32::from_le_bytes(*bytes))
+    };
+    let (kind, text) = map
+        .text(at + HEADER_LEN..at + len)?
+        .split_at_checked(kind_len.into())?;
     let (payload, meta) = text.split_at_checked(text.len().checked_sub(short(24)? as usize)?)?;
     let entry = Entry {
         kind,
@@ -100,18 +113,28 @@ pub(super) fn read(map: &Map, at: usize) -> Option<Frame<'_>> {
         nesting: NESTINGS[usize::from(flags & 3)],
         headline: flags & HEADLINE != 0,
     };
-    Some(Frame { record: Record { offset: Offset(long(0)?), ts: long(8)?, entry }, epoch: short(16)?, end })
+    Some(Frame {
+        record: Record {
+            offset: Offset(long(0)?),
+            ts: long(8)?,
+            entry,
+        },
+        epoch: short(16)?,
+        end,
+    })
 }
 
 /// Returns the first whole frame whose header lies in `range`, with its start.
 pub(super) fn find(map: &Map, range: Range<usize>) -> Option<(usize, Frame<'_>)> {
     let markers = memchr::memchr_iter(MARKER, map.bytes(range.clone())?);
-    let mut starts = markers.filter_map(|marker| Some(range.start + marker.checked_sub(HEADER_LEN - 1)?));
+    let mut starts =
+        markers.filter_map(|marker| Some(range.start + marker.checked_sub(HEADER_LEN - 1)?));
     starts.find_map(|at| Some((at, read(map, at)?)))
 }
 
 /// Whether the frame at `at` claims to be a seal. Unlike `read`, it costs nothing.
 #[inline]
 pub(super) fn has_no_text(map: &Map, at: usize) -> bool {
-    map.word(at).is_some_and(|word| word >> 32 == HEADER_LEN as u64)
+    map.word(at)
+        .is_some_and(|word| word >> 32 == HEADER_LEN as u64)
 }

@@ -27,7 +27,10 @@ impl Nudges {
     /// Returns false once the thread is to end.
     pub(super) fn wait(&self, deadline: Option<std::time::Instant>) -> bool {
         let connected = match deadline {
-            Some(deadline) => !self.receiver.recv_deadline(deadline).is_err_and(|error| error.is_disconnected()),
+            Some(deadline) => !self
+                .receiver
+                .recv_deadline(deadline)
+                .is_err_and(|error| error.is_disconnected()),
             None => self.receiver.recv().is_ok(),
         };
         connected && !self.stopped.load(SeqCst)
@@ -37,12 +40,23 @@ impl Nudges {
 impl Default for Helper {
     fn default() -> Self {
         let (nudge, receiver) = crossbeam_channel::bounded(1);
-        Self { nudge, nudges: Nudges { receiver, stopped: Arc::default() }, thread: Mutex::default() }
+        Self {
+            nudge,
+            nudges: Nudges {
+                receiver,
+                stopped: Arc::default(),
+            },
+            thread: Mutex::default(),
+        }
     }
 }
 
 impl Helper {
-    pub(super) fn start(&self, role: &str, run: impl FnOnce(Nudges) + Send + 'static) -> Result<()> {
+    pub(super) fn start(
+        &self,
+        role: &str,
+        run: impl FnOnce(Nudges) + Send + 'static,
+    ) -> Result<()> {
         let mut thread = self.thread.lock();
         if thread.is_none() && !self.nudges.stopped.load(SeqCst) {
             let nudges = self.nudges.clone();

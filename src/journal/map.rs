@@ -1,7 +1,8 @@
 //! A shared mapping. With `ffi`, this is the only place for `unsafe`.
 //!
-//! The journal keeps the rule that makes these methods sound: one thread writes at a time, only past the last
-//! published frame, and a slice is taken only of bytes that were published before or that nobody is writing.
+//! The journal keeps the rule that makes these methods sound: one thread writes at a time, only
+//! past the last published frame, and a slice is taken only of bytes that were published before or
+//! that nobody is writing.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -33,12 +34,20 @@ impl Map {
     /// Maps the file at its present length, so no byte of the map lies past its end.
     pub(crate) fn of_file(file: File, writable: bool) -> io::Result<Self> {
         let options = MmapOptions::new();
-        let raw = if writable { options.map_raw(&file)? } else { options.map_raw_read_only(&file)? };
+        let raw = if writable {
+            options.map_raw(&file)?
+        } else {
+            options.map_raw_read_only(&file)?
+        };
         Ok(Self::new(raw, writable, Some(file)))
     }
 
     pub(crate) fn anonymous(len: usize) -> io::Result<Self> {
-        Ok(Self::new(MmapOptions::new().len(len).map_anon()?.into(), true, None))
+        Ok(Self::new(
+            MmapOptions::new().len(len).map_anon()?.into(),
+            true,
+            None,
+        ))
     }
 
     fn new(raw: MmapRaw, writable: bool, file: Option<File>) -> Self {
@@ -62,8 +71,11 @@ impl Map {
     #[inline]
     pub(crate) fn bytes(&self, range: Range<usize>) -> Option<&[u8]> {
         let inside = range.start <= range.end && range.end <= self.len();
-        // SAFETY: the range lies in the mapping, which lives as long as `self`; by the module's rule nobody writes it.
-        inside.then(|| unsafe { slice::from_raw_parts(self.raw.as_ptr().add(range.start), range.len()) })
+        // SAFETY: the range lies in the mapping, which lives as long as `self`; by the module's
+        // rule nobody writes it.
+        inside.then(|| unsafe {
+            slice::from_raw_parts(self.raw.as_ptr().add(range.start), range.len())
+        })
     }
 
     /// Like `bytes`, if they are UTF-8. Most text is ASCII, which is quicker to recognize.
@@ -79,7 +91,8 @@ impl Map {
 
     #[inline]
     fn atomic(&self, at: usize) -> Option<&AtomicU64> {
-        let inside = at.is_multiple_of(8) && self.len().checked_sub(8).is_some_and(|last| at <= last);
+        let inside =
+            at.is_multiple_of(8) && self.len().checked_sub(8).is_some_and(|last| at <= last);
         // SAFETY: the word lies in the page-aligned mapping at a multiple of eight.
         inside.then(|| unsafe { AtomicU64::from_ptr(self.raw.as_mut_ptr().add(at).cast()) })
     }
@@ -97,22 +110,31 @@ impl Map {
     #[inline]
     pub(crate) fn publish(&self, at: usize, word: u64) {
         assert!(self.writable);
-        self.atomic(at).expect("the caller checked for room").store(word.to_le(), Ordering::Release);
+        self.atomic(at)
+            .expect("the caller checked for room")
+            .store(word.to_le(), Ordering::Release);
     }
 
     #[inline]
     pub(crate) fn fill<T>(&self, range: Range<usize>, write: impl FnOnce(&mut [u8]) -> T) -> T {
         assert!(self.writable && range.start <= range.end && range.end <= self.len());
-        // SAFETY: the range lies in a writable mapping; by the module's rule nobody else reads or writes it.
-        write(unsafe { slice::from_raw_parts_mut(self.raw.as_mut_ptr().add(range.start), range.len()) })
+        // SAFETY: the range lies in a writable mapping; by the module's rule nobody else reads or
+        // writes it.
+        write(unsafe {
+            slice::from_raw_parts_mut(self.raw.as_mut_ptr().add(range.start), range.len())
+        })
     }
 
-    /// Marks each page of the range dirty. A failed sync leaves pages clean that never reached the disk.
+    /// Marks each page of the range dirty. A failed sync leaves pages clean that never reached the
+    /// disk.
     pub(crate) fn redirty(&self, range: Range<usize>) {
         let page = rustix::param::page_size();
         for at in (range.start / page * page..range.end).step_by(page) {
             if let Some(word) = self.atomic(at).filter(|_| self.writable) {
-                word.store(std::hint::black_box(word.load(Ordering::Relaxed)), Ordering::Relaxed);
+                word.store(
+                    std::hint::black_box(word.load(Ordering::Relaxed)),
+                    Ordering::Relaxed,
+                );
             }
         }
     }
@@ -127,10 +149,14 @@ impl Map {
 
 /// Advice to the kernel and the processor. If it is not taken, that costs only speed.
 impl Map {
-    /// Read-ahead fills the cache with large folios, each of which a small commit would then write whole.
+    /// Read-ahead fills the cache with large folios, each of which a small commit would then write
+    /// whole.
     pub(crate) fn set_read_ahead(&self, on: bool) {
         self.reads_ahead.store(on, Ordering::Relaxed);
-        drop(self.raw.advise(if on { Advice::Normal } else { Advice::Random }));
+        drop(
+            self.raw
+                .advise(if on { Advice::Normal } else { Advice::Random }),
+        );
     }
 
     /// Asks the processor for the four cache lines from `at`, which is about one record.
@@ -140,16 +166,26 @@ impl Map {
         #[cfg(target_arch = "x86_64")]
         for line in 0..4 {
             use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            // SAFETY: every x86-64 has SSE, and a prefetch of any address has no effect but on the cache.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(self.raw.as_ptr().wrapping_add(at + line * 64).cast()) }
+            // SAFETY: every x86-64 has SSE, and a prefetch of any address has no effect but on the
+            // cache.
+            unsafe {
+                _mm_prefetch::<_MM_HINT_T0>(self.raw.as_ptr().wrapping_add(at + line * 64).cast())
+            }
         }
     }
 
     /// Starts to read a range that would otherwise come from the disk a page at a time.
     pub(super) fn fetch(&self, range: Range<usize>) {
         let end = range.end.min(self.len());
-        if self.is_file && range.start < end && !self.reads_ahead.load(Ordering::Relaxed) && !self.has_large_pages() {
-            drop(self.raw.advise_range(Advice::WillNeed, range.start, end - range.start));
+        if self.is_file
+            && range.start < end
+            && !self.reads_ahead.load(Ordering::Relaxed)
+            && !self.has_large_pages()
+        {
+            drop(
+                self.raw
+                    .advise_range(Advice::WillNeed, range.start, end - range.start),
+            );
         }
     }
 
@@ -157,20 +193,30 @@ impl Map {
     #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
     pub(crate) fn prefault(&self, range: Range<usize>) {
         #[cfg(target_os = "linux")]
-        drop(self.raw.advise_range(Advice::PopulateWrite, range.start, range.len()));
+        drop(
+            self.raw
+                .advise_range(Advice::PopulateWrite, range.start, range.len()),
+        );
     }
 
     pub(super) fn has_large_pages(&self) -> bool {
         self.large_pages.load(Ordering::Relaxed)
     }
 
-    /// Sets the size of the pages that are faulted in from now on. A byte of a large page costs a sixth as much to
-    /// fault in and write back, but a sync writes the page whole.
+    /// Sets the size of the pages that are faulted in from now on. A byte of a large page costs a
+    /// sixth as much to fault in and write back, but a sync writes the page whole.
     #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
     pub(super) fn set_large_pages(&self, on: bool) {
         #[cfg(target_os = "linux")]
         if self.is_file && self.len() > LARGE_PAGE && self.has_large_pages() != on {
-            let taken = self.raw.advise(if on { Advice::HugePage } else { Advice::NoHugePage }).is_ok();
+            let taken = self
+                .raw
+                .advise(if on {
+                    Advice::HugePage
+                } else {
+                    Advice::NoHugePage
+                })
+                .is_ok();
             self.large_pages.store(on && taken, Ordering::Relaxed);
             self.ever_large.fetch_or(taken, Ordering::Relaxed);
         }
@@ -181,22 +227,31 @@ impl Map {
     pub(super) fn split_page(&self, at: usize) {
         if self.ever_large.load(Ordering::Relaxed) && at < self.len() {
             #[cfg(target_os = "linux")]
-            // SAFETY: the page lies in the mapping, and this advice changes no content. To apply it to a part of a
-            // large page, the kernel splits that.
+            // SAFETY: the page lies in the mapping, and this advice changes no content. To apply it
+            // to a part of a large page, the kernel splits that.
             unsafe {
-                let page = self.raw.as_mut_ptr().add(at - at % rustix::param::page_size());
+                let page = self
+                    .raw
+                    .as_mut_ptr()
+                    .add(at - at % rustix::param::page_size());
                 let _advice = rustix::mm::madvise(page.cast(), 1, rustix::mm::Advice::LinuxCold);
             }
         }
     }
 }
 
-/// With no early exit and no loop over the last few bytes, it takes half the time of `<[u8]>::is_ascii` on a record.
+/// With no early exit and no loop over the last few bytes, it takes half the time of
+/// `<[u8]>::is_ascii` on a record.
 #[inline]
 fn is_ascii(bytes: &[u8]) -> bool {
-    let Some(last) = bytes.last_chunk::<16>() else { return bytes.is_ascii() };
-    let merge = |all: [u8; 16], chunk: &[u8; 16]| std::array::from_fn(|lane| all[lane] | chunk[lane]);
-    u128::from_le_bytes(bytes.as_chunks().0.iter().fold(*last, merge)) & u128::from_le_bytes([0x80; 16]) == 0
+    let Some(last) = bytes.last_chunk::<16>() else {
+        return bytes.is_ascii();
+    };
+    let merge =
+        |all: [u8; 16], chunk: &[u8; 16]| std::array::from_fn(|lane| all[lane] | chunk[lane]);
+    u128::from_le_bytes(bytes.as_chunks().0.iter().fold(*last, merge))
+        & u128::from_le_bytes([0x80; 16])
+        == 0
 }
 
 #[cfg(test)]

@@ -32,7 +32,11 @@ struct Handle {
 
 impl Memory {
     fn handle(&self, files: Arc<Files>) -> Box<dyn Folder> {
-        Box::new(Handle { store: self.clone(), files, holds_lock: AtomicBool::new(false) })
+        Box::new(Handle {
+            store: self.clone(),
+            files,
+            holds_lock: AtomicBool::new(false),
+        })
     }
 }
 
@@ -42,7 +46,13 @@ impl Store for Memory {
     }
 
     fn open(&self, id: &SessionId) -> io::Result<Box<dyn Folder>> {
-        Ok(self.handle(self.folders.lock().get(id).cloned().ok_or(ErrorKind::NotFound)?))
+        Ok(self.handle(
+            self.folders
+                .lock()
+                .get(id)
+                .cloned()
+                .ok_or(ErrorKind::NotFound)?,
+        ))
     }
 
     fn draft(&self) -> io::Result<Box<dyn Folder>> {
@@ -72,7 +82,12 @@ impl Folder for Handle {
         if self.files.maps.lock().is_empty() {
             return Err(ErrorKind::NotFound.into());
         }
-        Ok(self.store.folders.lock().values().any(|files| Arc::ptr_eq(files, &self.files)))
+        Ok(self
+            .store
+            .folders
+            .lock()
+            .values()
+            .any(|files| Arc::ptr_eq(files, &self.files)))
     }
 
     fn names(&self) -> io::Result<Vec<String>> {
@@ -86,12 +101,21 @@ impl Folder for Handle {
     fn create(&self, name: &str, start: &[u8], len: usize) -> io::Result<()> {
         let map = Map::anonymous(len)?;
         map.fill(0..start.len(), |bytes| bytes.copy_from_slice(start));
-        self.files.maps.lock().insert(name.to_owned(), Arc::new(map));
+        self.files
+            .maps
+            .lock()
+            .insert(name.to_owned(), Arc::new(map));
         Ok(())
     }
 
     fn map(&self, name: &str, _writable: bool) -> io::Result<Arc<Map>> {
-        Ok(self.files.maps.lock().get(name).cloned().ok_or(ErrorKind::NotFound)?)
+        Ok(self
+            .files
+            .maps
+            .lock()
+            .get(name)
+            .cloned()
+            .ok_or(ErrorKind::NotFound)?)
     }
 
     fn sync(&self, _map: &Map, _range: Range<usize>) -> io::Result<()> {
@@ -106,7 +130,13 @@ impl Folder for Handle {
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        Ok(self.files.maps.lock().remove(name).map(drop).ok_or(ErrorKind::NotFound)?)
+        Ok(self
+            .files
+            .maps
+            .lock()
+            .remove(name)
+            .map(drop)
+            .ok_or(ErrorKind::NotFound)?)
     }
 
     fn sync_names(&self) -> io::Result<()> {
@@ -114,7 +144,10 @@ impl Folder for Handle {
     }
 
     fn publish(&self, id: &SessionId) -> io::Result<()> {
-        self.store.folders.lock().insert(id.clone(), Arc::clone(&self.files));
+        self.store
+            .folders
+            .lock()
+            .insert(id.clone(), Arc::clone(&self.files));
         Ok(())
     }
 
@@ -124,7 +157,10 @@ impl Folder for Handle {
     }
 
     fn delete(&self) -> io::Result<()> {
-        self.store.folders.lock().retain(|_, files| !Arc::ptr_eq(files, &self.files));
+        self.store
+            .folders
+            .lock()
+            .retain(|_, files| !Arc::ptr_eq(files, &self.files));
         self.files.maps.lock().clear();
         Ok(())
     }

@@ -1,6 +1,8 @@
-//! Ordered records: append, cursor and recovery. It knows nothing of turns' meaning, of ACP or of clients.
+//! Ordered records: append, cursor and recovery. It knows nothing of turns' meaning, of ACP or of
+//! clients.
 //!
-//! [`Journal`] and [`Cursor`] are all that the rest of the crate sees. `docs/journal.md` has the format.
+//! [`Journal`] and [`Cursor`] are all that the rest of the crate sees. `docs/journal.md` has the
+//! format.
 
 mod bell;
 #[cfg(test)]
@@ -64,8 +66,8 @@ const BAD_FRAME: &str = "the record fails its checksum or is missing";
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Durability {
-    /// At once. It then survives a killed process, and is synced within 100 ms, or sooner if something that depends on
-    /// it is to be acknowledged.
+    /// At once. It then survives a killed process, and is synced within 100 ms, or sooner if
+    /// something that depends on it is to be acknowledged.
     #[default]
     Standard,
     /// Once it is synced, so that whatever was shown survives a power cut too.
@@ -122,13 +124,23 @@ struct Tail {
 
 impl Journal {
     /// Makes a session that appears whole, with `first` as its record 1, or not at all.
-    pub(crate) fn create(store: &dyn Store, id: &SessionId, first: &Entry<'_>, options: &Options) -> Result<Arc<Self>> {
+    pub(crate) fn create(
+        store: &dyn Store,
+        id: &SessionId,
+        first: &Entry<'_>,
+        options: &Options,
+    ) -> Result<Arc<Self>> {
         let journal = Self::draft(store, id, options)?;
-        let published = journal
-            .commit(first)
-            .and_then(|_| journal.files.folder.publish(id).map_err(journal.files.failed("create")));
+        let published = journal.commit(first).and_then(|_| {
+            journal
+                .files
+                .folder
+                .publish(id)
+                .map_err(journal.files.failed("create"))
+        });
         published.inspect_err(|_| {
-            // It may have its name though that could not be synced. The first error is the one to report.
+            // It may have its name though that could not be synced. The first error is the one to
+            // report.
             drop(journal.files.folder.delete());
             journal.release();
         })?;
@@ -139,7 +151,10 @@ impl Journal {
         let files = Files::draft(store, id)?;
         files.create_mark()?;
         let map = files.create_segment(0, options.first_segment)?;
-        let state = Checkpoint::empty(vec![Opening { id: Epoch::generate()?, start: 1 }]);
+        let state = Checkpoint::empty(vec![Opening {
+            id: Epoch::generate()?,
+            start: 1,
+        }]);
         files.write_checkpoint(&state)?;
         Self::start_writing(files, End { state, map }, options)
     }
@@ -173,8 +188,15 @@ impl Journal {
         bell.advance(end.state.high);
         Arc::new(Self {
             files,
-            segments: Mutex::new(HashMap::from([(end.state.last_segment(), Arc::clone(&end.map))])),
-            tail: Mutex::new(Tail { end, nudge_at: 0, refusal: writer.is_none().then_some(Error::ReadOnly) }),
+            segments: Mutex::new(HashMap::from([(
+                end.state.last_segment(),
+                Arc::clone(&end.map),
+            )])),
+            tail: Mutex::new(Tail {
+                end,
+                nudge_at: 0,
+                refusal: writer.is_none().then_some(Error::ReadOnly),
+            }),
             relay: Relay::new(Arc::clone(&bell)),
             bell,
             writer,
@@ -185,7 +207,11 @@ impl Journal {
     }
 
     /// Checks every record, and returns how many there are.
-    pub(crate) fn verify(store: &dyn Store, id: &SessionId, progress: &mut dyn FnMut(u64, u64)) -> Result<u64> {
+    pub(crate) fn verify(
+        store: &dyn Store,
+        id: &SessionId,
+        progress: &mut dyn FnMut(u64, u64),
+    ) -> Result<u64> {
         recovery::verify(&Files::open(store, id)?, progress)
     }
 
@@ -206,7 +232,10 @@ impl Journal {
     }
 
     pub(crate) fn has_writer(&self) -> Result<bool> {
-        self.files.folder.has_writer().map_err(self.files.failed("probe the lock of"))
+        self.files
+            .folder
+            .has_writer()
+            .map_err(self.files.failed("probe the lock of"))
     }
 
     /// The high watermark: the last offset that readers may see.
@@ -221,12 +250,20 @@ impl Journal {
     }
 
     /// Reads one record, waiting if strict durability still holds it back.
-    pub(crate) fn with_record<T>(self: &Arc<Self>, offset: u64, look: impl FnOnce(Record<'_>) -> T) -> Result<T> {
+    pub(crate) fn with_record<T>(
+        self: &Arc<Self>,
+        offset: u64,
+        look: impl FnOnce(Record<'_>) -> T,
+    ) -> Result<T> {
         if offset > self.high() {
             self.sync()?;
         }
         let mut cursor = Cursor::seek(self, offset)?;
-        if cursor.has_next() { cursor.read().map(look) } else { Err(self.files.damaged(offset, BAD_FRAME)) }
+        if cursor.has_next() {
+            cursor.read().map(look)
+        } else {
+            Err(self.files.damaged(offset, BAD_FRAME))
+        }
     }
 
     /// In a read-only opening, takes in what the writer has appended since.
@@ -248,13 +285,18 @@ impl Journal {
         self.ring();
         match self.files.folder.is_in_place() {
             Ok(true) => followed,
-            Ok(false) => Err(Error::Diverged { high_watermark: Offset(self.high()) }),
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(Error::UnknownSession),
+            Ok(false) => Err(Error::Diverged {
+                high_watermark: Offset(self.high()),
+            }),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                Err(Error::UnknownSession)
+            }
             Err(error) => Err(self.files.failed("follow")(error)),
         }
     }
 
-    /// Registers `reader` for one wake-up, and returns whether it may sleep: false if record `next` is there.
+    /// Registers `reader` for one wake-up, and returns whether it may sleep: false if record `next`
+    /// is there.
     #[must_use]
     pub(crate) fn park(&self, reader: &Arc<dyn Wake>, next: u64) -> bool {
         self.bell.park(reader, next)
@@ -291,14 +333,19 @@ impl Journal {
             return Ok(Arc::clone(map));
         }
         let map = self.files.segment(number, false, first_offset)?;
-        Ok(Arc::clone(self.segments.lock().entry(number).or_insert(map)))
+        Ok(Arc::clone(
+            self.segments.lock().entry(number).or_insert(map),
+        ))
     }
 
     /// Syncs, stores a checkpoint and gives up the lock. What was appended can still be read.
     pub(crate) fn close(&self) -> Result<()> {
         self.tail.lock().refusal.get_or_insert(Error::Closed);
         // Once the lock is given up, the checkpoint's file may be another writer's.
-        let writer = self.writer.as_ref().filter(|_| !self.released.swap(true, SeqCst));
+        let writer = self
+            .writer
+            .as_ref()
+            .filter(|_| !self.released.swap(true, SeqCst));
         let stored = writer.map_or(Ok(()), |writer| writer.finish(self));
         self.release();
         stored

@@ -31,7 +31,8 @@ impl Taint {
     }
 }
 
-/// What a record does to its turn's depth, which checkpoints keep so that nobody has to scan for it.
+/// What a record does to its turn's depth, which checkpoints keep so that nobody has to scan for
+/// it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Nesting {
     Level,
@@ -57,7 +58,15 @@ pub(crate) struct Entry<'a> {
 impl<'a> Entry<'a> {
     #[inline]
     pub(crate) fn new(kind: &'a str, taint: Taint, payload: &'a str) -> Self {
-        Self { kind, taint, turn: None, payload, meta: "", nesting: Nesting::Level, headline: false }
+        Self {
+            kind,
+            taint,
+            turn: None,
+            payload,
+            meta: "",
+            nesting: Nesting::Level,
+            headline: false,
+        }
     }
 
     #[inline]
@@ -78,7 +87,15 @@ pub struct Record<'a> {
 impl PartialEq for Record<'_> {
     fn eq(&self, other: &Self) -> bool {
         let visible = |record: &Self| {
-            (record.offset, record.ts, Entry { nesting: Nesting::Level, headline: false, ..record.entry })
+            (
+                record.offset,
+                record.ts,
+                Entry {
+                    nesting: Nesting::Level,
+                    headline: false,
+                    ..record.entry
+                },
+            )
         };
         visible(self) == visible(other)
     }
@@ -129,9 +146,24 @@ impl<'a> Record<'a> {
 
     /// Copies it out of the map.
     pub fn to_buf(&self) -> RecordBuf {
-        let Entry { kind, taint, turn, payload, meta, .. } = self.entry;
+        let Entry {
+            kind,
+            taint,
+            turn,
+            payload,
+            meta,
+            ..
+        } = self.entry;
         let (kind, payload, meta) = (kind.into(), payload.into(), meta.into());
-        RecordBuf { offset: self.offset, ts: self.ts, kind, taint, turn, payload, meta }
+        RecordBuf {
+            offset: self.offset,
+            ts: self.ts,
+            kind,
+            taint,
+            turn,
+            payload,
+            meta,
+        }
     }
 }
 
@@ -150,7 +182,15 @@ pub struct RecordBuf {
 impl RecordBuf {
     /// Borrows it, to read its fields.
     pub fn as_record(&self) -> Record<'_> {
-        let entry = Entry { turn: self.turn, meta: &self.meta, ..Entry::new(&self.kind, self.taint, &self.payload) };
-        Record { offset: self.offset, ts: self.ts, entry }
+        let entry = Entry {
+            turn: self.turn,
+            meta: &self.meta,
+            ..Entry::new(&self.kind, self.taint, &self.payload)
+        };
+        Record {
+            offset: self.offset,
+            ts: self.ts,
+            entry,
+        }
     }
 }

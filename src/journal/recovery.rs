@@ -42,30 +42,50 @@ pub(super) fn verify(files: &Files, progress: &mut dyn FnMut(u64, u64)) -> Resul
     Ok(end.state.high)
 }
 
-/// Brings the journal to a durable end with only zeros after it, and begins an epoch there. The caller holds the lock.
+/// Brings the journal to a durable end with only zeros after it, and begins an epoch there. The
+/// caller holds the lock.
 pub(super) fn recover(files: &Files) -> Result<End> {
     let (mark, stored) = read_state(files)?;
-    let (from_segment, from, closed_at) = (stored.last_segment(), stored.end(), stored.closed.then_some(stored.high));
+    let (from_segment, from, closed_at) = (
+        stored.last_segment(),
+        stored.end(),
+        stored.closed.then_some(stored.high),
+    );
     let mut end = End::at(files, stored, true)?;
     end.scan(files, true, mark.synced, u64::MAX)?;
 
     end.map.set_read_ahead(false);
-    // A copy of a live session may pair a closed checkpoint with frames of an epoch that it does not know.
+    // A copy of a live session may pair a closed checkpoint with frames of an epoch that it does
+    // not know.
     if closed_at != Some(end.state.high) || end.map.word(end.state.end()) != Some(0) {
         // Its maker may have been killed between giving the session its name and syncing that.
-        files.folder.publish(&files.id).map_err(files.failed("sync"))?;
-        // What a killed process wrote may be in the page cache only. It is about to be shown, so it goes to disk.
+        files
+            .folder
+            .publish(&files.id)
+            .map_err(files.failed("sync"))?;
+        // What a killed process wrote may be in the page cache only. It is about to be shown, so it
+        // goes to disk.
         for (number, extent) in end.state.segments.iter().enumerate().skip(from_segment) {
             let map = files.segment(number, true, extent.first)?;
-            let start = if number == from_segment { from } else { SEGMENT_START };
+            let start = if number == from_segment {
+                from
+            } else {
+                SEGMENT_START
+            };
             let start = first_above(&map, start..extent.end, mark.synced);
             map.redirty(start..extent.end);
-            files.folder.sync(&map, start..extent.end).map_err(files.failed("sync"))?;
+            files
+                .folder
+                .sync(&map, start..extent.end)
+                .map_err(files.failed("sync"))?;
         }
         discard_tail(files, &end)?;
     }
     end.state.closed = false;
-    end.state.epochs.push(Opening { id: Epoch::generate()?, start: end.state.high + 1 });
+    end.state.epochs.push(Opening {
+        id: Epoch::generate()?,
+        start: end.state.high + 1,
+    });
     files.write_checkpoint(&end.state)?;
     Ok(end)
 }
@@ -74,9 +94,16 @@ pub(super) fn recover(files: &Files) -> Result<End> {
 fn read_state(files: &Files) -> Result<(Mark, Checkpoint)> {
     let mark = files.mark()?;
     let stored = files.checkpoint()?;
-    let present: std::collections::HashSet<usize> = files.names()?.iter().filter_map(|n| segment_number(n)).collect();
+    let present: std::collections::HashSet<usize> = files
+        .names()?
+        .iter()
+        .filter_map(|n| segment_number(n))
+        .collect();
     match (0..stored.segments.len()).find(|number| !present.contains(number)) {
-        Some(lost) => Err(files.damaged(stored.segments[lost].first, format!("{} is missing", segment_name(lost)))),
+        Some(lost) => Err(files.damaged(
+            stored.segments[lost].first,
+            format!("{} is missing", segment_name(lost)),
+        )),
         None => Ok((mark, stored)),
     }
 }
@@ -89,20 +116,31 @@ fn first_above(map: &Map, range: std::ops::Range<usize>, synced: u64) -> usize {
 fn discard_tail(files: &Files, end: &End) -> Result<()> {
     const CHUNK: usize = 4096;
     let (start, len) = (end.state.end(), end.map.len());
-    // Pages reach the disk in any order, so frames may lie anywhere beyond the break. Untouched pages stay clean.
+    // Pages reach the disk in any order, so frames may lie anywhere beyond the break. Untouched
+    // pages stay clean.
     let mut from = start;
     while from < len {
         let chunk = from..len.min((from / CHUNK + 1) * CHUNK);
         from = chunk.end;
-        if end.map.bytes(chunk.clone()).is_some_and(|bytes| bytes != &[0; CHUNK][..bytes.len()]) {
+        if end
+            .map
+            .bytes(chunk.clone())
+            .is_some_and(|bytes| bytes != &[0; CHUNK][..bytes.len()])
+        {
             end.map.fill(chunk, |bytes| bytes.fill(0));
         }
     }
-    files.folder.sync(&end.map, start..len).map_err(files.failed("sync"))?;
+    files
+        .folder
+        .sync(&end.map, start..len)
+        .map_err(files.failed("sync"))?;
     for name in files.names()? {
         let number = segment_number(name.strip_suffix(".tmp").unwrap_or(&name));
         if number.is_some_and(|number| number > end.state.last_segment()) {
-            files.folder.remove(&name).map_err(files.failed("discard the tail of"))?;
+            files
+                .folder
+                .remove(&name)
+                .map_err(files.failed("discard the tail of"))?;
         }
     }
     files.folder.sync_names().map_err(files.failed("sync"))
@@ -120,8 +158,17 @@ impl End {
 
     /// Takes in what another process has appended, as far as that process lets readers see.
     pub(super) fn follow(&mut self, files: &Files, mark: Mark) -> Result<()> {
-        let held_back = mark.strict && files.folder.has_writer().map_err(files.failed("probe the lock of"))?;
-        self.scan(files, false, mark.synced, if held_back { mark.synced } else { u64::MAX })
+        let held_back = mark.strict
+            && files
+                .folder
+                .has_writer()
+                .map_err(files.failed("probe the lock of"))?;
+        self.scan(
+            files,
+            false,
+            mark.synced,
+            if held_back { mark.synced } else { u64::MAX },
+        )
     }
 
     /// Advances to the first break, or to `limit`. A break at or below `synced` is damage.
@@ -137,15 +184,20 @@ impl End {
         Ok(())
     }
 
-    /// A seal counts only together with the record after it, so the end is always just after a record.
+    /// A seal counts only together with the record after it, so the end is always just after a
+    /// record.
     fn step(&mut self, files: &Files, writable: bool) -> Result<bool> {
-        let Some(frame) = next_frame(&self.state, &self.map, self.state.end()) else { return Ok(false) };
+        let Some(frame) = next_frame(&self.state, &self.map, self.state.end()) else {
+            return Ok(false);
+        };
         if !frame.is_seal() {
             self.state.note(&frame.record, frame.end);
             return Ok(true);
         }
         let map = files.segment(self.state.segments.len(), writable, self.state.high + 1)?;
-        let Some(first) = next_frame(&self.state, &map, SEGMENT_START).filter(|first| !first.is_seal()) else {
+        let Some(first) =
+            next_frame(&self.state, &map, SEGMENT_START).filter(|first| !first.is_seal())
+        else {
             return Ok(false);
         };
         self.state.note_seal(frame.end);
@@ -159,8 +211,12 @@ fn next_frame<'a>(state: &Checkpoint, map: &'a Map, at: usize) -> Option<Frame<'
     let offset = state.high + 1;
     frame::read(map, at).filter(|frame| {
         // A seal has no text, and a record leaves room for a seal.
-        let fits =
-            if frame.is_seal() { frame::has_no_text(map, at) } else { frame.end + frame::HEADER_LEN <= map.len() };
-        fits && frame.record.offset.0 == offset && state.epoch_of(offset) == Some(frame.epoch as usize)
+        let fits = if frame.is_seal() {
+            frame::has_no_text(map, at)
+        } else {
+            frame.end + frame::HEADER_LEN <= map.len()
+        };
+        fits && frame.record.offset.0 == offset
+            && state.epoch_of(offset) == Some(frame.epoch as usize)
     })
 }

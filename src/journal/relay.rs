@@ -13,7 +13,10 @@ pub(super) struct Relay {
 
 impl Relay {
     pub(super) fn new(bell: Arc<Bell>) -> Self {
-        Self { bell, helper: Helper::default() }
+        Self {
+            bell,
+            helper: Helper::default(),
+        }
     }
 
     pub(super) fn start(&self) -> Result<()> {
@@ -21,7 +24,8 @@ impl Relay {
         self.helper.start("relay", move |nudges| {
             let mut scratch = Vec::new();
             while nudges.wait(None) {
-                // With no core free, this thread has taken the appender's, and the crowd would keep it.
+                // With no core free, this thread has taken the appender's, and the crowd would keep
+                // it.
                 std::thread::yield_now();
                 bell.wake_all(&mut scratch);
             }

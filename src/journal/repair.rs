@@ -1,4 +1,5 @@
-//! Rebuilds a damaged session from every record that can still be read, at the offsets that they had.
+//! Rebuilds a damaged session from every record that can still be read, at the offsets that they
+//! had.
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -22,7 +23,8 @@ pub struct Repair {
     pub set_aside: PathBuf,
 }
 
-/// Returns `None` if the session is whole. `placeholder` is the kind that stands in for a lost record.
+/// Returns `None` if the session is whole. `placeholder` is the kind that stands in for a lost
+/// record.
 pub(crate) fn repair(
     store: &dyn Store,
     id: &SessionId,
@@ -39,15 +41,34 @@ pub(crate) fn repair(
     }
     // One new epoch and no old ones: every reader that resumes is told that it has diverged.
     // A flusher would race this thread for the checkpoint's file.
-    let new = Journal::draft(store, id, &Options { background: false, ..options.clone() })?;
-    let mut salvage = Salvage { new: &new, placeholder, high: 0, ts: 0, epoch: 0, kept: 0, lost: Vec::new() };
+    let new = Journal::draft(
+        store,
+        id,
+        &Options {
+            background: false,
+            ..options.clone()
+        },
+    )?;
+    let mut salvage = Salvage {
+        new: &new,
+        placeholder,
+        high: 0,
+        ts: 0,
+        epoch: 0,
+        kept: 0,
+        lost: Vec::new(),
+    };
     let replaced = salvage
         .copy(&old, progress)
         .and_then(|()| new.checkpoint(false))
         .and_then(|()| new.files.folder.replace(id).map_err(old.failed("replace")));
     let set_aside = replaced.inspect_err(|_| new.release())?;
     new.close()?;
-    Ok(Some(Repair { kept: salvage.kept, lost: salvage.lost, set_aside }))
+    Ok(Some(Repair {
+        kept: salvage.kept,
+        lost: salvage.lost,
+        set_aside,
+    }))
 }
 
 struct Salvage<'a> {
@@ -63,23 +84,36 @@ struct Salvage<'a> {
 impl Salvage<'_> {
     fn copy(&mut self, old: &Files, progress: &mut dyn FnMut(u64, u64)) -> Result<()> {
         let marked = readable(old.mark())?.map(|mark| mark.synced);
-        let synced = marked.max(readable(old.checkpoint())?.map(|checkpoint| checkpoint.high)).unwrap_or(0);
-        let mut numbers: Vec<usize> = old.names()?.iter().filter_map(|name| segment_number(name)).collect();
+        let synced = marked
+            .max(readable(old.checkpoint())?.map(|checkpoint| checkpoint.high))
+            .unwrap_or(0);
+        let mut numbers: Vec<usize> = old
+            .names()?
+            .iter()
+            .filter_map(|name| segment_number(name))
+            .collect();
         numbers.sort_unstable();
         let mut previous = 0;
         for number in numbers {
             readable(old.segment(number, false, 1))?;
-            let Some(map) = readable(old.map(&segment_name(number), false, 1))? else { continue };
-            // No more can have been lost than fits in the segments passed, so a wild offset cannot fill the disk.
+            let Some(map) = readable(old.map(&segment_name(number), false, 1))? else {
+                continue;
+            };
+            // No more can have been lost than fits in the segments passed, so a wild offset cannot
+            // fill the disk.
             let passed = (number - previous).min(16) + 1;
             let widest_gap = (passed * self.largest_segment() / frame::HEADER_LEN) as u64;
             let mut at = SEGMENT_START;
             while let Some((_, frame)) = frame::find(&map, at..map.len()) {
                 at = frame.end;
                 let offset = frame.record.offset.0;
-                // Above the mark a break is a torn tail, and what lies beyond it was never promised.
-                let in_reach = marked.is_none() || offset <= synced.max(self.high).saturating_add(1);
-                let follows = offset > self.high && offset - self.high <= widest_gap && frame.epoch >= self.epoch;
+                // Above the mark a break is a torn tail, and what lies beyond it was never
+                // promised.
+                let in_reach =
+                    marked.is_none() || offset <= synced.max(self.high).saturating_add(1);
+                let follows = offset > self.high
+                    && offset - self.high <= widest_gap
+                    && frame.epoch >= self.epoch;
                 if frame.is_seal() || !follows || !in_reach {
                     continue;
                 }
@@ -94,13 +128,17 @@ impl Salvage<'_> {
             self.lost.push(Offset(self.high + 1)..=Offset(synced));
         }
         if self.high == 0 {
-            self.new.append(&Entry::new(self.placeholder, Taint::System, "{}"))?;
+            self.new
+                .append(&Entry::new(self.placeholder, Taint::System, "{}"))?;
         }
         Ok(())
     }
 
     fn largest_segment(&self) -> usize {
-        self.new.writer.as_ref().map_or(0, |writer| writer.options.largest_segment)
+        self.new
+            .writer
+            .as_ref()
+            .map_or(0, |writer| writer.options.largest_segment)
     }
 
     fn fill_to(&mut self, last: u64) -> Result<()> {
@@ -108,7 +146,10 @@ impl Salvage<'_> {
             self.lost.push(Offset(self.high + 1)..=Offset(last));
         }
         while self.high < last {
-            self.high = self.new.append_at(&Entry::new(self.placeholder, Taint::System, "{}"), self.ts)?.0;
+            self.high = self
+                .new
+                .append_at(&Entry::new(self.placeholder, Taint::System, "{}"), self.ts)?
+                .0;
         }
         Ok(())
     }

@@ -20,7 +20,8 @@ use crate::threads::unix_millis;
 
 /// Positions and lengths are stored in 32 bits.
 const LARGEST_RECORD: usize = 1 << 30;
-/// With this much in each sync, the rest of a large page that is written along with it does not matter.
+/// With this much in each sync, the rest of a large page that is written along with it does not
+/// matter.
 const STREAM_BYTES: usize = 512 << 10;
 /// How far past the last record a strict commit may sync.
 const ZEROS_BYTES: usize = 256 << 10;
@@ -33,7 +34,8 @@ pub(super) struct Writer {
     syncing: Mutex<Syncing>,
     /// Syncs in the background.
     pub(super) flusher: Helper,
-    /// Allocates and pre-faults ahead of the appender. It is not the flusher, which a slow disk holds up.
+    /// Allocates and pre-faults ahead of the appender. It is not the flusher, which a slow disk
+    /// holds up.
     pub(super) groomer: Helper,
 }
 
@@ -42,13 +44,19 @@ struct Spare {
     number: usize,
     len: usize,
     ready: Option<Arc<Map>>,
-    /// It is tried ahead only once. If that fails, the appender tries again when it needs it, and reports the error.
+    /// It is tried ahead only once. If that fails, the appender tries again when it needs it, and
+    /// reports the error.
     was_tried: bool,
 }
 
 impl Spare {
     fn new(number: usize, len: usize) -> Self {
-        Self { number, len, ready: None, was_tried: false }
+        Self {
+            number,
+            len,
+            ready: None,
+            was_tried: false,
+        }
     }
 }
 
@@ -66,13 +74,16 @@ struct Syncing {
 }
 
 impl Syncing {
-    /// A condition variable would hand the lock from each waiter to the next. These all run at once.
+    /// A condition variable would hand the lock from each waiter to the next. These all run at
+    /// once.
     fn wake(this: &mut MutexGuard<'_, Self>) {
         this.woken = this.waiting.len();
         if this.woken > 0 {
             let empty = mem::take(&mut this.scratch);
             let mut waiting = mem::replace(&mut this.waiting, empty);
-            MutexGuard::unlocked(this, || waiting.drain(..).for_each(|thread| thread.unpark()));
+            MutexGuard::unlocked(this, || {
+                waiting.drain(..).for_each(|thread| thread.unpark())
+            });
             this.scratch = waiting;
         }
     }
@@ -87,12 +98,20 @@ pub(super) struct Position {
 
 impl Position {
     fn of(end: &End) -> Self {
-        Self { high: end.state.high, segment: end.state.last_segment(), at: end.state.end() }
+        Self {
+            high: end.state.high,
+            segment: end.state.last_segment(),
+            at: end.state.end(),
+        }
     }
 
     /// Whether so much has been appended after this that it is a stream.
     fn lags(&self, state: &Checkpoint) -> bool {
-        state.segments[self.segment..].iter().map(|extent| extent.end).sum::<usize>() >= self.at + STREAM_BYTES
+        state.segments[self.segment..]
+            .iter()
+            .map(|extent| extent.end)
+            .sum::<usize>()
+            >= self.at + STREAM_BYTES
     }
 }
 
@@ -115,7 +134,9 @@ impl Journal {
 
     #[inline]
     pub(super) fn append_at(&self, entry: &Entry<'_>, ts: u64) -> Result<Offset> {
-        let Some(writer) = &self.writer else { return Err(Error::ReadOnly) };
+        let Some(writer) = &self.writer else {
+            return Err(Error::ReadOnly);
+        };
         let mut guard = self.tail.lock();
         let tail = &mut *guard;
         if let Some(refusal) = &tail.refusal {
@@ -126,7 +147,11 @@ impl Journal {
         if tail.end.state.end() + needed > tail.end.map.len() {
             writer.roll(self, tail, needed)?;
         }
-        let record = Record { offset: Offset(tail.end.state.high + 1), ts, entry: *entry };
+        let record = Record {
+            offset: Offset(tail.end.state.high + 1),
+            ts,
+            entry: *entry,
+        };
         let end = frame::write(&tail.end.map, tail.end.state.end(), writer.epoch, &record);
         tail.end.state.note(&record, end);
         let nudge = end > tail.nudge_at;
@@ -162,7 +187,9 @@ impl Journal {
 
     /// One caller syncs for all who have appended; those who come meanwhile share the next sync.
     fn share_sync(&self, offset: u64, stop: Option<Position>) -> Result<()> {
-        let Some(writer) = &self.writer else { return Ok(()) };
+        let Some(writer) = &self.writer else {
+            return Ok(());
+        };
         let mut syncing = writer.syncing.lock();
         while syncing.done.high < offset {
             if let Some(cause) = self.poison() {
@@ -180,7 +207,10 @@ impl Journal {
                 Ok((done, was_small)) => {
                     writer.options.syncs.fetch_add(1, Relaxed);
                     (syncing.done, syncing.was_small) = (done, was_small);
-                    syncing.mark.set(Mark { synced: done.high, strict: writer.is_strict() });
+                    syncing.mark.set(Mark {
+                        synced: done.high,
+                        strict: writer.is_strict(),
+                    });
                     if writer.is_strict() {
                         self.bell.advance(done.high);
                         self.ring();
@@ -194,7 +224,8 @@ impl Journal {
         Ok(())
     }
 
-    /// Lets those whom the latest sync woke append again, for as long as they do, so that this one serves them too.
+    /// Lets those whom the latest sync woke append again, for as long as they do, so that this one
+    /// serves them too.
     fn gather(&self, woken: usize) {
         let mut seen = None;
         for _ in 1..woken {
@@ -205,8 +236,14 @@ impl Journal {
         }
     }
 
-    /// Syncs only what was written. Syncing the whole file would write-protect the pre-faulted pages again.
-    fn write_back(&self, from: Position, stop: Option<Position>, was_small: bool) -> Result<(Position, bool)> {
+    /// Syncs only what was written. Syncing the whole file would write-protect the pre-faulted
+    /// pages again.
+    fn write_back(
+        &self,
+        from: Position,
+        stop: Option<Position>,
+        was_small: bool,
+    ) -> Result<(Position, bool)> {
         let (to, is_small) = {
             let end = &self.tail.lock().end;
             (stop.unwrap_or(Position::of(end)), !from.lags(&end.state))
@@ -214,19 +251,37 @@ impl Journal {
         let is_strict = self.writer.as_ref().is_some_and(Writer::is_strict);
         for number in from.segment..=to.segment {
             let extent = self.with_state(|state| state.segments[number]);
-            let start = if number == from.segment { from.at } else { SEGMENT_START };
-            let end = if number == to.segment { to.at } else { extent.end };
+            let start = if number == from.segment {
+                from.at
+            } else {
+                SEGMENT_START
+            };
+            let end = if number == to.segment {
+                to.at
+            } else {
+                extent.end
+            };
             let map = self.segment(number, extent.first)?;
-            // A commit into a block that was never written must also sync the file's extents. Here the zeros that the
-            // groomer has dirtied go to disk many at once, so that the commits which follow only overwrite.
-            let with_zeros = number == to.segment && is_small && is_strict && !map.has_large_pages();
-            let reach = if with_zeros { end.next_multiple_of(ZEROS_BYTES).min(map.len()) } else { end };
-            self.files.folder.sync(&map, start..reach).map_err(self.files.failed("sync"))?;
+            // A commit into a block that was never written must also sync the file's extents. Here
+            // the zeros that the groomer has dirtied go to disk many at once, so that the commits
+            // which follow only overwrite.
+            let with_zeros =
+                number == to.segment && is_small && is_strict && !map.has_large_pages();
+            let reach = if with_zeros {
+                end.next_multiple_of(ZEROS_BYTES).min(map.len())
+            } else {
+                end
+            };
+            self.files
+                .folder
+                .sync(&map, start..reach)
+                .map_err(self.files.failed("sync"))?;
             if number < to.segment {
                 map.set_read_ahead(true);
             } else if is_small && was_small {
-                // If there was a stream, it is over, and each commit would go on writing a large page. This one is
-                // clean now, unless an append has slipped in; then the next sync splits it.
+                // If there was a stream, it is over, and each commit would go on writing a large
+                // page. This one is clean now, unless an append has slipped in; then the next sync
+                // splits it.
                 map.set_large_pages(false);
                 map.split_page(end - 1);
             }
@@ -257,9 +312,14 @@ impl Journal {
 
     /// The mark may lag on disk without harm to any record, so a commit does not wait for it.
     pub(super) fn sync_mark(&self) -> Result<()> {
-        let Some(writer) = &self.writer else { return Ok(()) };
+        let Some(writer) = &self.writer else {
+            return Ok(());
+        };
         let map = writer.syncing.lock().mark.map();
-        self.files.folder.sync(&map, 0..map.len()).map_err(self.files.failed("sync the mark of"))
+        self.files
+            .folder
+            .sync(&map, 0..map.len())
+            .map_err(self.files.failed("sync the mark of"))
     }
 }
 
@@ -267,7 +327,10 @@ impl Writer {
     pub(super) fn new(files: &Files, end: &End, options: &Options) -> Result<Self> {
         let mut mark = files.mark_file(true)?;
         for _slot in 0..2 {
-            mark.set(Mark { synced: end.state.high, strict: options.durability == Durability::Strict });
+            mark.set(Mark {
+                synced: end.state.high,
+                strict: options.durability == Durability::Strict,
+            });
         }
         let len = next_len(options, end.map.len());
         Ok(Self {
@@ -293,22 +356,35 @@ impl Writer {
         self.options.durability == Durability::Strict
     }
 
-    /// Seals the last segment and moves to one with `needed` bytes free. If that fails, nothing has changed.
+    /// Seals the last segment and moves to one with `needed` bytes free. If that fails, nothing has
+    /// changed.
     #[cold]
     fn roll(&self, journal: &Journal, tail: &mut Tail, needed: usize) -> Result<()> {
         if needed > LARGEST_RECORD {
-            return Err(Error::Limit { name: "message_bytes", value: LARGEST_RECORD });
+            return Err(Error::Limit {
+                name: "message_bytes",
+                value: LARGEST_RECORD,
+            });
         }
         let needed = SEGMENT_START + needed;
         let mut spare = self.spare.lock();
         let map = match spare.ready.take().filter(|map| map.len() >= needed) {
             Some(map) => map,
-            None => journal.files.create_segment(spare.number, spare.len.max(needed.next_multiple_of(512)))?,
+            None => journal
+                .files
+                .create_segment(spare.number, spare.len.max(needed.next_multiple_of(512)))?,
         };
-        journal.segments.lock().insert(spare.number, Arc::clone(&map));
+        journal
+            .segments
+            .lock()
+            .insert(spare.number, Arc::clone(&map));
         *spare = Spare::new(spare.number + 1, next_len(&self.options, spare.len));
 
-        let seal = Record { offset: Offset(tail.end.state.high + 1), ts: 0, entry: Entry::new("", Taint::System, "") };
+        let seal = Record {
+            offset: Offset(tail.end.state.high + 1),
+            ts: 0,
+            entry: Entry::new("", Taint::System, ""),
+        };
         let sealed_at = frame::write(&tail.end.map, tail.end.state.end(), self.epoch, &seal);
         tail.end.state.note_seal(sealed_at);
         tail.end.map = map;
@@ -343,5 +419,6 @@ impl Writer {
 }
 
 fn next_len(options: &Options, len: usize) -> usize {
-    len.saturating_mul(2).clamp(options.first_segment, options.largest_segment)
+    len.saturating_mul(2)
+        .clamp(options.first_segment, options.largest_segment)
 }

@@ -22,9 +22,9 @@ use crate::threads::Latch;
 /// A value sent between an agent and a turn's work. Get yours back with `downcast`.
 pub type Message = Box<dyn Any + Send>;
 
-/// The agent of one session. It runs on a thread of its own and is called one method at a time, so a method should
-/// return soon and leave slow things to [`Turn::start`]. If one panics the agent is dead, and the next prompt starts a
-/// new one.
+/// The agent of one session. It runs on a thread of its own and is called one method at a time, so
+/// a method should return soon and leave slow things to [`Turn::start`]. If one panics the agent is
+/// dead, and the next prompt starts a new one.
 ///
 /// ```
 /// use rejoin::{Agent, Approver, Deadline, Host, Prompt, Turn};
@@ -46,7 +46,8 @@ pub trait Agent: 'static {
     /// A turn has begun. Answer it, start its work, or keep it for later.
     fn prompt(&mut self, prompt: Prompt, turn: Turn);
 
-    /// How many turns may be open at once. Further prompts wait in order. It is asked once, at the start.
+    /// How many turns may be open at once. Further prompts wait in order. It is asked once, at the
+    /// start.
     fn concurrency(&self) -> usize {
         1
     }
@@ -56,13 +57,14 @@ pub trait Agent: 'static {
         let _ = (turn, message);
     }
 
-    /// A turn has ended other than by [`Turn::answer`] or [`Turn::fail`], so forget it. The id may be of a prompt that
-    /// was cancelled while it waited, and never came.
+    /// A turn has ended other than by [`Turn::answer`] or [`Turn::fail`], so forget it. The id may
+    /// be of a prompt that was cancelled while it waited, and never came.
     fn turn_ended(&mut self, turn: TurnId, outcome: Outcome) {
         let _ = (turn, outcome);
     }
 
-    /// A client has called `session/set_mode`, `session/set_config_option`, or an extension method for this session.
+    /// A client has called `session/set_mode`, `session/set_config_option`, or an extension method
+    /// for this session.
     fn call(&mut self, call: Call) {
         call.respond(Err(RpcError::method_not_found()));
     }
@@ -92,8 +94,8 @@ impl<A: Agent + ?Sized> Agent for Box<A> {
 
 /// Starts a session's [`Agent`], and speaks for it where there is no session.
 ///
-/// [`HostBuilder::agent`](crate::HostBuilder::agent) makes one from a closure. Implement it to offer a login, further
-/// capabilities, or extension methods that name no session.
+/// [`HostBuilder::agent`](crate::HostBuilder::agent) makes one from a closure. Implement it to
+/// offer a login, further capabilities, or extension methods that name no session.
 ///
 /// ```
 /// use rejoin::{Agent, AgentFactory, BoxError, Context, Description, Host, agents::Counter};
@@ -118,10 +120,12 @@ pub trait AgentFactory: Send + Sync + 'static {
     /// What the agent is. It is asked when first needed, and again only if it failed.
     fn describe(&self) -> Result<Description, BoxError>;
 
-    /// Starts the agent of a session, on that agent's own thread. For a new session, an error undoes the creation.
+    /// Starts the agent of a session, on that agent's own thread. For a new session, an error
+    /// undoes the creation.
     fn start(&self, context: Context) -> Result<Box<dyn Agent>, BoxError>;
 
-    /// A client has called `authenticate`, `logout`, or an extension method that names no session. This may block.
+    /// A client has called `authenticate`, `logout`, or an extension method that names no session.
+    /// This may block.
     fn call(&self, call: Call) {
         call.respond(Err(RpcError::method_not_found()));
     }
@@ -168,12 +172,15 @@ pub struct Description {
 impl Description {
     /// The name is stored with each session, and only an agent of that name may be prompted in it.
     pub fn new(name: &str, version: &str) -> Self {
-        Self { name: name.to_owned(), fields: Map::new() }
-            .with_field("agentInfo", json!({"name": name, "version": version}))
+        Self {
+            name: name.to_owned(),
+            fields: Map::new(),
+        }
+        .with_field("agentInfo", json!({"name": name, "version": version}))
     }
 
-    /// Sets a field of the `initialize` response, such as `authMethods` or `agentCapabilities`. The library adds the
-    /// session capabilities that it provides itself.
+    /// Sets a field of the `initialize` response, such as `authMethods` or `agentCapabilities`. The
+    /// library adds the session capabilities that it provides itself.
     pub fn with_field(mut self, name: impl Into<String>, value: Value) -> Self {
         self.fields.insert(name.into(), value);
         self
@@ -182,7 +189,8 @@ impl Description {
 
 pub(crate) type Respond = Box<dyn FnOnce(Result<Value>) + Send>;
 
-/// A client's request or notification. It may be answered later, from any thread. Dropping it fails it.
+/// A client's request or notification. It may be answered later, from any thread. Dropping it fails
+/// it.
 pub struct Call {
     method: String,
     params: Value,
@@ -191,7 +199,11 @@ pub struct Call {
 
 impl Call {
     pub(crate) fn new(method: &str, params: Value, respond: Option<Respond>) -> Self {
-        Self { method: method.to_owned(), params, respond }
+        Self {
+            method: method.to_owned(),
+            params,
+            respond,
+        }
     }
 
     /// The ACP method.
@@ -224,7 +236,11 @@ impl Call {
 impl Drop for Call {
     fn drop(&mut self) {
         if let Some(respond) = self.respond.take() {
-            respond(Err(RpcError::new(RpcError::INTERNAL, "the agent gave no answer").into()));
+            respond(Err(RpcError::new(
+                RpcError::INTERNAL,
+                "the agent gave no answer",
+            )
+            .into()));
         }
     }
 }
@@ -235,8 +251,8 @@ impl fmt::Debug for Call {
     }
 }
 
-/// An agent's access to its session, outside any turn. Once that agent has stopped, writes fail with
-/// [`Error::Closed`].
+/// An agent's access to its session, outside any turn. Once that agent has stopped, writes fail
+/// with [`Error::Closed`].
 ///
 /// An agent that keeps its state across restarts:
 ///
@@ -289,14 +305,14 @@ impl Context {
         &self.core.created.cwd
     }
 
-    /// `mcpServers` and the other fields of the owner's latest `session/new`, `load` or `resume`. They hold secrets, so
-    /// they are kept in memory only.
+    /// `mcpServers` and the other fields of the owner's latest `session/new`, `load` or `resume`.
+    /// They hold secrets, so they are kept in memory only.
     pub fn setup(&self) -> Map<String, Value> {
         self.core.setup.lock().clone()
     }
 
-    /// Appends a record of your own kind, as [`Session::append`](crate::Session::append) does, but never waits for
-    /// a sync. One that precedes a turn's answer is on disk with it.
+    /// Appends a record of your own kind, as [`Session::append`](crate::Session::append) does, but
+    /// never waits for a sync. One that precedes a turn's answer is on disk with it.
     pub fn append(&self, kind: &str, payload: &str) -> Result<Offset> {
         self.alive()?.log.custom(kind, payload, false)
     }
@@ -316,8 +332,9 @@ impl Context {
         self.alive()?.log.update(None, update, meta)
     }
 
-    /// Stores the fields that the responses to `session/new`, `load` and `resume` are to have, such as `modes` and
-    /// `configOptions`. Call it whenever they change: a load is answered from the journal, not by the agent.
+    /// Stores the fields that the responses to `session/new`, `load` and `resume` are to have, such
+    /// as `modes` and `configOptions`. Call it whenever they change: a load is answered from the
+    /// journal, not by the agent.
     pub fn set_settings(&self, settings: &Value) -> Result<()> {
         self.alive()?.log.settings(settings)
     }
@@ -332,23 +349,36 @@ impl Context {
         self.request_until(method, params, &crossbeam_channel::never())
     }
 
-    pub(crate) fn request_until(&self, method: &str, params: Value, withdrawn: &Receiver<()>) -> Result<Value> {
-        self.alive()?.desk.request(&self.core, method, params, [self.gone.channel(), withdrawn])
+    pub(crate) fn request_until(
+        &self,
+        method: &str,
+        params: Value,
+        withdrawn: &Receiver<()>,
+    ) -> Result<Value> {
+        self.alive()?
+            .desk
+            .request(&self.core, method, params, [self.gone.channel(), withdrawn])
     }
 
     /// Sends a notification to a controlling client, if one is attached. It is not journaled.
     pub fn notify(&self, method: &str, params: Value) -> Result<()> {
-        self.alive()?.desk.send(&self.core, method, params, None).map(drop)
+        self.alive()?
+            .desk
+            .send(&self.core, method, params, None)
+            .map(drop)
     }
 
-    /// Reports that the agent has died. Its open turns end with [`Error::AgentDown`], and the next prompt starts a new
-    /// agent. Their callers get all of `cause`, and the journal its first line.
+    /// Reports that the agent has died. Its open turns end with [`Error::AgentDown`], and the next
+    /// prompt starts a new agent. Their callers get all of `cause`, and the journal its first line.
     pub fn die(&self, cause: impl Into<String>) {
         self.report(Error::AgentDown(cause.into()));
     }
 
     pub(super) fn report(&self, cause: Error) {
-        self.core.send(Command::AgentDied { agent: Arc::clone(&self.gone), cause });
+        self.core.send(Command::AgentDied {
+            agent: Arc::clone(&self.gone),
+            cause,
+        });
     }
 
     /// The turn of the latest prompt that the session has accepted.
@@ -362,7 +392,11 @@ impl Context {
     }
 
     fn alive(&self) -> Result<&Core> {
-        if self.gone.is_set() { Err(Error::Closed) } else { Ok(&self.core) }
+        if self.gone.is_set() {
+            Err(Error::Closed)
+        } else {
+            Ok(&self.core)
+        }
     }
 }
 

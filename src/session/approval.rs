@@ -24,27 +24,43 @@ pub struct ToolCall {
 }
 
 impl ToolCall {
-    /// A call with a fresh id, which is not sensitive. Its options are to allow it once and to reject it.
+    /// A call with a fresh id, which is not sensitive. Its options are to allow it once and to
+    /// reject it.
     pub fn new(title: &str) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         // The time tells it from the calls of earlier processes in the same session.
-        let id = format!("call-{:x}-{}", threads::unix_millis(), NEXT.fetch_add(1, Relaxed));
+        let id = format!(
+            "call-{:x}-{}",
+            threads::unix_millis(),
+            NEXT.fetch_add(1, Relaxed)
+        );
         let options = json!([
             {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
             {"optionId": "reject", "name": "Reject", "kind": "reject_once"},
         ]);
-        Self { request: json!({"toolCall": {"toolCallId": id, "title": title}, "options": options}), sensitive: false }
+        Self {
+            request: json!({"toolCall": {"toolCallId": id, "title": title}, "options": options}),
+            sensitive: false,
+        }
     }
 
     /// A sensitive call, from the params of an ACP `session/request_permission`.
     pub fn from_request(mut request: Value) -> Result<Self> {
-        let offered =
-            request["options"].as_array().is_some_and(|all| all.iter().all(|one| one["optionId"].is_string()));
+        let offered = request["options"]
+            .as_array()
+            .is_some_and(|all| all.iter().all(|one| one["optionId"].is_string()));
         if !offered || !request["toolCall"]["toolCallId"].is_string() {
-            return Err(Error::invalid("a permission request needs `toolCall.toolCallId` and `options` with ids"));
+            return Err(Error::invalid(
+                "a permission request needs `toolCall.toolCallId` and `options` with ids",
+            ));
         }
-        request.as_object_mut().and_then(|fields| fields.shift_remove("sessionId"));
-        Ok(Self { request, sensitive: true })
+        request
+            .as_object_mut()
+            .and_then(|fields| fields.shift_remove("sessionId"));
+        Ok(Self {
+            request,
+            sensitive: true,
+        })
     }
 
     /// Marks the call as one that a person should be asked about.
@@ -63,12 +79,16 @@ impl ToolCall {
 
     /// The call's id.
     pub fn id(&self) -> &str {
-        self.request["toolCall"]["toolCallId"].as_str().unwrap_or_default()
+        self.request["toolCall"]["toolCallId"]
+            .as_str()
+            .unwrap_or_default()
     }
 
     /// What it does, for a person.
     pub fn title(&self) -> &str {
-        self.request["toolCall"]["title"].as_str().unwrap_or_default()
+        self.request["toolCall"]["title"]
+            .as_str()
+            .unwrap_or_default()
     }
 
     /// Whether a person should be asked about it.
@@ -91,7 +111,12 @@ impl ToolCall {
 
     fn options(&self) -> impl Iterator<Item = (&str, &str)> {
         let options = self.request["options"].as_array().into_iter().flatten();
-        options.filter_map(|option| Some((option["optionId"].as_str()?, option["kind"].as_str().unwrap_or_default())))
+        options.filter_map(|option| {
+            Some((
+                option["optionId"].as_str()?,
+                option["kind"].as_str().unwrap_or_default(),
+            ))
+        })
     }
 
     /// A plain allow or deny never picks an "always" option: that would decide more than was asked.
@@ -133,7 +158,11 @@ pub struct Approval {
 
 impl Approval {
     pub(crate) fn cancelled() -> Self {
-        Self { option: None, allowed: false, response: None }
+        Self {
+            option: None,
+            allowed: false,
+            response: None,
+        }
     }
 
     /// Whether the call may be made.
@@ -148,14 +177,17 @@ impl Approval {
 
     /// As ACP spells it.
     pub(crate) fn outcome(&self) -> Value {
-        self.option()
-            .map_or_else(|| json!({"outcome": "cancelled"}), |id| json!({"outcome": "selected", "optionId": id}))
+        self.option().map_or_else(
+            || json!({"outcome": "cancelled"}),
+            |id| json!({"outcome": "selected", "optionId": id}),
+        )
     }
 }
 
 type Decide = dyn Fn(&ToolCall, &Receiver<()>) -> Result<Decision, BoxError> + Send + Sync;
 
-/// Decides on a turn's tool calls. It runs on the turn's thread, so a slow one holds up only that turn.
+/// Decides on a turn's tool calls. It runs on the turn's thread, so a slow one holds up only that
+/// turn.
 #[derive(Clone)]
 pub struct Approver(Rule);
 
@@ -178,17 +210,25 @@ impl Approver {
 
     /// Denies sensitive calls and allows the rest.
     pub fn deny_sensitive() -> Self {
-        Self::new(|call, _| Ok(if call.is_sensitive() { Decision::Deny } else { Decision::Allow }))
+        Self::new(|call, _| {
+            Ok(if call.is_sensitive() {
+                Decision::Deny
+            } else {
+                Decision::Allow
+            })
+        })
     }
 
-    /// Puts sensitive calls to the attached clients, waiting for one to attach if need be, and allows the rest.
+    /// Puts sensitive calls to the attached clients, waiting for one to attach if need be, and
+    /// allows the rest.
     pub fn ask_clients() -> Self {
         Self(Rule::AskClients)
     }
 
-    /// Your own rule. An error or a panic denies. The channel disconnects if the turn is cancelled; a rule that waits
-    /// should wait on that too. Nothing else interrupts it, but a choice that comes after
-    /// [`approval_timeout`](crate::Limits::approval_timeout), or after the agent has withdrawn the call, denies.
+    /// Your own rule. An error or a panic denies. The channel disconnects if the turn is cancelled;
+    /// a rule that waits should wait on that too. Nothing else interrupts it, but a choice that
+    /// comes after [`approval_timeout`](crate::Limits::approval_timeout), or after the agent has
+    /// withdrawn the call, denies.
     ///
     /// ```
     /// use rejoin::{Approver, Decision};
@@ -216,7 +256,10 @@ pub(super) fn approve(work: &Work, call: &ToolCall, withdrawn: &Receiver<()>) ->
     if state.is_fenced {
         return Err(Error::Cancelled);
     }
-    let request = call.sensitive.then(|| log.permission_requested(gate.id, &call.request)).transpose()?;
+    let request = call
+        .sensitive
+        .then(|| log.permission_requested(gate.id, &call.request))
+        .transpose()?;
     state.questions.extend(request);
     drop(state);
 
@@ -227,7 +270,9 @@ pub(super) fn approve(work: &Work, call: &ToolCall, withdrawn: &Receiver<()>) ->
     if state.is_fenced {
         return Err(Error::Cancelled);
     }
-    let Some(request) = request else { return Ok(approval) };
+    let Some(request) = request else {
+        return Ok(approval);
+    };
     log.permission_resolved(gate.id, request, &approval, actor.as_ref())?;
     state.questions.retain(|open| *open != request);
     drop(state);
@@ -244,13 +289,23 @@ fn decide(
     let deadline = threads::after(work.core.env.limits.approval_timeout);
     let choice = match (&work.gate.approver.0, request) {
         (Rule::AskClients, None) => Some((call.resolve(&Decision::Allow), Actor::local())),
-        (Rule::AskClients, Some(request)) => work.core.desk.ask(request, call, [work.cancelled(), withdrawn], deadline),
+        (Rule::AskClients, Some(request)) => {
+            work.core
+                .desk
+                .ask(request, call, [work.cancelled(), withdrawn], deadline)
+        }
         (Rule::Decide(decide), _) => {
-            let decision = catch_unwind(AssertUnwindSafe(|| decide(call, work.cancelled()).ok())).ok().flatten();
+            let decision = catch_unwind(AssertUnwindSafe(|| decide(call, work.cancelled()).ok()))
+                .ok()
+                .flatten();
             let in_time = deadline.is_none_or(|deadline| Instant::now() < deadline);
             let is_open = in_time && withdrawn.try_recv() != Err(TryRecvError::Disconnected);
-            decision.filter(|_| is_open).map(|decision| (call.resolve(&decision), Actor::new("approver")))
+            decision
+                .filter(|_| is_open)
+                .map(|decision| (call.resolve(&decision), Actor::new("approver")))
         }
     };
-    choice.map_or((Approval::cancelled(), None), |(approval, actor)| (approval, Some(actor)))
+    choice.map_or((Approval::cancelled(), None), |(approval, actor)| {
+        (approval, Some(actor))
+    })
 }

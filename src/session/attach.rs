@@ -34,7 +34,8 @@ impl Attach {
 
     /// Records from `offset` on. It may be one past the last.
     pub fn from_offset(offset: Offset) -> Self {
-        let (skips_history, epoch, capability, actor, is_remote, serves, doorbell, spin) = Default::default();
+        let (skips_history, epoch, capability, actor, is_remote, serves, doorbell, spin) =
+            Default::default();
         Self {
             from: offset.max(Offset::FIRST),
             skips_history,
@@ -50,10 +51,14 @@ impl Attach {
 
     /// Live records only.
     pub fn tip() -> Self {
-        Self { skips_history: true, ..Self::from_start() }
+        Self {
+            skips_history: true,
+            ..Self::from_start()
+        }
     }
 
-    /// The epoch in which the reader got its last record. With it, a lost tail is an [`Error::Diverged`](crate::Error::Diverged).
+    /// The epoch in which the reader got its last record. With it, a lost tail is an
+    /// [`Error::Diverged`](crate::Error::Diverged).
     pub fn epoch(mut self, epoch: Epoch) -> Self {
         self.epoch = Some(epoch);
         self
@@ -71,13 +76,15 @@ impl Attach {
         self
     }
 
-    /// Offers to serve those of the agent's requests whose method `serves` accepts. It must not block.
+    /// Offers to serve those of the agent's requests whose method `serves` accepts. It must not
+    /// block.
     pub fn serving(mut self, serves: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
         self.serves = Some(Arc::new(serves));
         self
     }
 
-    /// Makes [`Subscription::recv`](crate::Subscription::recv) spin this long before it sleeps, trading a core for latency.
+    /// Makes [`Subscription::recv`](crate::Subscription::recv) spin this long before it sleeps,
+    /// trading a core for latency.
     pub fn spin(mut self, spin: Duration) -> Self {
         self.spin = spin;
         self
@@ -86,6 +93,9 @@ impl Attach {
 
 impl fmt::Debug for Attach {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Attach").field("from", &self.from).field("epoch", &self.epoch).finish_non_exhaustive()
+        f.debug_struct("Attach")
+            .field("from", &self.from)
+            .field("epoch", &self.epoch)
+            .finish_non_exhaustive()
     }
 }

@@ -39,18 +39,35 @@ pub(crate) struct Environment {
 }
 
 impl Environment {
-    pub(crate) fn new(factory: Option<Arc<dyn AgentFactory>>, limits: Limits, durability: Durability) -> Self {
+    pub(crate) fn new(
+        factory: Option<Arc<dyn AgentFactory>>,
+        limits: Limits,
+        durability: Durability,
+    ) -> Self {
         let turn_threads = Quota::new("turn_threads", limits.turn_threads);
         let (meters, loss, description) = Default::default();
-        Self { factory, limits, durability, meters, turn_threads, loss, description }
+        Self {
+            factory,
+            limits,
+            durability,
+            meters,
+            turn_threads,
+            loss,
+            description,
+        }
     }
 
     /// `None` if the host has no agent.
     pub(crate) fn description(&self) -> Result<Option<&Description>> {
-        let Some(factory) = self.factory.as_ref().filter(|_| self.description.get().is_none()) else {
+        let Some(factory) = self
+            .factory
+            .as_ref()
+            .filter(|_| self.description.get().is_none())
+        else {
             return Ok(self.description.get());
         };
-        let described = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| factory.describe()));
+        let described =
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| factory.describe()));
         let described = described.unwrap_or_else(|_| Err("it panicked".into()));
         let description = described.map_err(|error| Error::from_agent(error, Error::AgentDown))?;
         Ok(Some(self.description.get_or_init(|| description)))
@@ -99,8 +116,8 @@ pub(super) struct Usage {
 }
 
 impl Core {
-    /// Closes orphaned turns, and starts the control thread, which calls `on_unload` last. The journal is closed on
-    /// failure.
+    /// Closes orphaned turns, and starts the control thread, which calls `on_unload` last. The
+    /// journal is closed on failure.
     pub(crate) fn load(
         id: &SessionId,
         journal: Arc<Journal>,
@@ -142,7 +159,8 @@ impl Core {
             });
             let own = Arc::clone(&core);
             *core.thread.lock() = Some(threads::spawn("session", move || {
-                own.control_thread.get_or_init(|| std::thread::current().id());
+                own.control_thread
+                    .get_or_init(|| std::thread::current().id());
                 control::run(&own, &commands);
                 on_unload(&own);
                 own.unloaded.set();
@@ -157,11 +175,14 @@ impl Core {
         let mut usage = self.usage.lock();
         let usable = !usage.retired && self.log.journal.poison().is_none();
         usage.handles += usize::from(usable);
-        usable.then(|| Session { core: Arc::clone(self) })
+        usable.then(|| Session {
+            core: Arc::clone(self),
+        })
     }
 
     pub(super) fn send(&self, command: Command) {
-        // After the control thread has ended, a command is dropped, which fails whatever it carries.
+        // After the control thread has ended, a command is dropped, which fails whatever it
+        // carries.
         drop(self.control.send(command));
     }
 
@@ -181,7 +202,8 @@ impl Core {
         let unused = usage.handles == 0 && usage.turns.is_empty() && self.waiting.used() == 0;
         // What is owed is in memory only.
         let unused = unused && !self.log.owes();
-        (unused && !usage.retired && self.desk.with_seats(<[_]>::is_empty)).then_some(usage.last_used)
+        (unused && !usage.retired && self.desk.with_seats(<[_]>::is_empty))
+            .then_some(usage.last_used)
     }
 
     /// Starts to unload the session if nothing is using it.
@@ -201,8 +223,8 @@ impl Core {
         self.send(Command::Close(reason));
     }
 
-    /// In a read-only opening, takes in what the writer has appended since. A session that cannot be followed is
-    /// unloaded, so that its next opening starts afresh.
+    /// In a read-only opening, takes in what the writer has appended since. A session that cannot
+    /// be followed is unloaded, so that its next opening starts afresh.
     pub(crate) fn refresh(&self) -> Result<()> {
         self.log.journal.refresh().inspect_err(|error| {
             tracing::warn!(session = %self.id, %error, "cannot follow the session");
@@ -225,7 +247,12 @@ impl Core {
         let current = std::thread::current().id();
         self.control_thread.get() == Some(&current)
             || *self.agent_thread.lock() == Some(current)
-            || self.usage.lock().turns.values().any(|gate| gate.waits_for(current))
+            || self
+                .usage
+                .lock()
+                .turns
+                .values()
+                .any(|gate| gate.waits_for(current))
     }
 
     pub(crate) fn journal(&self) -> &Arc<Journal> {
@@ -239,11 +266,18 @@ impl Core {
     /// How many records each subscriber is behind.
     pub(crate) fn lags(&self) -> Vec<u64> {
         let end = self.log.journal.high() + 1;
-        self.desk.with_seats(|seats| seats.iter().map(|seat| end.saturating_sub(seat.position.load(SeqCst))).collect())
+        self.desk.with_seats(|seats| {
+            seats
+                .iter()
+                .map(|seat| end.saturating_sub(seat.position.load(SeqCst)))
+                .collect()
+        })
     }
 
     pub(crate) fn settings(&self) -> Result<Map<String, Value>> {
         let stored = self.log.latest(kind::SESSION_SETTINGS)?;
-        Ok(stored.and_then(|record| serde_json::from_str(record.as_record().payload()).ok()).unwrap_or_default())
+        Ok(stored
+            .and_then(|record| serde_json::from_str(record.as_record().payload()).ok())
+            .unwrap_or_default())
     }
 }

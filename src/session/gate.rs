@@ -35,7 +35,8 @@ pub(crate) struct Gate {
     channels: OnceLock<Channels>,
 }
 
-/// Whoever journals for the turn holds this meanwhile, so nothing can slip in behind its last record.
+/// Whoever journals for the turn holds this meanwhile, so nothing can slip in behind its last
+/// record.
 #[derive(Default)]
 pub(super) struct State {
     pub(super) is_fenced: bool,
@@ -63,7 +64,17 @@ pub(super) struct Channels {
 impl Gate {
     pub(super) fn new(id: TurnId, approver: Approver, control: Sender<Command>) -> Self {
         let (state, fenced, answered, ending, threads, channels) = Default::default();
-        Self { id, approver, control, state, fenced, answered, ending, threads, channels }
+        Self {
+            id,
+            approver,
+            control,
+            state,
+            fenced,
+            answered,
+            ending,
+            threads,
+            channels,
+        }
     }
 
     /// Notes that the turn's answer waits for the calling thread.
@@ -97,7 +108,10 @@ impl Gate {
         let mut state = self.state.lock();
         // The table hears first, so that nothing which the fence sets off can reach it earlier.
         if !state.is_fenced {
-            self.tell(Input::Abort { turn: self.id, cause });
+            self.tell(Input::Abort {
+                turn: self.id,
+                cause,
+            });
             self.fence(&mut state);
         }
         !state.is_sealed

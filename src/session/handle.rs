@@ -23,7 +23,8 @@ use crate::id::{Epoch, Offset, SessionId, TurnId};
 use crate::journal::{Durability, RecordBuf};
 use crate::threads;
 
-/// When a turn is cancelled for taking too long. There is no default: one would kill long prompts unasked.
+/// When a turn is cancelled for taking too long. There is no default: one would kill long prompts
+/// unasked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Deadline {
@@ -41,7 +42,8 @@ pub enum Deadline {
 pub enum Cancellation {
     /// The turn is answered, and its thread, if it had one, has ended.
     Stopped,
-    /// The turn is answered, but its thread ignored the fence for the whole grace period and is still running.
+    /// The turn is answered, but its thread ignored the fence for the whole grace period and is
+    /// still running.
     Abandoned,
     /// The turn was over already.
     NotFound,
@@ -49,8 +51,8 @@ pub enum Cancellation {
 
 /// An open session. It stays loaded while a handle, a turn or a subscriber exists.
 ///
-/// It does not keep its [`Host`](crate::Host) alive. Once that is dropped or shut down, changes fail with
-/// [`Error::Closed`].
+/// It does not keep its [`Host`](crate::Host) alive. Once that is dropped or shut down, changes
+/// fail with [`Error::Closed`].
 ///
 /// ```
 /// let host = rejoin::Host::builder().in_memory()?;
@@ -87,13 +89,19 @@ impl Session {
         self.core.log.journal.with_state(|state| state.epoch())
     }
 
-    /// Starts a turn. If this returns a handle, the prompt gets exactly one answer and one `turn_completed` record.
-    pub fn prompt(&self, prompt: impl Into<Prompt>, approver: Approver, deadline: Deadline) -> Result<PromptHandle> {
+    /// Starts a turn. If this returns a handle, the prompt gets exactly one answer and one
+    /// `turn_completed` record.
+    pub fn prompt(
+        &self,
+        prompt: impl Into<Prompt>,
+        approver: Approver,
+        deadline: Deadline,
+    ) -> Result<PromptHandle> {
         self.submit(prompt.into(), approver, deadline, || None)
     }
 
-    /// `on_answer` is called if the prompt is accepted. What it returns runs on the control thread, with the offset of
-    /// the turn's last record, and must not block.
+    /// `on_answer` is called if the prompt is accepted. What it returns runs on the control thread,
+    /// with the offset of the turn's last record, and must not block.
     pub(crate) fn submit(
         &self,
         prompt: Prompt,
@@ -112,16 +120,21 @@ impl Session {
             core.log.settle()?;
         }
         let permit = core.waiting.take()?;
-        // Sent under the lock, so that the table hears of a turn before anyone can cancel it or close the session.
+        // Sent under the lock, so that the table hears of a turn before anyone can cancel it or
+        // close the session.
         let mut usage = core.usage.lock();
         if usage.retired {
             return Err(core.log.journal.poison().cloned().unwrap_or(Error::Closed));
         }
-        usage.last_turn = usage
-            .last_turn
-            .checked_add(1)
-            .ok_or(Error::Limit { name: "turns per session", value: u32::MAX as usize })?;
-        let gate = Arc::new(Gate::new(TurnId(usage.last_turn), approver, core.control.clone()));
+        usage.last_turn = usage.last_turn.checked_add(1).ok_or(Error::Limit {
+            name: "turns per session",
+            value: u32::MAX as usize,
+        })?;
+        let gate = Arc::new(Gate::new(
+            TurnId(usage.last_turn),
+            approver,
+            core.control.clone(),
+        ));
         usage.turns.insert(gate.id, Arc::clone(&gate));
         core.send(Command::Prompt(Box::new(Submission {
             gate: Arc::clone(&gate),
@@ -131,10 +144,15 @@ impl Session {
             permit,
             on_answer: on_answer(),
         })));
-        Ok(PromptHandle { core: Arc::clone(&self.core), gate, cancel_on_drop: true })
+        Ok(PromptHandle {
+            core: Arc::clone(&self.core),
+            gate,
+            cancel_on_drop: true,
+        })
     }
 
-    /// Cancels every turn, running or waiting, and returns at once. It has no effect on later prompts.
+    /// Cancels every turn, running or waiting, and returns at once. It has no effect on later
+    /// prompts.
     pub fn cancel(&self) {
         drop(self.cancel_all());
     }
@@ -144,19 +162,25 @@ impl Session {
         // The last first, or a waiting prompt could start in the place of a running one.
         let cancel = |gate: Arc<Gate>| {
             gate.abort(Error::Cancelled);
-            PromptHandle { core: Arc::clone(&self.core), gate, cancel_on_drop: false }
+            PromptHandle {
+                core: Arc::clone(&self.core),
+                gate,
+                cancel_on_drop: false,
+            }
         };
         gates.into_iter().rev().map(cancel).collect()
     }
 
-    /// Appends a record of your own kind, whose payload is JSON text. With strict durability it waits for the sync.
+    /// Appends a record of your own kind, whose payload is JSON text. With strict durability it
+    /// waits for the sync.
     ///
-    /// A kind is 1 to 64 ASCII letters, digits and characters of `_-./:`. Those that start with `session_`, `turn_`,
-    /// `permission_` or `record_` are reserved.
+    /// A kind is 1 to 64 ASCII letters, digits and characters of `_-./:`. Those that start with
+    /// `session_`, `turn_`, `permission_` or `record_` are reserved.
     #[inline]
     pub fn append(&self, kind: &str, payload: &str) -> Result<Offset> {
         let core = self.writable()?;
-        core.log.custom(kind, payload, core.env.durability == Durability::Strict)
+        core.log
+            .custom(kind, payload, core.env.durability == Durability::Strict)
     }
 
     /// Waits until everything appended so far is on disk. Concurrent callers share one sync.
@@ -195,14 +219,19 @@ impl Session {
 
     #[inline]
     pub(crate) fn writable(&self) -> Result<&Core> {
-        self.core.refusal.as_ref().map_or(Ok(&self.core), |refusal| Err(refusal.clone()))
+        self.core
+            .refusal
+            .as_ref()
+            .map_or(Ok(&self.core), |refusal| Err(refusal.clone()))
     }
 }
 
 impl Clone for Session {
     fn clone(&self) -> Self {
         self.core.usage.lock().handles += 1;
-        Self { core: Arc::clone(&self.core) }
+        Self {
+            core: Arc::clone(&self.core),
+        }
     }
 }
 
@@ -249,7 +278,8 @@ impl PromptHandle {
 
     /// Waits for the answer. Its `turn_completed` record is then on disk.
     pub fn wait(&self) -> Result<Answer> {
-        self.wait_timeout(Duration::MAX).unwrap_or(Err(Error::Closed))
+        self.wait_timeout(Duration::MAX)
+            .unwrap_or(Err(Error::Closed))
     }
 
     /// Waits for the answer, or returns `None` after `timeout`. The turn goes on.
@@ -300,7 +330,8 @@ impl PromptHandle {
         self.gate.waits_for(std::thread::current().id())
     }
 
-    /// The answer may need this very thread: the turn's own, the agent's, or that of a turn which it waits behind.
+    /// The answer may need this very thread: the turn's own, the agent's, or that of a turn which
+    /// it waits behind.
     fn would_deadlock(&self) -> bool {
         let in_agent = *self.core.agent_thread.lock() == Some(std::thread::current().id());
         let behind_us = || self.core.concurrency.load(SeqCst) == 1 && self.core.is_own_thread();

@@ -1,5 +1,6 @@
-//! The kinds of record that the library writes. Hosts and agents may append kinds of their own, except under
-//! the prefixes `session_`, `turn_`, `permission_` and `record_`. The built-in agents use `counter.` and `rejoin.`.
+//! The kinds of record that the library writes. Hosts and agents may append kinds of their own,
+//! except under the prefixes `session_`, `turn_`, `permission_` and `record_`. The built-in agents
+//! use `counter.` and `rejoin.`.
 
 /// Record 1: `cwd` and `agent`.
 pub const SESSION_CREATED: &str = "session_created";
@@ -20,5 +21,7 @@ pub const RECORD_LOST: &str = "record_lost";
 
 /// Whole prefixes are reserved, so that a later release can add a kind that no host has used.
 pub(super) fn is_reserved(kind: &str) -> bool {
-    ["session_", "turn_", "permission_", "record_"].iter().any(|prefix| kind.starts_with(prefix))
+    ["session_", "turn_", "permission_", "record_"]
+        .iter()
+        .any(|prefix| kind.starts_with(prefix))
 }

@@ -17,7 +17,8 @@ use crate::error::{Error, Result};
 use crate::id::TurnId;
 use crate::threads::{self, Latch, Permit};
 
-/// The channel has no bound of its own: a prompt's or a call's permit, or a message's unit, bounds each kind of mail.
+/// The channel has no bound of its own: a prompt's or a call's permit, or a message's unit, bounds
+/// each kind of mail.
 pub(super) enum Mail {
     Prompt {
         prompt: Prompt,
@@ -49,7 +50,9 @@ pub(super) enum Mail {
 pub(super) type Leftover = Box<dyn Send>;
 
 pub(super) fn discard(leftovers: Vec<Leftover>) {
-    leftovers.into_iter().for_each(|leftover| drop(catch_unwind(AssertUnwindSafe(|| drop(leftover)))));
+    leftovers
+        .into_iter()
+        .for_each(|leftover| drop(catch_unwind(AssertUnwindSafe(|| drop(leftover)))));
 }
 
 pub(super) struct AgentThread {
@@ -61,10 +64,17 @@ pub(super) struct AgentThread {
 
 impl AgentThread {
     pub(super) fn start(core: &Arc<Core>) -> Result<Self> {
-        let factory = core.env.factory.clone().ok_or_else(|| Error::AgentDown("this host has no agent".into()))?;
+        let factory = core
+            .env
+            .factory
+            .clone()
+            .ok_or_else(|| Error::AgentDown("this host has no agent".into()))?;
         let (mailbox, mail) = crossbeam_channel::unbounded();
         let (exit, exited) = crossbeam_channel::bounded::<()>(0);
-        let context = Context { core: Arc::clone(core), gone: Arc::default() };
+        let context = Context {
+            core: Arc::clone(core),
+            gone: Arc::default(),
+        };
         let (gone, own_mailbox) = (Arc::clone(&context.gone), mailbox.clone());
         let thread = threads::spawn("agent", move || {
             let _exit = exit;
@@ -72,10 +82,17 @@ impl AgentThread {
             // What is still in the mail is failed with the cause.
             if let Some(cause) = cause {
                 context.report(cause.clone());
-                mail.iter().take_while(|mail| !matches!(mail, Mail::Stop)).for_each(|mail| refuse(mail, &cause));
+                mail.iter()
+                    .take_while(|mail| !matches!(mail, Mail::Stop))
+                    .for_each(|mail| refuse(mail, &cause));
             }
         })?;
-        Ok(Self { mailbox, gone, exited, thread })
+        Ok(Self {
+            mailbox,
+            gone,
+            exited,
+            thread,
+        })
     }
 
     pub(super) fn post(&self, mail: Mail) {
@@ -90,7 +107,10 @@ impl AgentThread {
     /// Lets the agent read its mail and go. One that is stuck is left behind.
     pub(super) fn stop(self, grace: Duration) {
         self.dismiss();
-        let exited = self.exited.recv_timeout(grace).is_err_and(|error| error.is_disconnected());
+        let exited = self
+            .exited
+            .recv_timeout(grace)
+            .is_err_and(|error| error.is_disconnected());
         self.gone.set();
         if exited {
             threads::join(self.thread);
@@ -101,10 +121,23 @@ impl AgentThread {
 }
 
 /// Returns the cause of the agent's death, or `None` if it was told to stop.
-fn live(factory: &dyn AgentFactory, context: &Context, mail: &Receiver<Mail>, mailbox: &Sender<Mail>) -> Option<Error> {
+fn live(
+    factory: &dyn AgentFactory,
+    context: &Context,
+    mail: &Receiver<Mail>,
+    mailbox: &Sender<Mail>,
+) -> Option<Error> {
     let panicked = || Error::AgentDown("it panicked".into());
-    context.core.agent_thread.lock().replace(std::thread::current().id());
-    let start = || factory.start(context.clone()).map(|agent| (agent.concurrency(), agent));
+    context
+        .core
+        .agent_thread
+        .lock()
+        .replace(std::thread::current().id());
+    let start = || {
+        factory
+            .start(context.clone())
+            .map(|agent| (agent.concurrency(), agent))
+    };
     let (concurrency, mut agent) = match catch_unwind(AssertUnwindSafe(start)) {
         Ok(Ok(started)) => started,
         Ok(Err(error)) => match Error::from_agent(error, Error::AgentDown) {
@@ -113,10 +146,16 @@ fn live(factory: &dyn AgentFactory, context: &Context, mail: &Receiver<Mail>, ma
         },
         Err(_) => return Some(panicked()),
     };
-    context.core.send(Command::AgentReady { agent: Arc::clone(&context.gone), concurrency });
-    let served = catch_unwind(AssertUnwindSafe(|| serve(&mut *agent, context, mail, mailbox)));
+    context.core.send(Command::AgentReady {
+        agent: Arc::clone(&context.gone),
+        concurrency,
+    });
+    let served = catch_unwind(AssertUnwindSafe(|| {
+        serve(&mut *agent, context, mail, mailbox)
+    }));
     if served.is_err() {
-        // The death is reported before the agent is dropped, or the turns that it holds would end as merely dropped.
+        // The death is reported before the agent is dropped, or the turns that it holds would end
+        // as merely dropped.
         context.report(panicked());
     }
     drop(catch_unwind(AssertUnwindSafe(|| drop(agent))));
@@ -128,18 +167,30 @@ fn serve(agent: &mut dyn Agent, context: &Context, mail: &Receiver<Mail>, mailbo
         match mail {
             Mail::Stop => return,
             mail if context.gone.is_set() => refuse(mail, &Error::AgentDown("it has died".into())),
-            Mail::Prompt { prompt, gate, permit } => {
+            Mail::Prompt {
+                prompt,
+                gate,
+                permit,
+            } => {
                 drop(permit);
                 // One that was cancelled in the mail is not shown; the notice of its end follows.
                 if !gate.fenced.is_set() {
                     agent.prompt(prompt, Turn::new(gate, mailbox.clone()));
                 }
             }
-            Mail::Message { turn, message, unit } => {
+            Mail::Message {
+                turn,
+                message,
+                unit,
+            } => {
                 let _freed = unit.try_recv();
                 agent.message(turn, message);
             }
-            Mail::Ended { turn, outcome, permit } => {
+            Mail::Ended {
+                turn,
+                outcome,
+                permit,
+            } => {
                 drop(permit);
                 agent.turn_ended(turn, outcome);
             }

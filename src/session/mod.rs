@@ -1,7 +1,8 @@
 //! Turns, approvals, the [`Agent`] trait and subscribers. It knows nothing of JSON-RPC or sockets.
 //!
-//! A loaded session has a control thread (`control`), which owns the table of turns (`table`), and an agent thread
-//! (`mailbox`). Callers and the agent reach the table through one channel. Records do not: whoever emits one appends it.
+//! A loaded session has a control thread (`control`), which owns the table of turns (`table`), and
+//! an agent thread (`mailbox`). Callers and the agent reach the table through one channel. Records
+//! do not: whoever emits one appends it.
 
 mod agent;
 mod approval;

@@ -18,21 +18,33 @@ pub struct Prompt {
 impl Prompt {
     /// A prompt of one text block.
     pub fn new(text: &str) -> Self {
-        Self { blocks: vec![json!({"type": "text", "text": text})], actor: Actor::local(), fields: Map::new() }
+        Self {
+            blocks: vec![json!({"type": "text", "text": text})],
+            actor: Actor::local(),
+            fields: Map::new(),
+        }
     }
 
-    /// A prompt of these content blocks. Fails if there are none, or if ACP does not know one of them.
+    /// A prompt of these content blocks. Fails if there are none, or if ACP does not know one of
+    /// them.
     pub fn from_blocks(blocks: Vec<Value>) -> Result<Self> {
         if blocks.is_empty() {
             return Err(Error::invalid("the prompt has no content"));
         }
         // Serde's own message may quote the prompt.
-        if let Some(index) =
-            blocks.iter().position(|block| !block.is_object() || ContentBlock::deserialize(block).is_err())
+        if let Some(index) = blocks
+            .iter()
+            .position(|block| !block.is_object() || ContentBlock::deserialize(block).is_err())
         {
-            return Err(Error::Invalid(format!("block {index} of the prompt is not an ACP content block")));
+            return Err(Error::Invalid(format!(
+                "block {index} of the prompt is not an ACP content block"
+            )));
         }
-        Ok(Self { blocks, actor: Actor::local(), fields: Map::new() })
+        Ok(Self {
+            blocks,
+            actor: Actor::local(),
+            fields: Map::new(),
+        })
     }
 
     /// Says who is asking. The default is `local`.
@@ -51,7 +63,11 @@ impl Prompt {
 
     /// The text of the text blocks, joined.
     pub fn text(&self) -> String {
-        self.blocks.iter().filter(|block| block["type"] == "text").filter_map(|block| block["text"].as_str()).collect()
+        self.blocks
+            .iter()
+            .filter(|block| block["type"] == "text")
+            .filter_map(|block| block["text"].as_str())
+            .collect()
     }
 
     /// The content blocks.
@@ -92,9 +108,13 @@ pub struct Answer {
 }
 
 impl Answer {
-    /// An answer that ends the turn normally. `Answer::default()` has no text, for work that has streamed it all.
+    /// An answer that ends the turn normally. `Answer::default()` has no text, for work that has
+    /// streamed it all.
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), ..Self::default() }
+        Self {
+            text: text.into(),
+            ..Self::default()
+        }
     }
 
     /// Says why the agent stopped.
@@ -118,7 +138,8 @@ impl Answer {
         self
     }
 
-    /// The text that the agent answered with. What its work streamed before is in the journal, not here.
+    /// The text that the agent answered with. What its work streamed before is in the journal, not
+    /// here.
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -138,12 +159,26 @@ impl Answer {
         &self.fields
     }
 
-    /// Reads the result of `session/prompt`. A reason that ACP version 1 does not have counts as the end of the turn.
+    /// Reads the result of `session/prompt`. A reason that ACP version 1 does not have counts as
+    /// the end of the turn.
     pub(crate) fn from_response(response: Value) -> Self {
-        let mut fields = if let Value::Object(fields) = response { fields } else { Map::new() };
-        let stop_reason = fields.shift_remove("stopReason").and_then(|reason| StopReason::deserialize(reason).ok());
-        let usage = fields.get("usage").and_then(|usage| Usage::deserialize(usage).ok());
-        Self { text: String::new(), stop_reason: stop_reason.unwrap_or_default(), usage, fields }
+        let mut fields = if let Value::Object(fields) = response {
+            fields
+        } else {
+            Map::new()
+        };
+        let stop_reason = fields
+            .shift_remove("stopReason")
+            .and_then(|reason| StopReason::deserialize(reason).ok());
+        let usage = fields
+            .get("usage")
+            .and_then(|usage| Usage::deserialize(usage).ok());
+        Self {
+            text: String::new(),
+            stop_reason: stop_reason.unwrap_or_default(),
+            usage,
+            fields,
+        }
     }
 }
 
@@ -173,7 +208,8 @@ pub enum StopReason {
     MaxTurnRequests,
     /// It will not go on.
     Refusal,
-    /// It gave up of its own accord. A turn that the caller cancels is [`Error::Cancelled`] instead.
+    /// It gave up of its own accord. A turn that the caller cancels is [`Error::Cancelled`]
+    /// instead.
     Cancelled,
 }
 
@@ -191,7 +227,10 @@ pub struct Usage {
 impl Usage {
     /// These counts.
     pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
-        Self { input_tokens, output_tokens }
+        Self {
+            input_tokens,
+            output_tokens,
+        }
     }
 }
 

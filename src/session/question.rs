@@ -11,8 +11,8 @@ use super::seat::Detacher;
 use crate::access::Scope;
 use crate::error::{Error, RpcError};
 
-/// A permission request. It is put to every subscriber that may approve, and the first choice wins. Dropping it is no
-/// choice: the request stays open.
+/// A permission request. It is put to every subscriber that may approve, and the first choice wins.
+/// Dropping it is no choice: the request stays open.
 #[derive(Clone)]
 pub struct Question {
     pub(super) asked: Detacher,
@@ -31,13 +31,16 @@ impl Question {
         &self.call
     }
 
-    /// Returns whether this choice counted: false if the question is closed or the attach has ended.
+    /// Returns whether this choice counted: false if the question is closed or the attach has
+    /// ended.
     pub fn choose(&self, decision: &Decision) -> bool {
         self.settle(self.call.resolve(decision))
     }
 
     pub(crate) fn settle(&self, approval: Approval) -> bool {
-        let Task::Question { choice, .. } = &self.errand.task else { return false };
+        let Task::Question { choice, .. } = &self.errand.task else {
+            return false;
+        };
         let Detacher { core, seat } = &self.asked;
         seat.allows(Scope::Approve)
             && core.desk.claim(self.id())
@@ -65,12 +68,20 @@ impl ClientRequest {
 
     /// The ACP method.
     pub fn method(&self) -> &str {
-        if let Task::Request { method, .. } = &self.errand.task { method } else { "" }
+        if let Task::Request { method, .. } = &self.errand.task {
+            method
+        } else {
+            ""
+        }
     }
 
     /// Its params.
     pub fn params(&self) -> &Value {
-        if let Task::Request { params, .. } = &self.errand.task { params } else { &Value::Null }
+        if let Task::Request { params, .. } = &self.errand.task {
+            params
+        } else {
+            &Value::Null
+        }
     }
 
     /// Whether the agent expects no response.
@@ -86,7 +97,9 @@ impl ClientRequest {
     }
 
     fn settle(&self, result: Result<Value, Error>) {
-        if let Task::Request { reply: Some(reply), .. } = &self.errand.task
+        if let Task::Request {
+            reply: Some(reply), ..
+        } = &self.errand.task
             && self.asked.core.desk.claim(self.id())
         {
             drop(reply.try_send(result));
@@ -102,6 +115,8 @@ impl Drop for ClientRequest {
 
 impl fmt::Debug for ClientRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ClientRequest").field(&self.method()).finish()
+        f.debug_tuple("ClientRequest")
+            .field(&self.method())
+            .finish()
     }
 }

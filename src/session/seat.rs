@@ -94,8 +94,11 @@ impl Seat {
         if let Some((readable, _)) = self.descriptor.get() {
             return Ok(readable.as_fd());
         }
-        let pair =
-            UnixStream::pair().and_then(|(a, b)| a.set_nonblocking(true).and(b.set_nonblocking(true)).map(|()| (a, b)));
+        let pair = UnixStream::pair().and_then(|(a, b)| {
+            a.set_nonblocking(true)
+                .and(b.set_nonblocking(true))
+                .map(|()| (a, b))
+        });
         let pair = pair.map_err(|error| Error::io("make a descriptor", error))?;
         let readable = self.descriptor.get_or_init(|| pair).0.as_fd();
         self.wake();

@@ -39,7 +39,8 @@ pub enum Event<'a> {
 
 /// A reader of one session. History followed by live equals the journal: no gap, no duplicate.
 ///
-/// It is pulled by your own thread and holds no buffer, so one that is slow costs no memory and delays nobody.
+/// It is pulled by your own thread and holds no buffer, so one that is slow costs no memory and
+/// delays nobody.
 ///
 /// ```
 /// use rejoin::{Attach, Event, Host};
@@ -86,7 +87,14 @@ impl Registration {
         };
         let seat = Arc::new(Seat::new(grant, attach, doorbell));
         let others = core.readers.fetch_add(1, SeqCst);
-        let registration = Self { waker: seat.clone(), place: Detacher { core: Arc::clone(core), seat }, ready };
+        let registration = Self {
+            waker: seat.clone(),
+            place: Detacher {
+                core: Arc::clone(core),
+                seat,
+            },
+            ready,
+        };
         if others > 0 {
             core.log.journal.expect_crowd()?;
         }
@@ -103,15 +111,32 @@ impl Registration {
         let watermark = journal.high();
         let wanted = attach.from.0;
         let (continues, epoch) = journal.with_state(|state| {
-            (attach.epoch.as_ref().is_none_or(|epoch| state.continues(epoch, wanted - 1)), state.epoch())
+            (
+                attach
+                    .epoch
+                    .as_ref()
+                    .is_none_or(|epoch| state.continues(epoch, wanted - 1)),
+                state.epoch(),
+            )
         });
         if !continues {
-            return Err(Error::Diverged { high_watermark: Offset(watermark) });
+            return Err(Error::Diverged {
+                high_watermark: Offset(watermark),
+            });
         }
         if wanted > watermark + 1 {
-            return Err(Error::PastEnd { high_watermark: Offset(watermark) });
+            return Err(Error::PastEnd {
+                high_watermark: Offset(watermark),
+            });
         }
-        let cursor = Cursor::seek(journal, if attach.skips_history { watermark + 1 } else { wanted })?;
+        let cursor = Cursor::seek(
+            journal,
+            if attach.skips_history {
+                watermark + 1
+            } else {
+                wanted
+            },
+        )?;
         self.place.seat.position.store(cursor.offset(), Relaxed);
         let (asked, withdrawn, spin) = (Vec::new(), Vec::new(), attach.spin);
         Ok(Subscription {
@@ -169,8 +194,8 @@ impl Subscription {
         self.registration.place.clone()
     }
 
-    /// A channel for your own `select!`. Once [`try_recv`](Self::try_recv) has returned `None`, it gets a message when
-    /// there may be more.
+    /// A channel for your own `select!`. Once [`try_recv`](Self::try_recv) has returned `None`, it
+    /// gets a message when there may be more.
     ///
     /// ```
     /// use rejoin::{Attach, Event, Host, crossbeam_channel::select};
@@ -197,7 +222,8 @@ impl Subscription {
         &self.registration.ready
     }
 
-    /// Like [`ready`](Self::ready), for a `poll` loop. Only wait for it to be readable; do not read it.
+    /// Like [`ready`](Self::ready), for a `poll` loop. Only wait for it to be readable; do not read
+    /// it.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
         self.seat().descriptor()
     }
@@ -232,26 +258,37 @@ impl Subscription {
         self.take(next)
     }
 
-    /// Some of the records that are ready, all readable at once. It may be empty though more is ready; follow it with
-    /// one of the `recv` calls, which yield everything else.
+    /// Some of the records that are ready, all readable at once. It may be empty though more is
+    /// ready; follow it with one of the `recv` calls, which yield everything else.
     #[inline]
     pub fn records(&mut self) -> Records<'_> {
         let seat = &*self.registration.place.seat;
         seat.position.store(self.cursor.offset(), Relaxed);
-        let last = if seat.attention.load(SeqCst) { 0 } else { self.clear_until };
-        Records { run: self.cursor.run(last), seat }
+        let last = if seat.attention.load(SeqCst) {
+            0
+        } else {
+            self.clear_until
+        };
+        Records {
+            run: self.cursor.run(last),
+            seat,
+        }
     }
 
     fn seat(&self) -> &Arc<Seat> {
         &self.registration.place.seat
     }
 
-    /// Inlined all the way, so that a record is built where the caller reads it and is never copied.
+    /// Inlined all the way, so that a record is built where the caller reads it and is never
+    /// copied.
     #[inline(always)]
     fn read(&mut self) -> Result<Event<'_>> {
         let place = &self.registration.place;
         place.seat.position.store(self.cursor.offset() + 1, Relaxed);
-        self.cursor.read().map(Event::Record).inspect_err(|_| place.close(CloseReason::Failed))
+        self.cursor
+            .read()
+            .map(Event::Record)
+            .inspect_err(|_| place.close(CloseReason::Failed))
     }
 
     fn take(&mut self, next: Next) -> Result<Option<Event<'_>>> {
@@ -279,7 +316,10 @@ impl Subscription {
             let next = self.poll_or_park();
             let ready = self.ready();
             if !matches!(next, Next::Nothing)
-                || deadline.map_or_else(|| ready.recv().is_err(), |at| ready.recv_deadline(at).is_err())
+                || deadline.map_or_else(
+                    || ready.recv().is_err(),
+                    |at| ready.recv_deadline(at).is_err(),
+                )
             {
                 return next;
             }
@@ -298,17 +338,24 @@ impl Subscription {
 
     /// Returns whether the doorbell will ring for whatever comes next.
     fn park(&self) -> bool {
-        let Registration { place, waker, ready } = &self.registration;
+        let Registration {
+            place,
+            waker,
+            ready,
+        } = &self.registration;
         // Stale wake-ups are cleared before the last look, never after it.
         let _stale = ready.try_recv();
         place.seat.drain_descriptor();
-        place.core.log.journal.park(waker, self.cursor.offset()) && !place.seat.attention.load(SeqCst)
+        place.core.log.journal.park(waker, self.cursor.offset())
+            && !place.seat.attention.load(SeqCst)
     }
 
     #[inline(always)]
     fn needs_attention(&self) -> bool {
         let seat = self.seat();
-        seat.attention.load(SeqCst) || self.cursor.offset() > self.clear_until || seat.grant.has_expired()
+        seat.attention.load(SeqCst)
+            || self.cursor.offset() > self.clear_until
+            || seat.grant.has_expired()
     }
 
     #[inline(always)]
@@ -323,7 +370,11 @@ impl Subscription {
         {
             return Next::Other(event);
         }
-        if self.cursor.has_next() { Next::Record } else { Next::Nothing }
+        if self.cursor.has_next() {
+            Next::Record
+        } else {
+            Next::Nothing
+        }
     }
 
     /// Finds what is due before the next record, and how far records may then run.
@@ -355,7 +406,11 @@ impl Subscription {
         if let Some(id) = self.withdrawn.pop() {
             return Some(Event::Withdrawn(id));
         }
-        let last = if place.seat.closed().is_some() { place.core.log.journal.high() } else { u64::MAX };
+        let last = if place.seat.closed().is_some() {
+            place.core.log.journal.high()
+        } else {
+            u64::MAX
+        };
         let Some(errand) = place.core.desk.next_errand(&place.seat, self.last_asked) else {
             self.clear_until = last;
             return None;
@@ -371,8 +426,15 @@ impl Subscription {
             self.asked.push(errand.id);
         }
         Some(match &errand.task {
-            Task::Question { call, .. } => Event::Question(Question { asked: place, call: Arc::clone(call), errand }),
-            Task::Request { .. } => Event::Request(ClientRequest { asked: place, errand }),
+            Task::Question { call, .. } => Event::Question(Question {
+                asked: place,
+                call: Arc::clone(call),
+                errand,
+            }),
+            Task::Request { .. } => Event::Request(ClientRequest {
+                asked: place,
+                errand,
+            }),
         })
     }
 }
@@ -380,7 +442,10 @@ impl Subscription {
 impl fmt::Debug for Subscription {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let session = &self.registration.place.core.id;
-        f.debug_struct("Subscription").field("session", session).field("next", &self.next_offset()).finish()
+        f.debug_struct("Subscription")
+            .field("session", session)
+            .field("next", &self.next_offset())
+            .finish()
     }
 }
 
@@ -395,7 +460,11 @@ impl<'a> Iterator for Records<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Record<'a>> {
-        if self.seat.grant.has_expired() { None } else { self.run.next() }
+        if self.seat.grant.has_expired() {
+            None
+        } else {
+            self.run.next()
+        }
     }
 }
 

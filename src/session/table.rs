@@ -1,4 +1,5 @@
-//! The table of turns, as a state machine. It takes events and the time, yields effects, and does nothing itself.
+//! The table of turns, as a state machine. It takes events and the time, yields effects, and does
+//! nothing itself.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -92,14 +93,27 @@ pub(super) struct Table {
 impl Table {
     pub(super) fn new(grace: Duration) -> Self {
         let (rows, waiting, timers, effects) = Default::default();
-        Self { rows, waiting, timers, concurrency: 1, grace, effects }
+        Self {
+            rows,
+            waiting,
+            timers,
+            concurrency: 1,
+            grace,
+            effects,
+        }
     }
 
     pub(super) fn handle(&mut self, input: Input, now: Instant) {
         self.tick(now);
         match input {
             Input::Prompt { turn, deadline } => {
-                self.rows.insert(turn, Row { stage: Stage::Waiting, timer: None });
+                self.rows.insert(
+                    turn,
+                    Row {
+                        stage: Stage::Waiting,
+                        timer: None,
+                    },
+                );
                 self.waiting.insert(turn);
                 self.set_timer(turn, deadline);
             }
@@ -110,7 +124,11 @@ impl Table {
                 _ => {}
             },
             Input::StartWork { turn } => {
-                if let Some(row) = self.rows.get_mut(&turn).filter(|row| matches!(row.stage, Stage::WithAgent)) {
+                if let Some(row) = self
+                    .rows
+                    .get_mut(&turn)
+                    .filter(|row| matches!(row.stage, Stage::WithAgent))
+                {
                     row.stage = Stage::Working;
                     self.effects.push_back(Effect::Spawn(turn));
                 }
@@ -123,13 +141,20 @@ impl Table {
             Input::AgentReady { concurrency } => self.concurrency = concurrency.max(1),
             Input::AgentDied { cause } => {
                 self.concurrency = 1;
-                let given: Vec<TurnId> =
-                    self.rows.keys().copied().filter(|turn| !self.waiting.contains(turn)).collect();
-                given.into_iter().for_each(|turn| self.stop(turn, Err(cause.clone()), now));
+                let given: Vec<TurnId> = self
+                    .rows
+                    .keys()
+                    .copied()
+                    .filter(|turn| !self.waiting.contains(turn))
+                    .collect();
+                given
+                    .into_iter()
+                    .for_each(|turn| self.stop(turn, Err(cause.clone()), now));
             }
             Input::AbortAll { cause } => {
                 let all: Vec<TurnId> = self.rows.keys().copied().collect();
-                all.into_iter().for_each(|turn| self.stop(turn, Err(cause.clone()), now));
+                all.into_iter()
+                    .for_each(|turn| self.stop(turn, Err(cause.clone()), now));
             }
         }
         self.tick(now);
@@ -146,8 +171,11 @@ impl Table {
         while self.rows.len() - self.waiting.len() < self.concurrency
             && let Some(turn) = self.waiting.pop_first()
         {
-            self.rows.entry(turn).and_modify(|row| row.stage = Stage::WithAgent);
-            self.effects.extend([Effect::Begin(turn), Effect::Deliver(turn)]);
+            self.rows
+                .entry(turn)
+                .and_modify(|row| row.stage = Stage::WithAgent);
+            self.effects
+                .extend([Effect::Begin(turn), Effect::Deliver(turn)]);
         }
     }
 
@@ -175,7 +203,9 @@ impl Table {
 
     /// The first reason to stop is the one that counts.
     fn stop(&mut self, turn: TurnId, result: Result<Answer>, now: Instant) {
-        let Some(row) = self.rows.get_mut(&turn) else { return };
+        let Some(row) = self.rows.get_mut(&turn) else {
+            return;
+        };
         match row.stage {
             Stage::Waiting => {
                 self.effects.push_back(Effect::Begin(turn));
@@ -196,12 +226,19 @@ impl Table {
         self.set_timer(turn, None);
         self.waiting.remove(&turn);
         if self.rows.remove(&turn).is_some() {
-            self.effects.push_back(Effect::Finish { turn, result, abandoned, tell });
+            self.effects.push_back(Effect::Finish {
+                turn,
+                result,
+                abandoned,
+                tell,
+            });
         }
     }
 
     fn set_timer(&mut self, turn: TurnId, due: Option<Instant>) {
-        let Some(row) = self.rows.get_mut(&turn) else { return };
+        let Some(row) = self.rows.get_mut(&turn) else {
+            return;
+        };
         if let Some(old) = std::mem::replace(&mut row.timer, due) {
             self.timers.remove(&(old, turn));
         }

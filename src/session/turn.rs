@@ -15,7 +15,8 @@ use super::work::Work;
 use crate::error::{BoxError, Error, Result};
 use crate::id::TurnId;
 
-/// The agent's key to a turn: the only thing that can answer it or start its work. Dropping it fails the turn.
+/// The agent's key to a turn: the only thing that can answer it or start its work. Dropping it
+/// fails the turn.
 ///
 /// It cannot be made from an id:
 ///
@@ -46,7 +47,10 @@ pub struct Turn {
 
 impl Turn {
     pub(super) fn new(gate: Arc<Gate>, mailbox: Sender<Mail>) -> Self {
-        Self { gate, mailbox: Some(mailbox) }
+        Self {
+            gate,
+            mailbox: Some(mailbox),
+        }
     }
 
     /// The turn's id.
@@ -59,28 +63,40 @@ impl Turn {
         self.running().answer(answer);
     }
 
-    /// Fails the turn. An [`RpcError::auth_required`](crate::RpcError::auth_required) reaches the client as it is.
+    /// Fails the turn. An [`RpcError::auth_required`](crate::RpcError::auth_required) reaches the
+    /// client as it is.
     pub fn fail(self, error: impl Into<BoxError>) {
         self.running().fail(error);
     }
 
     /// Runs `work` on a thread that the session owns. What it returns is the answer.
-    pub fn start(self, work: impl FnOnce(&Work) -> Result<Answer, BoxError> + Send + 'static) -> RunningTurn {
-        self.gate.send(Command::Start { turn: self.id(), job: Box::new(work) });
+    pub fn start(
+        self,
+        work: impl FnOnce(&Work) -> Result<Answer, BoxError> + Send + 'static,
+    ) -> RunningTurn {
+        self.gate.send(Command::Start {
+            turn: self.id(),
+            job: Box::new(work),
+        });
         self.running()
     }
 
     fn running(mut self) -> RunningTurn {
         self.mailbox = None;
-        RunningTurn { gate: Arc::clone(&self.gate) }
+        RunningTurn {
+            gate: Arc::clone(&self.gate),
+        }
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        let Some(mailbox) = self.mailbox.take() else { return };
+        let Some(mailbox) = self.mailbox.take() else {
+            return;
+        };
         if std::thread::panicking() {
-            // If this panic is the agent's death, nobody reads the mail, and the turn ends as `AgentDown`.
+            // If this panic is the agent's death, nobody reads the mail, and the turn ends as
+            // `AgentDown`.
             drop(mailbox.send(Mail::Dropped(Arc::clone(&self.gate))));
         } else {
             fail_dropped(&self.gate);
@@ -89,7 +105,9 @@ impl Drop for Turn {
 }
 
 pub(super) fn fail_dropped(gate: &Gate) {
-    gate.abort(Error::TurnFailed("the agent dropped it without an answer".into()));
+    gate.abort(Error::TurnFailed(
+        "the agent dropped it without an answer".into(),
+    ));
 }
 
 impl fmt::Debug for Turn {
@@ -109,33 +127,50 @@ impl RunningTurn {
         self.gate.id
     }
 
-    /// Sends a message to the work, for [`Work::recv`]. It never blocks: it fails if the turn is cancelled or over, or
-    /// if 64 messages are unread.
+    /// Sends a message to the work, for [`Work::recv`]. It never blocks: it fails if the turn is
+    /// cancelled or over, or if 64 messages are unread.
     pub fn send(&self, message: impl Any + Send) -> Result<()> {
         if self.gate.fenced.is_set() {
             return Err(Error::Cancelled);
         }
-        self.gate.channels().to_work.0.try_send(Box::new(message)).map_err(|error| match error {
-            TrySendError::Full(_) => Error::Limit { name: "unread messages", value: MESSAGES },
-            TrySendError::Disconnected(_) => Error::Cancelled,
-        })
+        self.gate
+            .channels()
+            .to_work
+            .0
+            .try_send(Box::new(message))
+            .map_err(|error| match error {
+                TrySendError::Full(_) => Error::Limit {
+                    name: "unread messages",
+                    value: MESSAGES,
+                },
+                TrySendError::Disconnected(_) => Error::Cancelled,
+            })
     }
 
     /// Stops the work as a cancel would, and then answers in its place.
     pub fn answer(self, answer: impl Into<Answer>) {
-        self.gate.tell(Input::Reply { turn: self.id(), result: Ok(answer.into()) });
+        self.gate.tell(Input::Reply {
+            turn: self.id(),
+            result: Ok(answer.into()),
+        });
     }
 
     /// Stops the work as a cancel would, and then fails the turn.
     pub fn fail(self, error: impl Into<BoxError>) {
-        self.gate.tell(Input::Reply { turn: self.id(), result: Err(failure(error.into())) });
+        self.gate.tell(Input::Reply {
+            turn: self.id(),
+            result: Err(failure(error.into())),
+        });
     }
 }
 
-/// What a turn ends with when its agent gives this error. Only the session can say that the agent is down.
+/// What a turn ends with when its agent gives this error. Only the session can say that the agent
+/// is down.
 pub(super) fn failure(error: BoxError) -> Error {
     match Error::from_agent(error, Error::TurnFailed) {
-        kept @ (Error::TurnFailed(_) | Error::Rpc(_) | Error::Io { .. } | Error::Limit { .. }) => kept,
+        kept @ (Error::TurnFailed(_) | Error::Rpc(_) | Error::Io { .. } | Error::Limit { .. }) => {
+            kept
+        }
         other => Error::TurnFailed(other.to_string()),
     }
 }

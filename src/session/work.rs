@@ -23,9 +23,9 @@ use crate::id::{Offset, TurnId};
 
 /// A running turn, as its work sees it. Clone it for helper threads.
 ///
-/// A thread cannot be killed, so a cancel fences it: every call here returns [`Error::Cancelled`] from then on, those
-/// that were blocked included, and `?` unwinds the work. An update sent between the cancel and the turn's answer is
-/// still journaled, so that work can close its tool calls.
+/// A thread cannot be killed, so a cancel fences it: every call here returns [`Error::Cancelled`]
+/// from then on, those that were blocked included, and `?` unwinds the work. An update sent between
+/// the cancel and the turn's answer is still journaled, so that work can close its tool calls.
 ///
 /// ```
 /// use std::time::Duration;
@@ -92,10 +92,14 @@ impl Work {
         }
     }
 
-    /// Makes a tool call: announces it, asks the approver, runs it if allowed, and closes it with its output or error.
-    /// A denial is [`Error::NotAllowed`] and the tool's own error is [`Error::ToolFailed`]. The turn can go on after either;
-    /// with `?` it fails.
-    pub fn tool(&self, call: &ToolCall, run: impl FnOnce() -> Result<String, BoxError>) -> Result<String> {
+    /// Makes a tool call: announces it, asks the approver, runs it if allowed, and closes it with
+    /// its output or error. A denial is [`Error::NotAllowed`] and the tool's own error is
+    /// [`Error::ToolFailed`]. The turn can go on after either; with `?` it fails.
+    pub fn tool(
+        &self,
+        call: &ToolCall,
+        run: impl FnOnce() -> Result<String, BoxError>,
+    ) -> Result<String> {
         self.check()?;
         let announced = self.update(&call.announcement());
         let result = announced.and_then(|_| self.approve(call)).and_then(|approval| {
@@ -130,7 +134,8 @@ impl Work {
         )
     }
 
-    /// Asks the turn's approver, on this thread. What is decided about a sensitive call is on disk when this returns.
+    /// Asks the turn's approver, on this thread. What is decided about a sensitive call is on disk
+    /// when this returns.
     pub fn approve(&self, call: &ToolCall) -> Result<Approval> {
         approval::approve(self, call, &crossbeam_channel::never())
     }
@@ -140,22 +145,30 @@ impl Work {
         approval::approve(self, call, withdrawn)
     }
 
-    /// Calls a method of a controlling client, such as `fs/read_text_file`. `sessionId` is set in `params`, or left out
-    /// if it is given as null, and then no guest is asked. It fails with [`Error::NoClient`] at once if no attached client offers the method, and as
-    /// soon as that client leaves.
+    /// Calls a method of a controlling client, such as `fs/read_text_file`. `sessionId` is set in
+    /// `params`, or left out if it is given as null, and then no guest is asked. It fails with
+    /// [`Error::NoClient`] at once if no attached client offers the method, and as soon as that
+    /// client leaves.
     pub fn request(&self, method: &str, params: Value) -> Result<Value> {
         self.request_until(method, params, &crossbeam_channel::never())
     }
 
-    pub(crate) fn request_until(&self, method: &str, params: Value, withdrawn: &Receiver<()>) -> Result<Value> {
+    pub(crate) fn request_until(
+        &self,
+        method: &str,
+        params: Value,
+        withdrawn: &Receiver<()>,
+    ) -> Result<Value> {
         self.check()?;
-        self.core.desk.request(&self.core, method, params, [self.cancelled(), withdrawn])
+        self.core
+            .desk
+            .request(&self.core, method, params, [self.cancelled(), withdrawn])
     }
 
     /// Sends a message to [`Agent::message`](crate::Agent::message). It waits while 64 are unread.
     ///
-    /// The agent gets it before its next prompt, but perhaps after this turn is answered. If the answer counts on what
-    /// the agent does with it, wait for a reply with [`recv`](Self::recv).
+    /// The agent gets it before its next prompt, but perhaps after this turn is answered. If the
+    /// answer counts on what the agent does with it, wait for a reply with [`recv`](Self::recv).
     pub fn send(&self, message: impl Any + Send) -> Result<()> {
         let (units, unit) = &self.gate.channels().to_agent;
         select! {
@@ -168,7 +181,11 @@ impl Work {
             drop(state);
             return Err(Error::Cancelled);
         }
-        self.gate.send(Command::Message { turn: self.id(), message, unit: unit.clone() });
+        self.gate.send(Command::Message {
+            turn: self.id(),
+            message,
+            unit: unit.clone(),
+        });
         Ok(())
     }
 
@@ -188,12 +205,20 @@ impl Work {
 
     /// Sleeps, unless the turn is cancelled.
     pub fn sleep(&self, duration: Duration) -> Result<()> {
-        if self.gate.fenced.wait_for(duration) { Err(Error::Cancelled) } else { Ok(()) }
+        if self.gate.fenced.wait_for(duration) {
+            Err(Error::Cancelled)
+        } else {
+            Ok(())
+        }
     }
 
     /// Fails if the turn is cancelled or over.
     pub fn check(&self) -> Result<()> {
-        if self.gate.state.lock().is_fenced { Err(Error::Cancelled) } else { Ok(()) }
+        if self.gate.state.lock().is_fenced {
+            Err(Error::Cancelled)
+        } else {
+            Ok(())
+        }
     }
 
     /// Disconnects when the turn is cancelled or over, for a `select!` of your own.
@@ -201,13 +226,14 @@ impl Work {
         self.gate.fenced.channel()
     }
 
-    /// Disconnects when the turn has been answered: for work that winds down after a cancel, the end of its grace.
+    /// Disconnects when the turn has been answered: for work that winds down after a cancel, the
+    /// end of its grace.
     pub fn answered(&self) -> &Receiver<()> {
         self.gate.answered.channel()
     }
 
-    /// Runs `hook` on another thread if the turn is cancelled, to unblock what the library cannot, such as a socket.
-    /// If it is cancelled already, the hook runs now.
+    /// Runs `hook` on another thread if the turn is cancelled, to unblock what the library cannot,
+    /// such as a socket. If it is cancelled already, the hook runs now.
     pub fn on_cancel(&self, hook: impl FnOnce() + Send + 'static) {
         let mut state = self.gate.state.lock();
         if state.is_fenced {
@@ -218,14 +244,18 @@ impl Work {
         }
     }
 
-    /// Starts a process in the turn's process group, all of which is killed if the turn is cancelled or fails, or if
-    /// we die meanwhile. What is still running when the turn is answered is left to run.
+    /// Starts a process in the turn's process group, all of which is killed if the turn is
+    /// cancelled or fails, or if we die meanwhile. What is still running when the turn is answered
+    /// is left to run.
     pub fn spawn(&self, command: &mut Process) -> Result<Child> {
         let failed = |error| Error::io("start a process", error);
         self.check()?;
         // The lock is not held while a process starts, or a slow start would hold up a cancel.
-        let fresh =
-            if self.gate.state.lock().group.is_none() { Some(ProcessGroup::new().map_err(failed)?) } else { None };
+        let fresh = if self.gate.state.lock().group.is_none() {
+            Some(ProcessGroup::new().map_err(failed)?)
+        } else {
+            None
+        };
         let group = {
             let mut state = self.gate.state.lock();
             if state.group.is_none() && !state.is_fenced {

@@ -19,8 +19,14 @@ use crate::threads;
 /// How long connections get to send what they owe when the listener closes.
 const LINGER: Duration = Duration::from_secs(2);
 /// How often watched connections are looked at. With none, the listener sleeps.
-const WATCH_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
-const ACCEPT_BACKOFF: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+const WATCH_INTERVAL: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 250_000_000,
+};
+const ACCEPT_BACKOFF: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 50_000_000,
+};
 
 /// A listening socket, in non-blocking mode.
 pub(super) trait Acceptor: AsFd + Send + 'static {
@@ -53,7 +59,8 @@ impl Open {
     }
 }
 
-/// A socket that is being served. Dropping it stops accepting and ends its connections; their turns go on.
+/// A socket that is being served. Dropping it stops accepting and ends its connections; their turns
+/// go on.
 ///
 /// To answer open turns as well, shut the host down first.
 #[must_use = "dropping a listener closes it"]
@@ -69,8 +76,14 @@ impl Listener {
         let (stopped, stop) = io::pipe().map_err(|error| Error::io("listen", error))?;
         let connections = Arc::<Connections>::default();
         let shared = Arc::clone(&connections);
-        let thread = threads::spawn("listener", move || accept_until(acceptor, &stopped.into(), &shared))?;
-        Ok(Self { address, running: Some((stop.into(), thread)), connections })
+        let thread = threads::spawn("listener", move || {
+            accept_until(acceptor, &stopped.into(), &shared)
+        })?;
+        Ok(Self {
+            address,
+            running: Some((stop.into(), thread)),
+            connections,
+        })
     }
 
     /// The address of a WebSocket listener, which tells the port if 0 was asked for.
@@ -82,37 +95,62 @@ impl Listener {
 fn accept_until(mut acceptor: impl Acceptor, stopped: &OwnedFd, connections: &Arc<Connections>) {
     let mut next_id = 0;
     loop {
-        let watching = connections.open.lock().values().any(|open| open.watch.is_some());
-        let mut waits = [PollFd::new(stopped, PollFlags::IN), PollFd::new(&acceptor, PollFlags::IN)];
+        let watching = connections
+            .open
+            .lock()
+            .values()
+            .any(|open| open.watch.is_some());
+        let mut waits = [
+            PollFd::new(stopped, PollFlags::IN),
+            PollFd::new(&acceptor, PollFlags::IN),
+        ];
         let _interrupted = rustix::event::poll(&mut waits, watching.then_some(&WATCH_INTERVAL));
         if !waits[0].revents().is_empty() {
             return;
         }
-        // Before the accept, so that a connection which has got its grant no longer takes a guest's place.
+        // Before the accept, so that a connection which has got its grant no longer takes a guest's
+        // place.
         for open in connections.open.lock().values_mut() {
             if open.watch.take_if(|may_stay| !may_stay()).is_some() {
                 open.shut(Shutdown::Both);
             }
         }
         match acceptor.accept() {
-            Ok(accepted) => accepted.into_iter().for_each(|accepted| start(accepted, next_id, connections)),
+            Ok(accepted) => accepted
+                .into_iter()
+                .for_each(|accepted| start(accepted, next_id, connections)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(error) => {
                 // With no descriptor left the socket stays readable, and this loop would spin.
                 tracing::warn!(%error, "cannot accept a connection");
-                let _ = rustix::event::poll(&mut [PollFd::new(stopped, PollFlags::IN)], Some(&ACCEPT_BACKOFF));
+                let _ = rustix::event::poll(
+                    &mut [PollFd::new(stopped, PollFlags::IN)],
+                    Some(&ACCEPT_BACKOFF),
+                );
             }
         }
         next_id += 1;
     }
 }
 
-fn start(Accepted { socket, serve, watch }: Accepted, id: u64, connections: &Arc<Connections>) {
+fn start(
+    Accepted {
+        socket,
+        serve,
+        watch,
+    }: Accepted,
+    id: u64,
+    connections: &Arc<Connections>,
+) {
     struct Entered(Arc<Connections>, u64);
 
     impl Drop for Entered {
         fn drop(&mut self) {
-            self.0.open.lock().remove(&self.1).inspect(|open| open.shut(Shutdown::Both));
+            self.0
+                .open
+                .lock()
+                .remove(&self.1)
+                .inspect(|open| open.shut(Shutdown::Both));
             self.0.one_ended.notify_all();
         }
     }
@@ -137,14 +175,18 @@ impl Drop for Listener {
         let mut open = self.connections.open.lock();
         for how in [Shutdown::Read, Shutdown::Both] {
             open.values().for_each(|connection| connection.shut(how));
-            self.connections.one_ended.wait_while_for(&mut open, |open| !open.is_empty(), LINGER);
+            self.connections
+                .one_ended
+                .wait_while_for(&mut open, |open| !open.is_empty(), LINGER);
         }
     }
 }
 
 impl fmt::Debug for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Listener").field("address", &self.address).finish_non_exhaustive()
+        f.debug_struct("Listener")
+            .field("address", &self.address)
+            .finish_non_exhaustive()
     }
 }
 

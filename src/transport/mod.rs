@@ -1,4 +1,5 @@
-//! Carries ACP over stdio, Unix sockets, WebSockets and any `Read + Write` pair. It knows nothing of what lines mean.
+//! Carries ACP over stdio, Unix sockets, WebSockets and any `Read + Write` pair. It knows nothing
+//! of what lines mean.
 
 mod listener;
 mod server;

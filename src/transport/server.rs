@@ -32,10 +32,14 @@ pub struct Server {
 impl Server {
     /// A server for `host`, whose policy applies to every connection except a WebSocket.
     pub fn new(host: Host) -> Self {
-        Self { connections: Quota::new("connections", host.limits().connections), service: Service::new(host) }
+        Self {
+            connections: Quota::new("connections", host.limits().connections),
+            service: Service::new(host),
+        }
     }
 
-    /// Joins adjacent text chunks in the history that stock clients are sent, in frames of up to 256 KiB.
+    /// Joins adjacent text chunks in the history that stock clients are sent, in frames of up to
+    /// 256 KiB.
     #[must_use]
     pub fn merge_replay(mut self, merge_replay: bool) -> Self {
         self.service.merge_replay = merge_replay;
@@ -55,13 +59,18 @@ impl Server {
     /// Serves one client until its input ends or the host shuts down. Its turns go on.
     ///
     /// `reader` is read on another thread, which lasts until a read returns.
-    pub fn serve(&self, reader: impl Read + Send + 'static, writer: impl Write + Send, peer: Peer) -> Result<()> {
+    pub fn serve(
+        &self,
+        reader: impl Read + Send + 'static,
+        writer: impl Write + Send,
+        peer: Peer,
+    ) -> Result<()> {
         self.serve_pair(reader, writer, peer, AtEnd::Leave)
     }
 
-    /// Like [`serve`](Self::serve), for a process that lives for one client. When the input ends it shuts the host
-    /// down, which cancels open turns, and it answers every request that it has read. It fails if
-    /// [`Host::shutdown`] does.
+    /// Like [`serve`](Self::serve), for a process that lives for one client. When the input ends it
+    /// shuts the host down, which cancels open turns, and it answers every request that it has
+    /// read. It fails if [`Host::shutdown`] does.
     pub fn serve_and_shut_down(
         &self,
         reader: impl Read + Send + 'static,
@@ -72,15 +81,19 @@ impl Server {
         self.host().shutdown()
     }
 
-    /// [`serve_and_shut_down`](Self::serve_and_shut_down) on standard input and output. Print nothing else there.
+    /// [`serve_and_shut_down`](Self::serve_and_shut_down) on standard input and output. Print
+    /// nothing else there.
     pub fn serve_stdio(&self) -> Result<()> {
         // `Stdout` would look for line ends in every batch, and split its writes at them.
-        let stdout =
-            io::stdout().as_fd().try_clone_to_owned().map_err(|error| Error::io("use standard output", error))?;
+        let stdout = io::stdout()
+            .as_fd()
+            .try_clone_to_owned()
+            .map_err(|error| Error::io("use standard output", error))?;
         self.serve_and_shut_down(io::stdin(), File::from(stdout), Peer::new(Transport::Stdio))
     }
 
-    /// Listens on a Unix socket of mode 0600. A stale socket is replaced, and the path may be of any length.
+    /// Listens on a Unix socket of mode 0600. A stale socket is replaced, and the path may be of
+    /// any length.
     pub fn listen_unix(&self, path: impl AsRef<Path>) -> Result<Listener> {
         unix::listen(self, path.as_ref())
     }
@@ -93,17 +106,33 @@ impl Server {
         at_end: AtEnd,
     ) -> Result<()> {
         let _connection = self.connections.take()?;
-        acp::serve(&self.service, Terms { at_end, ..self.terms(peer) }, Lines::new(reader), &mut Writes(writer))
+        acp::serve(
+            &self.service,
+            Terms {
+                at_end,
+                ..self.terms(peer)
+            },
+            Lines::new(reader),
+            &mut Writes(writer),
+        )
     }
 
     pub(super) fn terms(&self, peer: Peer) -> Terms {
-        let standing = matches!(peer.transport, Transport::WebSocket | Transport::Unknown).then(Default::default);
-        Terms { peer, admission: self.host().inner.admission.clone(), standing, at_end: AtEnd::Leave }
+        let standing = matches!(peer.transport, Transport::WebSocket | Transport::Unknown)
+            .then(Default::default);
+        Terms {
+            peer,
+            admission: self.host().inner.admission.clone(),
+            standing,
+            at_end: AtEnd::Leave,
+        }
     }
 }
 
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").field("connections", &self.connections()).finish_non_exhaustive()
+        f.debug_struct("Server")
+            .field("connections", &self.connections())
+            .finish_non_exhaustive()
     }
 }

@@ -21,14 +21,21 @@ pub fn connect_unix(path: impl AsRef<Path>) -> io::Result<UnixStream> {
     by_short_path(path.as_ref(), |path| UnixStream::connect(path))
 }
 
-/// A socket address holds about a hundred bytes, so a longer path is reached through a link to its directory.
+/// A socket address holds about a hundred bytes, so a longer path is reached through a link to its
+/// directory.
 fn by_short_path<T>(path: &Path, using: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let absolute = std::path::absolute(path)?;
-    let (Err(_), Some(directory), Some(name)) = (SocketAddr::from_pathname(path), absolute.parent(), path.file_name())
-    else {
+    let (Err(_), Some(directory), Some(name)) = (
+        SocketAddr::from_pathname(path),
+        absolute.parent(),
+        path.file_name(),
+    ) else {
         return using(path);
     };
-    let link = Path::new("/tmp").join(format!(".rejoin-{}", random_hex::<8>().map_err(io::Error::other)?));
+    let link = Path::new("/tmp").join(format!(
+        ".rejoin-{}",
+        random_hex::<8>().map_err(io::Error::other)?
+    ));
     std::os::unix::fs::symlink(directory, &link)?;
     let used = using(&link.join(name));
     fs::remove_file(link).and(used)
@@ -37,7 +44,10 @@ fn by_short_path<T>(path: &Path, using: impl FnOnce(&Path) -> io::Result<T>) -> 
 pub(super) fn listen(server: &Server, path: &Path) -> Result<Listener> {
     let bind = || {
         let is_socket = fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket());
-        if is_socket && connect_unix(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+        if is_socket
+            && connect_unix(path)
+                .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+        {
             fs::remove_file(path)?;
         }
         let socket = by_short_path(path, |path| UnixListener::bind(path))?;
@@ -47,11 +57,15 @@ pub(super) fn listen(server: &Server, path: &Path) -> Result<Listener> {
             inode: fs::metadata(path)?.ino(),
             path: std::path::absolute(path)?,
         };
-        // Until this takes hold, the policy's check of the peer's user id is the only guard; it is enough.
+        // Until this takes hold, the policy's check of the peer's user id is the only guard; it is
+        // enough.
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
         bound.socket.set_nonblocking(true).map(|()| bound)
     };
-    Listener::start(bind().map_err(|error| Error::io(format!("listen on {}", path.display()), error))?, None)
+    Listener::start(
+        bind().map_err(|error| Error::io(format!("listen on {}", path.display()), error))?,
+        None,
+    )
 }
 
 struct Bound {
@@ -80,15 +94,24 @@ impl Acceptor for Bound {
                 return Ok(None);
             }
         };
-        let terms = self.server.terms(Peer::new(Transport::Unix { uid: peer_uid(&socket) }));
-        let (service, source) = (self.server.service.clone(), Lines::new(Shared(Arc::clone(&socket))));
+        let terms = self.server.terms(Peer::new(Transport::Unix {
+            uid: peer_uid(&socket),
+        }));
+        let (service, source) = (
+            self.server.service.clone(),
+            Lines::new(Shared(Arc::clone(&socket))),
+        );
         let serve = move || {
             let _permit = permit;
             if let Err(error) = acp::serve(&service, terms, source, &mut sink) {
                 tracing::debug!(%error, "a connection failed");
             }
         };
-        Ok(Some(Accepted { socket, serve: Box::new(serve), watch: None }))
+        Ok(Some(Accepted {
+            socket,
+            serve: Box::new(serve),
+            watch: None,
+        }))
     }
 }
 
@@ -103,12 +126,16 @@ impl Drop for Bound {
 
 #[cfg(target_os = "linux")]
 fn peer_uid(socket: &UnixStream) -> Option<u32> {
-    rustix::net::sockopt::socket_peercred(socket).ok().map(|peer| peer.uid.as_raw())
+    rustix::net::sockopt::socket_peercred(socket)
+        .ok()
+        .map(|peer| peer.uid.as_raw())
 }
 
 #[cfg(not(target_os = "linux"))]
 fn peer_uid(socket: &UnixStream) -> Option<u32> {
-    nix::unistd::getpeereid(socket).ok().map(|(uid, _)| uid.as_raw())
+    nix::unistd::getpeereid(socket)
+        .ok()
+        .map(|(uid, _)| uid.as_raw())
 }
 
 /// Writes without SIGPIPE, which a C host does not ignore.
@@ -119,10 +146,11 @@ impl Sink for SocketSink {
         #[cfg(not(target_vendor = "apple"))]
         let flags = rustix::net::SendFlags::NOSIGNAL;
         #[cfg(target_vendor = "apple")]
-        let flags =
-            rustix::net::sockopt::set_socket_nosigpipe(&*self.0, true).map(|()| rustix::net::SendFlags::empty())?;
+        let flags = rustix::net::sockopt::set_socket_nosigpipe(&*self.0, true)
+            .map(|()| rustix::net::SendFlags::empty())?;
         while !lines.is_empty() {
-            lines = &lines[rustix::io::retry_on_intr(|| rustix::net::send(&*self.0, lines, flags))?..];
+            lines =
+                &lines[rustix::io::retry_on_intr(|| rustix::net::send(&*self.0, lines, flags))?..];
         }
         Ok(())
     }

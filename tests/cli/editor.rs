@@ -27,20 +27,41 @@ impl Editor {
             .process_group(0)
             .spawn()
             .unwrap();
-        let (lines, (sender, incoming)) = (BufReader::new(child.stdout.take().unwrap()).lines(), unbounded());
-        std::thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        Self { child, inbox: Vec::new(), hello: Value::Null, incoming, next_id: 0 }
+        let (lines, (sender, incoming)) = (
+            BufReader::new(child.stdout.take().unwrap()).lines(),
+            unbounded(),
+        );
+        std::thread::spawn(move || {
+            lines
+                .map_while(Result::ok)
+                .try_for_each(|line| sender.send(line))
+        });
+        Self {
+            child,
+            inbox: Vec::new(),
+            hello: Value::Null,
+            incoming,
+            next_id: 0,
+        }
     }
 
     pub fn initialize(mut self) -> Self {
         let offers = json!({"fs": {"readTextFile": true, "writeTextFile": true}, "terminal": true});
-        self.hello = self.call("initialize", json!({"protocolVersion": 1, "clientCapabilities": offers}));
+        self.hello = self.call(
+            "initialize",
+            json!({"protocolVersion": 1, "clientCapabilities": offers}),
+        );
         self
     }
 
     pub fn post(&mut self, mut message: Value) {
         message["jsonrpc"] = "2.0".into();
-        self.child.stdin.as_mut().unwrap().write_all(format!("{message}\n").as_bytes()).unwrap();
+        self.child
+            .stdin
+            .as_mut()
+            .unwrap()
+            .write_all(format!("{message}\n").as_bytes())
+            .unwrap();
     }
 
     pub fn send(&mut self, method: &str, params: Value) -> u64 {
@@ -81,19 +102,30 @@ impl Editor {
     }
 
     pub fn load(&mut self, session: &str) -> Value {
-        let response = self.call("session/load", json!({"sessionId": session, "cwd": "/elsewhere", "mcpServers": []}));
+        let response = self.call(
+            "session/load",
+            json!({"sessionId": session, "cwd": "/elsewhere", "mcpServers": []}),
+        );
         assert!(response["error"].is_null(), "{response}");
         response["result"].clone()
     }
 
     pub fn prompt(&mut self, session: &str, text: &str) -> u64 {
-        self.send("session/prompt", json!({"sessionId": session, "prompt": [{"type": "text", "text": text}]}))
+        self.send(
+            "session/prompt",
+            json!({"sessionId": session, "prompt": [{"type": "text", "text": text}]}),
+        )
     }
 
     /// Runs a turn to its end, and returns what the agent said.
     pub fn ask(&mut self, session: &str, text: &str) -> String {
         let (before, id) = (self.said().len(), self.prompt(session, text));
-        assert_eq!(self.response(id)["result"]["stopReason"], "end_turn", "{:?}", self.inbox.last());
+        assert_eq!(
+            self.response(id)["result"]["stopReason"],
+            "end_turn",
+            "{:?}",
+            self.inbox.last()
+        );
         self.said().split_off(before)
     }
 
@@ -105,7 +137,10 @@ impl Editor {
 
     pub fn cancel(&mut self, session: &str, prompt: u64) {
         self.post(json!({"method": "session/cancel", "params": {"sessionId": session}}));
-        assert_eq!(self.response(prompt)["result"], json!({"stopReason": "cancelled"}));
+        assert_eq!(
+            self.response(prompt)["result"],
+            json!({"stopReason": "cancelled"})
+        );
     }
 
     pub fn question(&mut self) -> Value {
@@ -122,7 +157,9 @@ impl Editor {
             .iter()
             .map(|message| &message["params"]["update"])
             .filter(|update| update["sessionUpdate"] == kind);
-        updates.filter_map(|update| update["content"]["text"].as_str()).collect()
+        updates
+            .filter_map(|update| update["content"]["text"].as_str())
+            .collect()
     }
 
     pub fn said(&self) -> String {

@@ -31,7 +31,9 @@ fn a_stuck_agent_is_restarted_once_its_other_turns_have_ended() {
     stuck.cancel(&session, turn);
 
     let next = stuck.prompt(&session, "context");
-    questions.iter().for_each(|question| other.choose(question, "yes"));
+    questions
+        .iter()
+        .for_each(|question| other.choose(question, "yes"));
     assert_eq!(other.response(ids)["result"]["stopReason"], "end_turn");
     assert_eq!(stuck.response(next)["result"]["stopReason"], "end_turn");
     assert_eq!(stuck.said(), "before prompts: 2");
@@ -63,10 +65,19 @@ fn a_question_is_withdrawn_by_a_cancel_or_by_the_agent() {
     editor.hear("cancelled");
     let turn = editor.prompt(&session, "ask");
     editor.question();
-    assert!(editor.inbox.iter().any(|message| message["params"]["requestId"] == question["id"]));
+    assert!(
+        editor
+            .inbox
+            .iter()
+            .any(|message| message["params"]["requestId"] == question["id"])
+    );
     editor.cancel(&session, turn);
     eventually(|| {
-        world.agent_log().iter().filter(|line| line["result"] == json!({"outcome": {"outcome": "cancelled"}})).count()
+        world
+            .agent_log()
+            .iter()
+            .filter(|line| line["result"] == json!({"outcome": {"outcome": "cancelled"}}))
+            .count()
             == 2
     });
 }
@@ -78,7 +89,14 @@ fn request_ids_are_never_confused() {
     let session = editor.create();
     editor.prompt(&session, "ids");
     for question in [(); 3].map(|()| editor.question()) {
-        editor.choose(&question, if question["params"]["toolCall"]["toolCallId"] == r#""1""# { "no" } else { "yes" });
+        editor.choose(
+            &question,
+            if question["params"]["toolCall"]["toolCallId"] == r#""1""# {
+                "no"
+            } else {
+                "yes"
+            },
+        );
     }
     editor.hear("yes no yes");
 }
@@ -91,10 +109,18 @@ fn a_crash_or_an_error_fails_one_turn_and_the_session_goes_on() {
     for (behaviour, cause) in [("crash", "exit status: 3"), ("fail", "the model is away")] {
         let turn = editor.prompt(&session, behaviour);
         let error = editor.response(turn)["error"].take();
-        assert!(error["code"] == -32603 && error["message"].as_str().unwrap().contains(cause), "{error}");
+        assert!(
+            error["code"] == -32603 && error["message"].as_str().unwrap().contains(cause),
+            "{error}"
+        );
     }
     assert_eq!(editor.ask(&session, "context"), "prompts: 3");
-    assert!(editor.said().starts_with("crashing") && world.ok(&["log", &session, "--json"], "").contains("agent_down"));
+    assert!(
+        editor.said().starts_with("crashing")
+            && world
+                .ok(&["log", &session, "--json"], "")
+                .contains("agent_down")
+    );
 }
 
 #[test]
@@ -102,18 +128,28 @@ fn a_prompt_does_not_run_in_another_mode_than_was_shown() {
     let world = World::new();
     let mut editor = world.editor();
     let session = editor.create();
-    editor.call("session/set_mode", json!({"sessionId": session, "modeId": "careful"}));
+    editor.call(
+        "session/set_mode",
+        json!({"sessionId": session, "modeId": "careful"}),
+    );
     // From now on it refuses any mode.
     go(&world);
     let held = editor.prompt(&session, "ids");
     let questions = [(); 3].map(|()| editor.question());
     let turns = ["crash", "risky", "risky too"].map(|text| editor.prompt(&session, text));
-    questions.iter().for_each(|question| editor.choose(question, "yes"));
+    questions
+        .iter()
+        .for_each(|question| editor.choose(question, "yes"));
     editor.response(held);
     for turn in turns {
         assert_eq!(editor.response(turn)["error"]["code"], -32603);
     }
-    assert!(editor.inbox.iter().any(|message| message["params"]["update"]["currentModeId"] == "careless"));
+    assert!(
+        editor
+            .inbox
+            .iter()
+            .any(|message| message["params"]["update"]["currentModeId"] == "careless")
+    );
     assert_eq!(editor.ask(&session, "context"), "prompts: 3");
 }
 
@@ -130,11 +166,22 @@ fn output_that_is_not_protocol_is_skipped_and_not_answered() {
 #[test]
 fn an_agent_that_cannot_start_is_quoted() {
     let world = World::new();
-    for (agent, cause) in
-        [(&["sh", "-c", "echo no key was found >&2; exit 1"][..], "no key was found"), (&["/no/agent"], "No such file")]
-    {
+    for (agent, cause) in [
+        (
+            &["sh", "-c", "echo no key was found >&2; exit 1"][..],
+            "no key was found",
+        ),
+        (&["/no/agent"], "No such file"),
+    ] {
         let editor = Editor::start(world.command(&["serve", "--"]).args(agent)).initialize();
-        assert!(editor.hello["error"]["message"].as_str().unwrap().contains(cause), "{}", editor.hello);
+        assert!(
+            editor.hello["error"]["message"]
+                .as_str()
+                .unwrap()
+                .contains(cause),
+            "{}",
+            editor.hello
+        );
     }
 }
 
@@ -148,7 +195,11 @@ fn what_an_agent_wrote_to_stderr_is_not_stored() {
         editor.response(turn)["error"].to_string()
     });
     let stored = world.ok(&["log", &session, "--json"], "");
-    assert!(errors[1].contains("sk-secret") && stored.contains("did not start") && !stored.contains("sk-secret"));
+    assert!(
+        errors[1].contains("sk-secret")
+            && stored.contains("did not start")
+            && !stored.contains("sk-secret")
+    );
 }
 
 #[test]

@@ -13,14 +13,22 @@ fn editors_that_start_at_once_share_one_private_keeper_however_long_the_path() {
     let mut world = World::new();
     world.dir = world.dir.join("long".repeat(50));
     let _editors = std::thread::scope(|scope| {
-        [(); 4].map(|()| scope.spawn(|| world.editor())).map(|editor| editor.join().unwrap())
+        [(); 4]
+            .map(|()| scope.spawn(|| world.editor()))
+            .map(|editor| editor.join().unwrap())
     });
     assert_eq!(world.pids("agent").len(), 1);
-    let files = std::fs::read_dir(world.dir.join(".keepers")).unwrap().map(|entry| entry.unwrap().path());
+    let files = std::fs::read_dir(world.dir.join(".keepers"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     assert!(
-        files
-            .chain([world.dir.join(".keepers")])
-            .all(|path| path.metadata().unwrap().permissions().mode() & 0o077 == 0)
+        files.chain([world.dir.join(".keepers")]).all(|path| path
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o077
+            == 0)
     );
 }
 
@@ -31,7 +39,11 @@ fn a_stop_ends_the_agents_whole_process_group() {
     let session = editor.create();
     editor.ask(&session, "spawn");
     world.ok(&["stop"], "");
-    eventually(|| !["keeper", "agent", "tool"].iter().any(|role| is_alive(world.pids(role)[0])));
+    eventually(|| {
+        !["keeper", "agent", "tool"]
+            .iter()
+            .any(|role| is_alive(world.pids(role)[0]))
+    });
 }
 
 #[test]
@@ -46,8 +58,16 @@ fn a_killed_keeper_takes_its_agents_group_along_and_loses_nothing() {
 
     // Waiting for the process would close its input, which is a way out of its own.
     let mut message = String::new();
-    editor.child.stderr.take().unwrap().read_to_string(&mut message).unwrap();
-    assert!(message.contains("the keeper has ended") && editor.child.wait().unwrap().code() == Some(1));
+    editor
+        .child
+        .stderr
+        .take()
+        .unwrap()
+        .read_to_string(&mut message)
+        .unwrap();
+    assert!(
+        message.contains("the keeper has ended") && editor.child.wait().unwrap().code() == Some(1)
+    );
     eventually(|| !is_alive(world.pids("tool")[0]));
     let mut editor = world.editor();
     editor.load(&session);
@@ -65,11 +85,22 @@ fn run_exits_at_the_end_of_its_input_and_an_idle_keeper_after_it() {
 #[test]
 fn a_running_keeper_with_other_access_flags_is_refused() {
     let world = World::new();
-    world.ok(&["keygen", "--kid", "k", "--key", "key", "--keyring", "ring"], "");
+    world.ok(
+        &["keygen", "--kid", "k", "--key", "key", "--keyring", "ring"],
+        "",
+    );
     let _editor = Editor::start(&mut world.command(&["run"])).initialize();
-    assert!(world.fails(&["run", "--keyring", "ring", "--require-token"]).contains("other access flags"));
+    assert!(
+        world
+            .fails(&["run", "--keyring", "ring", "--require-token"])
+            .contains("other access flags")
+    );
     world.ok(&["stop"], "");
-    assert!(world.fails(&["run", "--keyring", "missing"]).contains("missing"));
+    assert!(
+        world
+            .fails(&["run", "--keyring", "missing"])
+            .contains("missing")
+    );
 }
 
 #[test]
@@ -92,12 +123,25 @@ fn serve_answers_what_is_open_on_a_signal_and_at_the_end_of_its_input() {
 #[test]
 fn whoever_starts_or_finds_a_listening_keeper_is_told_its_address() {
     let world = World::new();
-    world.ok(&["keygen", "--kid", "k", "--key", "key", "--keyring", "ring"], "");
+    world.ok(
+        &["keygen", "--kid", "k", "--key", "key", "--keyring", "ring"],
+        "",
+    );
     for verb in ["chat", "run"] {
         let output = world.output(&[verb, "--listen", "0", "--keyring", "ring"], "");
-        assert!(output.stderr.starts_with(b"listening on ws://127.0.0.1:"), "{output:?}");
+        assert!(
+            output.stderr.starts_with(b"listening on ws://127.0.0.1:"),
+            "{output:?}"
+        );
     }
-    let mut files = std::fs::read_dir(world.dir.join(".keepers")).unwrap().map(|file| file.unwrap().path());
-    std::fs::remove_file(files.find(|file| file.extension().is_some_and(|end| end == "log")).unwrap()).unwrap();
+    let mut files = std::fs::read_dir(world.dir.join(".keepers"))
+        .unwrap()
+        .map(|file| file.unwrap().path());
+    std::fs::remove_file(
+        files
+            .find(|file| file.extension().is_some_and(|end| end == "log"))
+            .unwrap(),
+    )
+    .unwrap();
     world.ok(&["run", "--listen", "0", "--keyring", "ring"], "");
 }

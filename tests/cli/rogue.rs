@@ -1,8 +1,8 @@
 //! An ACP agent that misbehaves as its prompt says. The tests start this binary again to be it.
 //!
-//! `ROGUE_QUIRKS` may hold `forgetful` (cannot load), `echo`, `early` (speaks before `session/new` is answered),
-//! `locked` (demands a login), `counting` (uses the same ids in every run), `repetitive` (gives its first two sessions
-//! one id) and `frail` (starts only once).
+//! `ROGUE_QUIRKS` may hold `forgetful` (cannot load), `echo`, `early` (speaks before `session/new`
+//! is answered), `locked` (demands a login), `counting` (uses the same ids in every run),
+//! `repetitive` (gives its first two sessions one id) and `frail` (starts only once).
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -26,18 +26,34 @@ struct Rogue {
 #[test]
 #[ignore = "not a test: it is the agent that the others wrap"]
 fn agent() {
-    let Some(home) = std::env::var_os("ROGUE_HOME") else { return };
-    let rogue =
-        Arc::new(Rogue { home: home.into(), quirks: std::env::var("ROGUE_QUIRKS").unwrap(), ..Rogue::default() });
-    assert!(!(rogue.quirks.contains("frail") && rogue.home.join("agent.log").exists()), "the key sk-secret is bad");
-    rogue.append("agent.log", &json!({"agent": std::process::id(), "keeper": std::os::unix::process::parent_id()}));
+    let Some(home) = std::env::var_os("ROGUE_HOME") else {
+        return;
+    };
+    let rogue = Arc::new(Rogue {
+        home: home.into(),
+        quirks: std::env::var("ROGUE_QUIRKS").unwrap(),
+        ..Rogue::default()
+    });
+    assert!(
+        !(rogue.quirks.contains("frail") && rogue.home.join("agent.log").exists()),
+        "the key sk-secret is bad"
+    );
+    rogue.append(
+        "agent.log",
+        &json!({"agent": std::process::id(), "keeper": std::os::unix::process::parent_id()}),
+    );
     for line in std::io::stdin().lines() {
         let message: Value = serde_json::from_str(&line.unwrap()).unwrap();
         rogue.append("agent.log", &message);
         match message["method"].as_str() {
             Some(method) => rogue.serve(method, &message["id"], &message["params"]),
             None => drop(
-                rogue.asked.lock().unwrap().remove(&message["id"].to_string()).map(|waiting| waiting.send(message)),
+                rogue
+                    .asked
+                    .lock()
+                    .unwrap()
+                    .remove(&message["id"].to_string())
+                    .map(|waiting| waiting.send(message)),
             ),
         }
     }
@@ -59,7 +75,10 @@ fn update(session: &str, update: Value) {
 }
 
 fn chunk(session: &str, kind: &str, text: &str) {
-    update(session, json!({"sessionUpdate": kind, "content": {"type": "text", "text": text}}));
+    update(
+        session,
+        json!({"sessionUpdate": kind, "content": {"type": "text", "text": text}}),
+    );
 }
 
 impl Rogue {
@@ -87,7 +106,9 @@ impl Rogue {
     }
 
     fn serve(self: &Arc<Self>, method: &str, id: &Value, params: &Value) {
-        let (session, has) = (params["sessionId"].as_str().unwrap_or_default(), |quirk| self.quirks.contains(quirk));
+        let (session, has) = (params["sessionId"].as_str().unwrap_or_default(), |quirk| {
+            self.quirks.contains(quirk)
+        });
         let modes = json!({"currentModeId": "careless", "availableModes": []});
         let result = match method {
             "initialize" => json!({
@@ -96,13 +117,28 @@ impl Rogue {
                 "agentCapabilities": {"loadSession": !has("forgetful"), "promptCapabilities": {"image": true}},
                 "authMethods": [{"id": "key", "name": "Key"}],
             }),
-            "authenticate" => fs::write(self.home.join("logged-in"), "").map(|()| json!({})).unwrap(),
+            "authenticate" => fs::write(self.home.join("logged-in"), "")
+                .map(|()| json!({}))
+                .unwrap(),
             "session/new" if has("locked") && !self.home.join("logged-in").exists() => {
-                return send(json!({"id": id, "error": {"code": -32000, "message": "log in first", "data": "why"}}));
+                return send(
+                    json!({"id": id, "error": {"code": -32000, "message": "log in first", "data": "why"}}),
+                );
             }
             "session/new" => {
-                let number = if has("repetitive") { id.as_u64().unwrap().max(2) } else { id.as_u64().unwrap() };
-                let session = format!("rogue-{}-{number}", if has("counting") { 0 } else { std::process::id() });
+                let number = if has("repetitive") {
+                    id.as_u64().unwrap().max(2)
+                } else {
+                    id.as_u64().unwrap()
+                };
+                let session = format!(
+                    "rogue-{}-{number}",
+                    if has("counting") {
+                        0
+                    } else {
+                        std::process::id()
+                    }
+                );
                 has("early").then(|| chunk(&session, "agent_message_chunk", "early"));
                 json!({"sessionId": session, "modes": modes, "unknown": 7})
             }
@@ -120,9 +156,15 @@ impl Rogue {
                 self.cancels.lock().unwrap().insert(session.clone(), cancel);
                 self.append(&session, &json!(text));
                 has("echo").then(|| chunk(&session, "user_message_chunk", &text));
-                return drop(std::thread::spawn(move || rogue.turn(&id, &session, &text, &cancelled)));
+                return drop(std::thread::spawn(move || {
+                    rogue.turn(&id, &session, &text, &cancelled)
+                }));
             }
-            _ => return send(json!({"id": id, "error": {"code": -32601, "message": "no such method"}})),
+            _ => {
+                return send(
+                    json!({"id": id, "error": {"code": -32601, "message": "no such method"}}),
+                );
+            }
         };
         send(json!({"id": id, "result": result}));
     }
@@ -131,7 +173,11 @@ impl Rogue {
         let say = |text: &str| chunk(session, "agent_message_chunk", text);
         let chosen = |answer: Receiver<Value>| {
             let outcome = answer.recv().unwrap()["result"]["outcome"].take();
-            outcome["optionId"].as_str().or(outcome["outcome"].as_str()).unwrap().to_owned()
+            outcome["optionId"]
+                .as_str()
+                .or(outcome["outcome"].as_str())
+                .unwrap()
+                .to_owned()
         };
         let go = || crate::world::eventually(|| self.home.join("go").exists());
         let (verb, rest) = text.split_once(' ').unwrap_or((text, ""));
@@ -190,7 +236,10 @@ impl Rogue {
         }
         send(json!({"id": id, "result": {"stopReason": "end_turn", "_meta": {"theirs": 1}}}));
         if verb == "later" {
-            update(session, json!({"sessionUpdate": "session_info_update", "title": "Named later"}));
+            update(
+                session,
+                json!({"sessionUpdate": "session_info_update", "title": "Named later"}),
+            );
         }
     }
 }

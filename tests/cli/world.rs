@@ -28,13 +28,22 @@ impl World {
 
     pub fn with(quirks: &'static str) -> Self {
         let root = tempfile::tempdir().unwrap();
-        Self { dir: root.path().join("data"), root, quirks }
+        Self {
+            dir: root.path().join("data"),
+            root,
+            quirks,
+        }
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_rejoin"));
-        command.args(args).current_dir(self.root.path()).env("REJOIN_DIR", &self.dir);
-        command.env("ROGUE_HOME", self.root.path()).env("ROGUE_QUIRKS", self.quirks);
+        command
+            .args(args)
+            .current_dir(self.root.path())
+            .env("REJOIN_DIR", &self.dir);
+        command
+            .env("ROGUE_HOME", self.root.path())
+            .env("ROGUE_QUIRKS", self.quirks);
         command
     }
 
@@ -45,7 +54,11 @@ impl World {
     /// The output of a command that must succeed.
     pub fn ok(&self, args: &[&str], input: &str) -> String {
         let output = self.output(args, input);
-        assert!(output.status.success(), "{args:?}: {}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{args:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap()
     }
 
@@ -62,13 +75,21 @@ impl World {
     }
 
     pub fn editor_with(&self, flags: &[&str]) -> Editor {
-        Editor::start(self.command(&["run"]).args(flags).arg("--").args(this_test_as("rogue::agent"))).initialize()
+        Editor::start(
+            self.command(&["run"])
+                .args(flags)
+                .arg("--")
+                .args(this_test_as("rogue::agent")),
+        )
+        .initialize()
     }
 
     /// What the rogue agent has received, and its notes of the processes that it has started.
     pub fn agent_log(&self) -> Vec<Value> {
         let log = std::fs::read_to_string(self.root.path().join("agent.log")).unwrap_or_default();
-        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+        log.lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect()
     }
 
     pub fn agent_calls(&self, method: &str) -> Vec<Value> {
@@ -80,7 +101,10 @@ impl World {
     }
 
     pub fn pids(&self, role: &str) -> Vec<i64> {
-        self.agent_log().iter().filter_map(|note| note[role].as_i64()).collect()
+        self.agent_log()
+            .iter()
+            .filter_map(|note| note[role].as_i64())
+            .collect()
     }
 }
 
@@ -101,12 +125,21 @@ impl Drop for Reaped {
 
 /// Where a server says that it is listening.
 pub fn announced_url(server: &mut Child) -> String {
-    let announcement = BufReader::new(server.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    let announcement = BufReader::new(server.stderr.take().unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap();
     announcement.rsplit(' ').next().unwrap().to_owned()
 }
 
 pub fn feed(command: &mut Command, input: &str) -> Output {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     drop(child.stdin.take().unwrap().write_all(input.as_bytes()));
     child.wait_with_output().unwrap()
 }
@@ -114,18 +147,22 @@ pub fn feed(command: &mut Command, input: &str) -> Output {
 /// The command line that runs one ignored function of this binary as a program of its own.
 pub fn this_test_as(name: &str) -> Vec<OsString> {
     let flags = ["--exact", name, "--ignored", "--nocapture", "--quiet"].map(OsString::from);
-    [std::env::current_exe().unwrap().into()].into_iter().chain(flags).collect()
+    [std::env::current_exe().unwrap().into()]
+        .into_iter()
+        .chain(flags)
+        .collect()
 }
 
 pub fn is_alive(pid: i64) -> bool {
     let pid = rustix::process::Pid::from_raw(pid as i32).unwrap();
-    let is_zombie =
-        std::fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).is_ok_and(|stat| stat.contains(") Z "));
+    let is_zombie = std::fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero()))
+        .is_ok_and(|stat| stat.contains(") Z "));
     rustix::process::test_kill_process(pid).is_ok() && !is_zombie
 }
 
 pub fn signal(pid: i64, signal: rustix::process::Signal) {
-    rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+    rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal)
+        .unwrap();
 }
 
 /// For what happens in another process and announces itself on no pipe.

@@ -21,8 +21,14 @@ fn a_turn_goes_on_when_the_editor_is_killed() {
     assert!(world.ok(&["ls"], "").contains("running"));
     go(&world);
     editor.hear("after");
-    assert_eq!((editor.said(), editor.chunks("user_message_chunk")), ("before after".into(), vec!["pause after"]));
-    assert!(world.agent_calls("session/cancel").is_empty() && world.agent_calls("session/load").is_empty());
+    assert_eq!(
+        (editor.said(), editor.chunks("user_message_chunk")),
+        ("before after".into(), vec!["pause after"])
+    );
+    assert!(
+        world.agent_calls("session/cancel").is_empty()
+            && world.agent_calls("session/load").is_empty()
+    );
 }
 
 #[test]
@@ -49,7 +55,10 @@ fn after_a_stop_history_comes_back_once_with_the_agents_context_and_mode() {
     let mut editor = world.editor();
     let session = editor.create();
     editor.ask(&session, "hello");
-    editor.call("session/set_mode", json!({"sessionId": session, "modeId": "careful"}));
+    editor.call(
+        "session/set_mode",
+        json!({"sessionId": session, "modeId": "careful"}),
+    );
     world.ok(&["stop"], "");
     let mut editor = world.editor();
     assert_eq!(editor.load(&session)["modes"]["currentModeId"], "careful");
@@ -70,7 +79,10 @@ fn the_transcript_says_when_the_agent_has_lost_its_context() {
     let mut editor = world.editor();
     for (session, has_lost) in [(used, true), (unused, false)] {
         editor.load(&session);
-        assert_eq!(editor.ask(&session, "again").contains("lost the context"), has_lost);
+        assert_eq!(
+            editor.ask(&session, "again").contains("lost the context"),
+            has_lost
+        );
     }
 }
 
@@ -82,7 +94,13 @@ fn an_echo_is_not_stored_and_only_a_watcher_is_sent_the_prompt() {
     watcher.load(&session);
     editor.ask(&session, "hello");
     watcher.hear("hello");
-    assert_eq!((editor.chunks("user_message_chunk"), watcher.chunks("user_message_chunk")), (vec![], vec!["hello"]));
+    assert_eq!(
+        (
+            editor.chunks("user_message_chunk"),
+            watcher.chunks("user_message_chunk")
+        ),
+        (vec![], vec!["hello"])
+    );
 }
 
 #[test]
@@ -113,7 +131,10 @@ fn login_capabilities_and_what_we_do_not_know_pass_through() {
     let world = World::with("locked");
     let mut editor = world.editor();
     assert_eq!(editor.hello["result"]["authMethods"][0]["id"], "key");
-    assert_eq!(editor.hello["result"]["agentCapabilities"]["promptCapabilities"]["image"], true);
+    assert_eq!(
+        editor.hello["result"]["agentCapabilities"]["promptCapabilities"]["image"],
+        true
+    );
     let setup = json!({"cwd": "/", "mcpServers": []});
     assert_eq!(
         editor.call("session/new", setup.clone())["error"],
@@ -131,13 +152,23 @@ fn login_capabilities_and_what_we_do_not_know_pass_through() {
             .unwrap()
             .starts_with("rogue-")
     );
-    assert_eq!(editor.call("_rogue/echo", json!({"a": 1}))["result"], json!({"a": 1}));
-    let params =
-        r#"{"sessionId":"SESSION","update":{"sessionUpdate":"_new","text":"half \ud83d"},"_meta":{"trace":2}}"#;
-    editor.ask(session, &format!(r#"raw {{"jsonrpc":"2.0","method":"session/update","params":{params}}}"#));
-    let [.., update, response] = &editor.inbox[..] else { panic!() };
     assert_eq!(
-        (&update["params"]["update"]["text"], &update["params"]["_meta"]["trace"]),
+        editor.call("_rogue/echo", json!({"a": 1}))["result"],
+        json!({"a": 1})
+    );
+    let params = r#"{"sessionId":"SESSION","update":{"sessionUpdate":"_new","text":"half \ud83d"},"_meta":{"trace":2}}"#;
+    editor.ask(
+        session,
+        &format!(r#"raw {{"jsonrpc":"2.0","method":"session/update","params":{params}}}"#),
+    );
+    let [.., update, response] = &editor.inbox[..] else {
+        panic!()
+    };
+    assert_eq!(
+        (
+            &update["params"]["update"]["text"],
+            &update["params"]["_meta"]["trace"]
+        ),
         (&json!("half \u{fffd}"), &json!(2))
     );
     assert_eq!(response["result"]["_meta"]["theirs"], 1);
@@ -148,8 +179,16 @@ fn the_editors_files_are_out_of_reach_but_other_requests_get_to_it() {
     let world = World::new();
     let mut editor = world.editor();
     let session = editor.create();
-    assert!(!world.agent_calls("initialize")[0]["clientCapabilities"].to_string().contains("true"));
-    assert!(editor.ask(&session, "call fs/read_text_file").contains("-32601"));
+    assert!(
+        !world.agent_calls("initialize")[0]["clientCapabilities"]
+            .to_string()
+            .contains("true")
+    );
+    assert!(
+        editor
+            .ask(&session, "call fs/read_text_file")
+            .contains("-32601")
+    );
     editor.prompt(&session, "call vendor/ask");
     let request = editor.until(|message| message["method"] == "vendor/ask");
     assert_eq!(request["params"]["sessionId"], session);
@@ -165,15 +204,22 @@ fn the_editors_files_are_out_of_reach_but_other_requests_get_to_it() {
 fn mcp_settings_reach_the_agent_and_never_the_disk() {
     let world = World::new();
     let mut editor = world.editor();
-    let servers =
-        json!([{"name": "db", "command": "/bin/true", "args": [], "env": [{"name": "KEY", "value": "sk-secret"}]}]);
-    let session = editor.call("session/new", json!({"cwd": "/", "mcpServers": servers}))["result"]["sessionId"].take();
+    let servers = json!([{"name": "db", "command": "/bin/true", "args": [], "env": [{"name": "KEY", "value": "sk-secret"}]}]);
+    let session = editor.call("session/new", json!({"cwd": "/", "mcpServers": servers}))["result"]
+        ["sessionId"]
+        .take();
     let crash = editor.prompt(session.as_str().unwrap(), "crash");
     editor.response(crash);
     editor.ask(session.as_str().unwrap(), "hello");
     assert_eq!(world.agent_calls("session/load")[0]["mcpServers"], servers);
     world.ok(&["stop"], "");
-    let is_stored =
-        |text| std::process::Command::new("grep").args(["-rq", text]).arg(&world.dir).status().unwrap().success();
+    let is_stored = |text| {
+        std::process::Command::new("grep")
+            .args(["-rq", text])
+            .arg(&world.dir)
+            .status()
+            .unwrap()
+            .success()
+    };
     assert!(is_stored("hello") && !is_stored("sk-secret"));
 }

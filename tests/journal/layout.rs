@@ -21,7 +21,10 @@ pub fn segment(number: usize) -> String {
 }
 
 fn number(bytes: &[u8], range: Range<usize>) -> u64 {
-    bytes[range].iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+    bytes[range]
+        .iter()
+        .rev()
+        .fold(0, |sum, &byte| sum << 8 | u64::from(byte))
 }
 
 fn is_sealed(bytes: &[u8]) -> bool {
@@ -31,7 +34,11 @@ fn is_sealed(bytes: &[u8]) -> bool {
 
 fn load(folder: &Path, name: &str, magic: &str) -> Vec<u8> {
     let bytes = fs::read(folder.join(name)).unwrap();
-    assert!(bytes.starts_with(magic.as_bytes()) && number(&bytes, 8..12) == 1 && is_sealed(&bytes[..16]));
+    assert!(
+        bytes.starts_with(magic.as_bytes())
+            && number(&bytes, 8..12) == 1
+            && is_sealed(&bytes[..16])
+    );
     bytes
 }
 
@@ -44,7 +51,12 @@ pub fn checkpoint(folder: &Path) -> Value {
 pub fn mark(folder: &Path) -> u64 {
     let bytes = load(folder, "mark.rj", "rejoin-m");
     let slots = [512, 1024].map(|at| &bytes[at..at + 16]);
-    slots.iter().filter(|slot| is_sealed(slot)).map(|slot| number(slot, 0..8)).max().unwrap()
+    slots
+        .iter()
+        .filter(|slot| is_sealed(slot))
+        .map(|slot| number(slot, 0..8))
+        .max()
+        .unwrap()
 }
 
 /// Every frame up to the first break, seals included.
@@ -54,25 +66,40 @@ pub fn frames(folder: &Path) -> Vec<Frame> {
     for index in 0.. {
         let (file, mut at) = (segment(index), 32);
         let bytes = load(folder, &file, "rejoin-s");
-        assert_eq!((number(&bytes, 16..24), number(&bytes, 24..32)), (index as u64, bytes.len() as u64));
+        assert_eq!(
+            (number(&bytes, 16..24), number(&bytes, 24..32)),
+            (index as u64, bytes.len() as u64)
+        );
         loop {
             let len = number(&bytes, at + 4..at + 8) as usize;
             let span = at..at + len.next_multiple_of(8);
-            let epoch = epochs.iter().rposition(|epoch| epoch["start"].as_u64().unwrap() <= offset).unwrap() as u64;
+            let epoch = epochs
+                .iter()
+                .rposition(|epoch| epoch["start"].as_u64().unwrap() <= offset)
+                .unwrap() as u64;
             let Some(frame) = bytes.get(span.clone()).filter(|frame| {
                 len >= 40
                     && number(frame, 0..4) == u64::from(crc(&frame[8..]) ^ at as u32 ^ len as u32)
-                    && (frame[39], number(frame, 8..16), number(frame, 24..28)) == (0xff, offset, epoch)
+                    && (frame[39], number(frame, 8..16), number(frame, 24..28))
+                        == (0xff, offset, epoch)
             }) else {
                 return frames;
             };
-            let (kind, rest) = str::from_utf8(&frame[40..len]).unwrap().split_at(frame[36].into());
+            let (kind, rest) = str::from_utf8(&frame[40..len])
+                .unwrap()
+                .split_at(frame[36].into());
             let (payload, meta) = rest.split_at(rest.len() - number(frame, 32..36) as usize);
             let taint = ["system", "user", "agent", "external"][usize::from(frame[37])];
             let (ts, turn) = (number(frame, 16..24), number(frame, 28..32));
             let line = format!("{offset}\t{ts}\t{kind}\t{taint}\t{turn}\t{meta}\t{payload}");
             at = span.end;
-            frames.push(Frame { file: file.clone(), span, offset, is_seal: kind.is_empty(), line });
+            frames.push(Frame {
+                file: file.clone(),
+                span,
+                offset,
+                is_seal: kind.is_empty(),
+                line,
+            });
             if kind.is_empty() {
                 break;
             }

@@ -15,12 +15,17 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rejoin::agents::Counter;
-use rejoin::{Approver, Attach, Deadline, Error, Event, Host, RecordBuf, Result, Session, SessionId};
+use rejoin::{
+    Approver, Attach, Deadline, Error, Event, Host, RecordBuf, Result, Session, SessionId,
+};
 use tempfile::TempDir;
 
-/// A session whose writer died in turn 4. Its checkpoint is at offset 19, its mark at 31 and its end at 32, and its
-/// segments start at 1, 8 and 21.
-const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/journal/fixture/format-1");
+/// A session whose writer died in turn 4. Its checkpoint is at offset 19, its mark at 31 and its
+/// end at 32, and its segments start at 1, 8 and 21.
+const FIXTURE: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/journal/fixture/format-1"
+);
 
 /// A copy of the fixture in a directory of its own.
 struct Stored {
@@ -32,7 +37,10 @@ impl Stored {
     fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
         copy(FIXTURE.as_ref(), &dir.path().join("stored"));
-        Self { dir, id: "stored".parse().unwrap() }
+        Self {
+            dir,
+            id: "stored".parse().unwrap(),
+        }
     }
 
     fn folder(&self) -> PathBuf {
@@ -51,7 +59,10 @@ impl Stored {
 
     fn flip_record(&self, offset: u64) {
         let frames = layout::frames(FIXTURE.as_ref());
-        let frame = frames.iter().find(|frame| frame.offset == offset && !frame.is_seal).unwrap();
+        let frame = frames
+            .iter()
+            .find(|frame| frame.offset == offset && !frame.is_seal)
+            .unwrap();
         self.edit(&frame.file, |bytes| bytes[frame.span.start + 44] ^= 1);
     }
 
@@ -65,7 +76,10 @@ impl Stored {
 }
 
 fn host(dir: &Path) -> Host {
-    Host::builder().agent("counter", Counter::start).open(dir).unwrap()
+    Host::builder()
+        .agent("counter", Counter::start)
+        .open(dir)
+        .unwrap()
 }
 
 fn archive(dir: &Path) -> Host {
@@ -74,16 +88,34 @@ fn archive(dir: &Path) -> Host {
 
 fn copy(from: &Path, to: &Path) {
     fs::create_dir(to).unwrap();
-    contents(from).into_iter().for_each(|(name, bytes)| fs::write(to.join(name), bytes).unwrap());
+    contents(from)
+        .into_iter()
+        .for_each(|(name, bytes)| fs::write(to.join(name), bytes).unwrap());
 }
 
 fn contents(folder: &Path) -> BTreeMap<String, Vec<u8>> {
-    let files = fs::read_dir(folder).unwrap().map(Result::unwrap).filter(|entry| entry.path().is_file());
-    files.map(|entry| (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap())).collect()
+    let files = fs::read_dir(folder)
+        .unwrap()
+        .map(Result::unwrap)
+        .filter(|entry| entry.path().is_file());
+    files
+        .map(|entry| {
+            (
+                entry.file_name().into_string().unwrap(),
+                fs::read(entry.path()).unwrap(),
+            )
+        })
+        .collect()
 }
 
 fn ask(session: &Session, prompt: &str) -> String {
-    session.prompt(prompt, Approver::allow_all(), Deadline::Never).unwrap().wait().unwrap().text().to_owned()
+    session
+        .prompt(prompt, Approver::allow_all(), Deadline::Never)
+        .unwrap()
+        .wait()
+        .unwrap()
+        .text()
+        .to_owned()
 }
 
 fn verify(host: &Host, id: &SessionId) -> Result<u64> {
@@ -93,12 +125,14 @@ fn verify(host: &Host, id: &SessionId) -> Result<u64> {
 /// The records that a reader is sent, and how its reading ends.
 fn try_history(host: &Host, id: &SessionId) -> (Vec<RecordBuf>, Result<()>) {
     let mut records = Vec::new();
-    let ended = host.attach(id, Attach::from_start()).and_then(|mut subscription| {
-        while let Event::Record(record) = subscription.recv()? {
-            records.push(record.to_buf());
-        }
-        Ok(())
-    });
+    let ended = host
+        .attach(id, Attach::from_start())
+        .and_then(|mut subscription| {
+            while let Event::Record(record) = subscription.recv()? {
+                records.push(record.to_buf());
+            }
+            Ok(())
+        });
     (records, ended)
 }
 
@@ -115,8 +149,17 @@ fn original() -> Vec<RecordBuf> {
 /// The offset that an error of damage names, if its text names the session too.
 fn damaged_at<T>(result: Result<T>) -> Option<u64> {
     let error = result.err()?;
-    let Error::Damaged { session, offset, .. } = &error else { panic!("{error}") };
-    assert!(error.to_string().contains(&format!("{session} is damaged at offset {offset}")));
+    let Error::Damaged {
+        session, offset, ..
+    } = &error
+    else {
+        panic!("{error}")
+    };
+    assert!(
+        error
+            .to_string()
+            .contains(&format!("{session} is damaged at offset {offset}"))
+    );
     Some(offset.get())
 }
 
@@ -133,9 +176,19 @@ fn eventually(holds: impl Fn() -> bool) {
 fn this_test_alone(descriptors: u32, argument: &Path) -> Command {
     let mut command = Command::new("sh");
     command
-        .args(["-c", &format!(r#"ulimit -n {descriptors} && exec "$@""#), "sh"])
+        .args([
+            "-c",
+            &format!(r#"ulimit -n {descriptors} && exec "$@""#),
+            "sh",
+        ])
         .arg(std::env::current_exe().unwrap());
-    command.args(["--exact", std::thread::current().name().unwrap(), "--include-ignored", "--nocapture", "--quiet"]);
+    command.args([
+        "--exact",
+        std::thread::current().name().unwrap(),
+        "--include-ignored",
+        "--nocapture",
+        "--quiet",
+    ]);
     command.env("REJOIN_TEST_ROLE", argument);
     command
 }

@@ -1,4 +1,5 @@
-//! Costs that must not grow with the number of sessions or records. The full sizes run with `--ignored`.
+//! Costs that must not grow with the number of sessions or records. The full sizes run with
+//! `--ignored`.
 
 use std::fs;
 use std::path::Path;
@@ -9,7 +10,8 @@ use rejoin::{Attach, Event, Host, Limits, Offset};
 
 use crate::{FIXTURE, archive, copy, eventually, host, layout, role, this_test_alone};
 
-/// Runs `test` in a process of its own, whose descriptors are limited and whose memory no other test shares.
+/// Runs `test` in a process of its own, whose descriptors are limited and whose memory no other
+/// test shares.
 fn alone(descriptors: u32, test: impl FnOnce(&Path)) {
     if let Some(dir) = role() {
         return test(&dir);
@@ -30,11 +32,23 @@ fn timed<T>(what: &str, work: impl FnOnce() -> T) -> T {
 
 fn list_and_open(dir: &Path, sessions: usize, limits: Limits) {
     (0..sessions).for_each(|number| copy(FIXTURE.as_ref(), &dir.join(format!("s{number}"))));
-    let host = Host::builder().agent("counter", Counter::start).limits(limits).open(dir).unwrap();
+    let host = Host::builder()
+        .agent("counter", Counter::start)
+        .limits(limits)
+        .open(dir)
+        .unwrap();
     let listed = timed("list", || host.list().unwrap());
-    assert_eq!(listed.iter().filter(|info| info.high_watermark == Some(Offset::new(32))).count(), sessions);
+    assert_eq!(
+        listed
+            .iter()
+            .filter(|info| info.high_watermark == Some(Offset::new(32)))
+            .count(),
+        sessions
+    );
     timed("recover and open each", || {
-        listed.iter().for_each(|info| assert_eq!(host.open(&info.id).unwrap().high_watermark().get(), 33));
+        listed
+            .iter()
+            .for_each(|info| assert_eq!(host.open(&info.id).unwrap().high_watermark().get(), 33));
     });
 }
 
@@ -57,7 +71,10 @@ fn anonymous_memory() -> u64 {
         return 0;
     }
     let status = fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:"))
+        .unwrap();
     line.trim().trim_end_matches(" kB").parse().unwrap()
 }
 
@@ -67,7 +84,8 @@ fn replay_and_recover(dir: &Path, records: u64) {
     let session = writer.create("/").unwrap();
     let (id, folder) = (session.id().clone(), dir.join(session.id().as_str()));
     timed("append", || {
-        (2..=records).for_each(|offset| assert_eq!(session.append("n", &payload).unwrap().get(), offset))
+        (2..=records)
+            .for_each(|offset| assert_eq!(session.append("n", &payload).unwrap().get(), offset))
     });
     session.sync().unwrap();
 
@@ -76,7 +94,9 @@ fn replay_and_recover(dir: &Path, records: u64) {
     let mut most = before;
     timed("replay", || {
         for offset in 1..=records {
-            assert!(matches!(subscription.recv().unwrap(), Event::Record(record) if record.offset().get() == offset));
+            assert!(
+                matches!(subscription.recv().unwrap(), Event::Record(record) if record.offset().get() == offset)
+            );
             if offset % (records / 20) == 0 {
                 most = most.max(anonymous_memory());
             }
@@ -85,11 +105,22 @@ fn replay_and_recover(dir: &Path, records: u64) {
     println!("anonymous memory: {before} KiB before the replay, at most {most} KiB in it");
     assert!(most - before < 1024);
 
-    // A copy of the open session is what a kill leaves. Recovery must not miss the segments that are emptied in it.
-    let segments = (0..).take_while(|&number| folder.join(layout::segment(number)).exists()).count();
+    // A copy of the open session is what a kill leaves. Recovery must not miss the segments that
+    // are emptied in it.
+    let segments = (0..)
+        .take_while(|&number| folder.join(layout::segment(number)).exists())
+        .count();
     // Two with records, and one that is made ahead.
     let is_recent = |number| number + 3 >= segments;
-    eventually(|| is_recent(layout::checkpoint(&folder)["segments"].as_array().unwrap().len() - 1));
+    eventually(|| {
+        is_recent(
+            layout::checkpoint(&folder)["segments"]
+                .as_array()
+                .unwrap()
+                .len()
+                - 1,
+        )
+    });
     let killed = dir.join("killed");
     fs::create_dir(&killed).unwrap();
     for name in ["mark.rj", "checkpoint.rj"] {
@@ -105,7 +136,9 @@ fn replay_and_recover(dir: &Path, records: u64) {
             emptied += fs::write(killed.join(name), "").map(|()| 1).unwrap();
         }
     }
-    let recovered = timed("recover", || writer.open(&"killed".parse().unwrap()).unwrap());
+    let recovered = timed("recover", || {
+        writer.open(&"killed".parse().unwrap()).unwrap()
+    });
     println!("segments that recovery did without: {emptied}");
     assert!(emptied >= 3 && recovered.high_watermark().get() == records);
 }

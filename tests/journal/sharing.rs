@@ -3,10 +3,14 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use rejoin::{Approver, Attach, Deadline, Durability, Epoch, Error, Event, Host, Offset, SessionState, Subscription};
+use rejoin::{
+    Approver, Attach, Deadline, Durability, Epoch, Error, Event, Host, Offset, SessionState,
+    Subscription,
+};
 
 use crate::{
-    Stored, archive, ask, contents, copy, eventually, history, host, layout, original, role, this_test_alone, verify,
+    Stored, archive, ask, contents, copy, eventually, history, host, layout, original, role,
+    this_test_alone, verify,
 };
 
 fn next_record(subscription: &mut Subscription) -> (u64, String) {
@@ -28,7 +32,10 @@ fn a_second_writer_is_refused_until_the_first_has_closed() {
     assert_eq!(ask(&second.create("/").unwrap(), "increment"), "count: 1");
     assert_eq!(ask(&session, "increment"), "count: 3");
     first.shutdown().unwrap();
-    assert_eq!(ask(&second.open(&stored.id).unwrap(), "increment"), "count: 4");
+    assert_eq!(
+        ask(&second.open(&stored.id).unwrap(), "increment"),
+        "count: 4"
+    );
 }
 
 #[test]
@@ -38,10 +45,16 @@ fn an_archive_is_served_as_it_is_and_never_written() {
     let session = host.open(&stored.id).unwrap();
     assert_eq!(history(&host, &stored.id).len(), 32);
     assert!(matches!(session.append("note", "1"), Err(Error::ReadOnly)));
-    assert!(matches!(session.prompt("get", Approver::allow_all(), Deadline::Never), Err(Error::ReadOnly)));
+    assert!(matches!(
+        session.prompt("get", Approver::allow_all(), Deadline::Never),
+        Err(Error::ReadOnly)
+    ));
     assert!(matches!(host.create("/"), Err(Error::ReadOnly)));
     assert!(matches!(host.delete(&stored.id), Err(Error::ReadOnly)));
-    assert!(matches!(host.repair(&stored.id, |_, _| {}), Err(Error::ReadOnly)));
+    assert!(matches!(
+        host.repair(&stored.id, |_, _| {}),
+        Err(Error::ReadOnly)
+    ));
     host.shutdown().unwrap();
     assert_eq!(contents(&stored.folder()), before);
 
@@ -55,9 +68,14 @@ fn another_host_sees_a_running_turn() {
     let (writer, reader) = (host(dir.path()), archive(dir.path()));
     let session = writer.create("/").unwrap();
     let mut subscription = reader.attach(session.id(), Attach::tip()).unwrap();
-    let held = session.prompt("hold", Approver::allow_all(), Deadline::Never).unwrap();
+    let held = session
+        .prompt("hold", Approver::allow_all(), Deadline::Never)
+        .unwrap();
     while !next_record(&mut subscription).1.contains("in_progress") {}
-    assert_eq!(reader.info(session.id()).unwrap().state, SessionState::Running);
+    assert_eq!(
+        reader.info(session.id()).unwrap().state,
+        SessionState::Running
+    );
     held.cancel_and_wait().unwrap();
     assert_eq!(reader.info(session.id()).unwrap().state, SessionState::Idle);
 }
@@ -76,12 +94,20 @@ fn whatever_was_read_while_another_process_wrote_survives_its_kill() {
         return drop(std::io::stdin().read_line(&mut String::new()));
     }
     let dir = tempfile::tempdir().unwrap();
-    let mut writer = this_test_alone(256, dir.path()).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut writer = this_test_alone(256, dir.path())
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut lines = BufReader::new(writer.stdout.take().unwrap()).lines();
-    let id = lines.find_map(|line| line.unwrap().strip_prefix("session ")?.parse().ok()).unwrap();
+    let id = lines
+        .find_map(|line| line.unwrap().strip_prefix("session ")?.parse().ok())
+        .unwrap();
 
     let reader = archive(dir.path());
-    let mut subscription = reader.attach(&id, Attach::from_offset(Offset::new(2))).unwrap();
+    let mut subscription = reader
+        .attach(&id, Attach::from_offset(Offset::new(2)))
+        .unwrap();
     for offset in 2..=5000 {
         assert_eq!(next_record(&mut subscription), (offset, payload(offset)));
     }
@@ -102,17 +128,23 @@ fn whatever_was_read_while_another_process_wrote_survives_its_kill() {
 #[test]
 fn with_strict_durability_no_reader_gets_ahead_of_the_mark() {
     let dir = tempfile::tempdir().unwrap();
-    let builder = Host::builder().agent("counter", rejoin::agents::Counter::start).durability(Durability::Strict);
+    let builder = Host::builder()
+        .agent("counter", rejoin::agents::Counter::start)
+        .durability(Durability::Strict);
     let (writer, reader) = (builder.open(dir.path()).unwrap(), archive(dir.path()));
     let session = writer.create("/").unwrap();
     let folder = dir.path().join(session.id().as_str());
-    let subscriptions = [&writer, &reader].map(|host| host.attach(session.id(), Attach::tip()).unwrap());
-    let _turn = session.prompt("stream 300", Approver::allow_all(), Deadline::Never).unwrap();
+    let subscriptions =
+        [&writer, &reader].map(|host| host.attach(session.id(), Attach::tip()).unwrap());
+    let _turn = session
+        .prompt("stream 300", Approver::allow_all(), Deadline::Never)
+        .unwrap();
     std::thread::scope(|scope| {
         for mut subscription in subscriptions {
             let folder = &folder;
             scope.spawn(move || {
-                (0..300).for_each(|_| assert!(next_record(&mut subscription).0 <= layout::mark(folder)))
+                (0..300)
+                    .for_each(|_| assert!(next_record(&mut subscription).0 <= layout::mark(folder)))
             });
         }
     });
@@ -159,12 +191,22 @@ fn a_reader_from_a_lost_tail_is_told_so_though_its_offset_is_in_use_again() {
         let session = host.open(&stored.id).unwrap();
         ask(&session, "get");
         assert_ne!(session.epoch(), old);
-        let resume =
-            |from, epoch: &Epoch| host.attach(&stored.id, Attach::from_offset(Offset::new(from)).epoch(epoch.clone()));
+        let resume = |from, epoch: &Epoch| {
+            host.attach(
+                &stored.id,
+                Attach::from_offset(Offset::new(from)).epoch(epoch.clone()),
+            )
+        };
 
         assert!(matches!(resume(33, &old), Err(Error::Diverged { .. })));
-        assert!(matches!(resume(2, &"unknown".into()), Err(Error::Diverged { .. })));
-        assert!(matches!(resume(1000, &session.epoch()), Err(Error::PastEnd { .. })));
+        assert!(matches!(
+            resume(2, &"unknown".into()),
+            Err(Error::Diverged { .. })
+        ));
+        assert!(matches!(
+            resume(1000, &session.epoch()),
+            Err(Error::PastEnd { .. })
+        ));
         let (offset, payload) = next_record(&mut resume(32, &old).unwrap());
         assert!(offset == 32 && payload != original()[31].as_record().payload());
     }
@@ -178,10 +220,20 @@ fn a_copy_that_was_taken_across_an_opening_keeps_none_of_that_openings_records()
     copy(&original, &copied);
     let writer = host(from.path());
     let session = writer.open(&id).unwrap();
-    (0..3).try_for_each(|_| session.append("note", "1").map(drop)).unwrap();
-    std::fs::copy(original.join(layout::segment(0)), copied.join(layout::segment(0))).unwrap();
+    (0..3)
+        .try_for_each(|_| session.append("note", "1").map(drop))
+        .unwrap();
+    std::fs::copy(
+        original.join(layout::segment(0)),
+        copied.join(layout::segment(0)),
+    )
+    .unwrap();
 
-    let last = host(to.path()).open(&id).unwrap().append("note", "2").unwrap();
+    let last = host(to.path())
+        .open(&id)
+        .unwrap()
+        .append("note", "2")
+        .unwrap();
     assert_eq!(history(&archive(to.path()), &id).len() as u64, last.get());
 }
 
@@ -193,5 +245,8 @@ fn a_read_only_session_keeps_up_with_nobody_attached() {
     let read = reader.open(written.id()).unwrap();
     assert_eq!(written.append("note", "1").unwrap(), read.high_watermark());
     written.append("note", "2").unwrap();
-    assert_eq!(read.latest("note").unwrap().unwrap().as_record().payload(), "2");
+    assert_eq!(
+        read.latest("note").unwrap().unwrap().as_record().payload(),
+        "2"
+    );
 }

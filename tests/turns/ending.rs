@@ -18,10 +18,14 @@ fn rule_10_every_blocked_call_returns_cancelled() {
     ];
     for call in calls {
         let stage = Stage::new();
-        let _silent = stage.host.attach(stage.session.id(), Attach::tip().serving(|_| true)).unwrap();
+        let _silent = stage
+            .host
+            .attach(stage.session.id(), Attach::tip().serving(|_| true))
+            .unwrap();
         let (report, reported) = bounded(1);
-        let (handle, _) =
-            stage.run(Approver::ask_clients(), move |work| Ok(report.send(call(work)).map(|()| "".into())?));
+        let (handle, _) = stage.run(Approver::ask_clients(), move |work| {
+            Ok(report.send(call(work)).map(|()| "".into())?)
+        });
         assert_eq!(handle.cancel_and_wait().unwrap(), Cancellation::Stopped);
         assert!(matches!(reported.try_recv(), Ok(Err(Error::Cancelled))));
     }
@@ -32,9 +36,15 @@ fn rule_10_a_fenced_turn_can_approve_nothing_send_nothing_and_give_no_answer() {
     let stage = Stage::new();
     let (handle, work, release) = stage.run_deaf();
     handle.cancel();
-    assert!(matches!(work.approve(&ToolCall::new("wipe")), Err(Error::Cancelled)));
+    assert!(matches!(
+        work.approve(&ToolCall::new("wipe")),
+        Err(Error::Cancelled)
+    ));
     assert!(matches!(work.send(()), Err(Error::Cancelled)));
-    assert!(matches!(work.spawn(&mut Command::new("true")), Err(Error::Cancelled)));
+    assert!(matches!(
+        work.spawn(&mut Command::new("true")),
+        Err(Error::Cancelled)
+    ));
     drop(release);
     assert!(matches!(handle.wait(), Err(Error::Cancelled)));
     assert_eq!(stage.told(), (handle.id(), Outcome::Cancelled));
@@ -50,14 +60,24 @@ fn rule_10_an_allow_that_comes_after_the_cancel_does_not_count() {
         Ok(Decision::Allow)
     });
     let tool = move |work: &Work| {
-        Ok(work.tool(&ToolCall::new("wipe").sensitive(), || Ok(ran.send(()).map(|()| String::new())?))?.into())
+        Ok(work
+            .tool(&ToolCall::new("wipe").sensitive(), || {
+                Ok(ran.send(()).map(|()| String::new())?)
+            })?
+            .into())
     };
     let (handle, _) = stage.run(approver, tool);
     asked.recv_timeout(PATIENCE).unwrap();
     handle.cancel_and_wait().unwrap();
     assert!(has_run.try_recv().is_err());
-    assert_eq!(stage.payloads(kind::PERMISSION_RESOLVED)[0]["outcome"], json!({"outcome": "cancelled"}));
-    assert_eq!(stage.payloads(kind::SESSION_UPDATE).last().unwrap()["status"], "failed");
+    assert_eq!(
+        stage.payloads(kind::PERMISSION_RESOLVED)[0]["outcome"],
+        json!({"outcome": "cancelled"})
+    );
+    assert_eq!(
+        stage.payloads(kind::SESSION_UPDATE).last().unwrap()["status"],
+        "failed"
+    );
 }
 
 #[test]
@@ -74,15 +94,25 @@ fn rule_10_cancel_hooks_run_on_a_cancel_and_only_then() {
         work.on_cancel(move || ran.send(()).unwrap());
         Ok("done".into())
     });
-    assert!(handle.wait().is_ok() && has_run.recv_timeout(PATIENCE).is_err_and(|error| error.is_disconnected()));
+    assert!(
+        handle.wait().is_ok()
+            && has_run
+                .recv_timeout(PATIENCE)
+                .is_err_and(|error| error.is_disconnected())
+    );
 }
 
 #[test]
 fn rule_10_the_turns_whole_process_group_is_killed() {
     let stage = Stage::new();
     let (handle, work, _release) = stage.run_deaf();
-    let mut child =
-        work.spawn(Command::new("sh").args(["-c", "sleep 300 & echo; wait"]).stdout(Stdio::piped())).unwrap();
+    let mut child = work
+        .spawn(
+            Command::new("sh")
+                .args(["-c", "sleep 300 & echo; wait"])
+                .stdout(Stdio::piped()),
+        )
+        .unwrap();
     let mut output = child.stdout.take().unwrap();
     output.read_exact(&mut [0]).unwrap();
     handle.cancel();
@@ -100,9 +130,16 @@ fn rule_11_a_thread_that_ignores_the_fence_is_abandoned_and_stays_counted() {
     assert_eq!(stage.told(), (handle.id(), Outcome::Cancelled));
     assert_eq!(
         stage.payloads(kind::TURN_COMPLETED),
-        [json!({"turnId": 1, "outcome": "cancelled", "stopReason": "cancelled", "abandoned": true})]
+        [
+            json!({"turnId": 1, "outcome": "cancelled", "stopReason": "cancelled", "abandoned": true})
+        ]
     );
-    let threads = || (stage.host.stats().turn_threads, stage.host.stats().abandoned_threads);
+    let threads = || {
+        (
+            stage.host.stats().turn_threads,
+            stage.host.stats().abandoned_threads,
+        )
+    };
     assert!(threads() == (1, 1) && work.check().is_err());
     drop(release);
     eventually(|| threads() == (0, 0));
@@ -111,7 +148,9 @@ fn rule_11_a_thread_that_ignores_the_fence_is_abandoned_and_stays_counted() {
 #[test]
 fn rule_12_a_waiting_cancel_reports_stopped_abandoned_or_not_found() {
     let stage = Stage::new();
-    let (handle, _) = stage.run(Approver::allow_all(), |work| Ok(work.sleep(PATIENCE).map(|()| "".into())?));
+    let (handle, _) = stage.run(Approver::allow_all(), |work| {
+        Ok(work.sleep(PATIENCE).map(|()| "".into())?)
+    });
     assert_eq!(handle.cancel_and_wait().unwrap(), Cancellation::Stopped);
     assert_eq!(stage.host.stats().turn_threads, 0);
     assert_eq!(handle.cancel_and_wait().unwrap(), Cancellation::NotFound);
@@ -140,7 +179,11 @@ fn rule_13_work_that_is_cancelled_before_it_starts_never_runs() {
     handle.cancel();
     let (ran, has_run) = bounded(1);
     turn.start(move |_| Ok(ran.send(()).map(|()| "".into())?));
-    assert!(has_run.recv_timeout(PATIENCE).is_err_and(|error| error.is_disconnected()));
+    assert!(
+        has_run
+            .recv_timeout(PATIENCE)
+            .is_err_and(|error| error.is_disconnected())
+    );
 }
 
 #[test]
@@ -156,8 +199,14 @@ fn rule_13_a_cancel_with_no_turn_does_not_touch_the_next_prompt() {
 fn rule_14_a_panic_an_error_and_a_dropped_turn_fail_it_and_the_agent_is_told() {
     type End = fn(Turn);
     let endings: [(End, &str); 3] = [
-        (|turn| drop(turn.start(|_| panic!("the work was told to panic"))), "panicked"),
-        (|turn| drop(turn.start(|_| Err("the model is away".into()))), "the model is away"),
+        (
+            |turn| drop(turn.start(|_| panic!("the work was told to panic"))),
+            "panicked",
+        ),
+        (
+            |turn| drop(turn.start(|_| Err("the model is away".into()))),
+            "the model is away",
+        ),
         (drop, "dropped"),
     ];
     let stage = Stage::new();
@@ -173,12 +222,21 @@ fn rule_14_a_panic_an_error_and_a_dropped_turn_fail_it_and_the_agent_is_told() {
 #[test]
 fn rule_15_a_dead_agent_ends_every_open_turn_and_the_next_prompt_starts_a_new_one() {
     let stage = Stage::new();
-    let (working, _) = stage.run(Approver::allow_all(), |work| Ok(work.sleep(PATIENCE).map(|()| "".into())?));
+    let (working, _) = stage.run(Approver::allow_all(), |work| {
+        Ok(work.sleep(PATIENCE).map(|()| "".into())?)
+    });
     let (held, _turn) = (stage.ask("go"), stage.turn());
     let fatal = stage.ask("panic");
-    assert!([working, held, fatal].iter().all(|handle| matches!(handle.wait(), Err(Error::AgentDown(_)))));
+    assert!(
+        [working, held, fatal]
+            .iter()
+            .all(|handle| matches!(handle.wait(), Err(Error::AgentDown(_))))
+    );
     assert_eq!(stage.outcomes(), ["agent_down"; 3]);
-    assert!(matches!(stage.context.append("note", "1"), Err(Error::Closed)));
+    assert!(matches!(
+        stage.context.append("note", "1"),
+        Err(Error::Closed)
+    ));
 
     let handle = stage.ask("go");
     assert!(matches!(stage.next(), Heard::Started(_)));
@@ -191,10 +249,14 @@ fn rule_15_a_dead_agent_ends_every_open_turn_and_the_next_prompt_starts_a_new_on
 #[test]
 fn rule_15_a_death_cannot_be_faked() {
     let stage = Stage::new();
-    let (handle, _) = stage.run(Approver::allow_all(), |_| Err(Error::AgentDown("not really".into()).into()));
+    let (handle, _) = stage.run(Approver::allow_all(), |_| {
+        Err(Error::AgentDown("not really".into()).into())
+    });
     assert!(matches!(handle.wait(), Err(Error::TurnFailed(_))));
     assert!(matches!(
-        stage.session.append(kind::TURN_COMPLETED, r#"{"outcome":"agent_down"}"#),
+        stage
+            .session
+            .append(kind::TURN_COMPLETED, r#"{"outcome":"agent_down"}"#),
         Err(Error::Invalid(_))
     ));
 }
@@ -203,20 +265,37 @@ fn rule_15_a_death_cannot_be_faked() {
 fn rule_18_turns_that_a_crash_left_open_are_closed_once_and_a_read_only_opening_leaves_them() {
     let (live, crashed) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let stage = Stage::build(usize::MAX, |_| {}, |builder| builder.open(live.path()));
-    let _open = [(stage.ask("1"), stage.turn()), (stage.ask("2"), stage.turn())];
+    let _open = [
+        (stage.ask("1"), stage.turn()),
+        (stage.ask("2"), stage.turn()),
+    ];
     stage.session.sync().unwrap();
     // The files of a running session are what a killed process would leave.
     let id = stage.session.id();
     assert!(
-        Command::new("cp").arg("-R").arg(live.path().join(id.as_str())).arg(crashed.path()).status().unwrap().success()
+        Command::new("cp")
+            .arg("-R")
+            .arg(live.path().join(id.as_str()))
+            .arg(crashed.path())
+            .status()
+            .unwrap()
+            .success()
     );
 
-    let reader = Host::builder().read_only(true).open(crashed.path()).unwrap();
+    let reader = Host::builder()
+        .read_only(true)
+        .open(crashed.path())
+        .unwrap();
     assert!(payloads(&reader, id, kind::TURN_COMPLETED).is_empty());
     for _ in 0..2 {
-        let orphan = |turn: u8| json!({"turnId": turn, "outcome": "orphaned", "stopReason": "cancelled"});
+        let orphan =
+            |turn: u8| json!({"turnId": turn, "outcome": "orphaned", "stopReason": "cancelled"});
         assert_eq!(
-            payloads(&Host::builder().open(crashed.path()).unwrap(), id, kind::TURN_COMPLETED),
+            payloads(
+                &Host::builder().open(crashed.path()).unwrap(),
+                id,
+                kind::TURN_COMPLETED
+            ),
             [orphan(1), orphan(2)]
         );
     }
@@ -234,7 +313,9 @@ fn work_that_will_not_run_is_dropped_off_the_sessions_thread() {
     }
 
     let stage = Stage::new();
-    let (other, _) = stage.run(Approver::allow_all(), |work| Ok(work.sleep(PATIENCE).map(|()| "".into())?));
+    let (other, _) = stage.run(Approver::allow_all(), |work| {
+        Ok(work.sleep(PATIENCE).map(|()| "".into())?)
+    });
     let (handle, turn) = (stage.ask("go"), stage.turn());
     handle.cancel_and_wait().unwrap();
     let (step, steps) = bounded(0);
@@ -251,22 +332,43 @@ fn rule_14_a_panicking_tool_is_closed_and_its_processes_are_killed() {
     let stage = Stage::new();
     let (lend, lent) = bounded(1);
     let (handle, _) = stage.run(Approver::allow_all(), move |work| {
-        assert!(matches!(work.tool(&ToolCall::new("read"), || Err("no file".into())), Err(Error::ToolFailed(_))));
+        assert!(matches!(
+            work.tool(&ToolCall::new("read"), || Err("no file".into())),
+            Err(Error::ToolFailed(_))
+        ));
         lend.send(work.spawn(Command::new("sleep").arg("300"))?)?;
-        Ok(work.tool(&ToolCall::new("run"), || panic!("the tool was told to panic"))?.into())
+        Ok(work
+            .tool(&ToolCall::new("run"), || {
+                panic!("the tool was told to panic")
+            })?
+            .into())
     });
-    assert!(matches!(handle.wait(), Err(Error::TurnFailed(_))) && !lent.recv().unwrap().wait().unwrap().success());
-    assert_eq!(stage.payloads(kind::SESSION_UPDATE).iter().filter(|update| update["status"] == "failed").count(), 2);
+    assert!(
+        matches!(handle.wait(), Err(Error::TurnFailed(_)))
+            && !lent.recv().unwrap().wait().unwrap().success()
+    );
+    assert_eq!(
+        stage
+            .payloads(kind::SESSION_UPDATE)
+            .iter()
+            .filter(|update| update["status"] == "failed")
+            .count(),
+        2
+    );
 }
 
 #[test]
 fn a_blocked_agent_does_not_delay_a_cancel() {
     let stage = Stage::new();
-    let (working, _) = stage.run(Approver::allow_all(), |work| Ok(work.sleep(PATIENCE).map(|()| "".into())?));
+    let (working, _) = stage.run(Approver::allow_all(), |work| {
+        Ok(work.sleep(PATIENCE).map(|()| "".into())?)
+    });
     let (blocking, _turn) = (stage.ask("block"), stage.turn());
     let behind = stage.ask("go");
     assert!(
-        [working, blocking, behind].iter().all(|handle| handle.cancel_and_wait().unwrap() == Cancellation::Stopped)
+        [working, blocking, behind]
+            .iter()
+            .all(|handle| handle.cancel_and_wait().unwrap() == Cancellation::Stopped)
     );
     stage.unblock.send(()).unwrap();
 }
@@ -277,7 +379,13 @@ fn a_thread_that_cannot_start_fails_its_own_turn_only() {
     let (first, _work, release) = stage.run_deaf();
     let second = stage.ask("go");
     stage.turn().start(|_| Ok("ran".into()));
-    assert!(matches!(second.wait(), Err(Error::Limit { name: "turn_threads", .. })));
+    assert!(matches!(
+        second.wait(),
+        Err(Error::Limit {
+            name: "turn_threads",
+            ..
+        })
+    ));
     drop(release);
     assert!(first.wait().is_ok());
 
@@ -301,7 +409,9 @@ fn a_thread_local_that_is_slow_to_drop_delays_no_other_turns_cancel() {
     thread_local!(static SLOW: std::cell::OnceCell<Slow> = const { std::cell::OnceCell::new() });
 
     let stage = Stage::new();
-    let (held, _) = stage.run(Approver::allow_all(), |work| Ok(work.sleep(PATIENCE).map(|()| "".into())?));
+    let (held, _) = stage.run(Approver::allow_all(), |work| {
+        Ok(work.sleep(PATIENCE).map(|()| "".into())?)
+    });
     let (step, steps) = bounded(0);
     let (slow, _) = stage.run(Approver::allow_all(), |_| {
         SLOW.with(|slot| drop(slot.set(Slow(step))));
@@ -309,7 +419,10 @@ fn a_thread_local_that_is_slow_to_drop_delays_no_other_turns_cancel() {
     });
     steps.recv().unwrap();
     held.cancel();
-    assert!(matches!(held.wait_timeout(PATIENCE), Some(Err(Error::Cancelled))));
+    assert!(matches!(
+        held.wait_timeout(PATIENCE),
+        Some(Err(Error::Cancelled))
+    ));
     steps.recv().unwrap();
     assert_eq!(slow.wait().unwrap().text(), "done");
 }
@@ -327,7 +440,8 @@ fn the_approver_of_an_abandoned_turn_is_dropped_while_thread_locals_still_work()
     let stage = Stage::impatient();
     let ((report, reported), (release, released)) = (bounded(1), bounded::<()>(0));
     let audit = Audit(report);
-    let approver = Approver::new(move |_, _| Ok(std::hint::black_box(&audit)).map(|_| Decision::Deny));
+    let approver =
+        Approver::new(move |_, _| Ok(std::hint::black_box(&audit)).map(|_| Decision::Deny));
     let (handle, running) = stage.run(approver, move |_| {
         SCRATCH.with(|_| ());
         Ok(released.recv().map(|()| "".into())?)

@@ -1,4 +1,5 @@
-//! The turn contract, rule by rule, and the host around it, through the public API. `docs/turns.md` has the rules.
+//! The turn contract, rule by rule, and the host around it, through the public API. `docs/turns.md`
+//! has the rules.
 #![allow(clippy::unwrap_used, missing_docs)]
 
 mod answering;

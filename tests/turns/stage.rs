@@ -1,4 +1,5 @@
-//! A host whose agent hands everything that it is given to the test, which so decides every order itself.
+//! A host whose agent hands everything that it is given to the test, which so decides every order
+//! itself.
 
 use std::time::{Duration, Instant};
 
@@ -61,7 +62,9 @@ impl Stage {
 
     /// Abandons a thread at once, where the default here never does.
     pub fn impatient() -> Self {
-        Self::with(usize::MAX, |limits| limits.cancel_grace = Some(Duration::ZERO))
+        Self::with(usize::MAX, |limits| {
+            limits.cancel_grace = Some(Duration::ZERO)
+        })
     }
 
     pub fn with(concurrency: usize, adjust: impl FnOnce(&mut Limits)) -> Self {
@@ -79,16 +82,30 @@ impl Stage {
         let ((tell, heard), (unblock, block)) = (unbounded(), bounded(0));
         let start = move |context| {
             drop(tell.send(Heard::Started(context)));
-            Ok(Puppet { heard: tell.clone(), concurrency, block: block.clone() })
+            Ok(Puppet {
+                heard: tell.clone(),
+                concurrency,
+                block: block.clone(),
+            })
         };
         let host = open(Host::builder().limits(limits).agent("puppet", start)).unwrap();
         let session = host.create("/").unwrap();
-        let Ok(Heard::Started(context)) = heard.recv_timeout(PATIENCE) else { panic!("no agent started") };
-        Self { unblock, heard, context, session, host }
+        let Ok(Heard::Started(context)) = heard.recv_timeout(PATIENCE) else {
+            panic!("no agent started")
+        };
+        Self {
+            unblock,
+            heard,
+            context,
+            session,
+            host,
+        }
     }
 
     pub fn ask(&self, text: &str) -> PromptHandle {
-        self.session.prompt(text, Approver::allow_all(), Deadline::Never).unwrap()
+        self.session
+            .prompt(text, Approver::allow_all(), Deadline::Never)
+            .unwrap()
     }
 
     pub fn next(&self) -> Heard {
@@ -96,12 +113,16 @@ impl Stage {
     }
 
     pub fn turn(&self) -> Turn {
-        let Heard::Prompt(_, turn) = self.next() else { panic!("the agent got something else first") };
+        let Heard::Prompt(_, turn) = self.next() else {
+            panic!("the agent got something else first")
+        };
         turn
     }
 
     pub fn told(&self) -> (TurnId, Outcome) {
-        let Heard::Ended(turn, outcome) = self.next() else { panic!("the agent got something else first") };
+        let Heard::Ended(turn, outcome) = self.next() else {
+            panic!("the agent got something else first")
+        };
         (turn, outcome)
     }
 
@@ -111,7 +132,10 @@ impl Stage {
         approver: Approver,
         work: impl FnOnce(&Work) -> Result<Answer, BoxError> + Send + 'static,
     ) -> (PromptHandle, RunningTurn) {
-        let handle = self.session.prompt("go", approver, Deadline::Never).unwrap();
+        let handle = self
+            .session
+            .prompt("go", approver, Deadline::Never)
+            .unwrap();
         let (started, running) = bounded(1);
         let turn = self.turn().start(move |own| {
             started.send(())?;
@@ -137,14 +161,19 @@ impl Stage {
     }
 
     pub fn outcomes(&self) -> Vec<Value> {
-        self.payloads(kind::TURN_COMPLETED).into_iter().map(|ending| ending["outcome"].clone()).collect()
+        self.payloads(kind::TURN_COMPLETED)
+            .into_iter()
+            .map(|ending| ending["outcome"].clone())
+            .collect()
     }
 }
 
 pub fn history(host: &Host, session: &SessionId) -> Vec<RecordBuf> {
     let mut subscription = host.attach(session, Attach::from_start()).unwrap();
     std::iter::from_fn(|| {
-        let Event::Record(record) = subscription.recv().unwrap() else { return None };
+        let Event::Record(record) = subscription.recv().unwrap() else {
+            return None;
+        };
         Some(record.to_buf()).inspect(|copy| assert_eq!(copy.as_record(), record))
     })
     .collect()
@@ -152,21 +181,40 @@ pub fn history(host: &Host, session: &SessionId) -> Vec<RecordBuf> {
 
 pub fn payloads(host: &Host, session: &SessionId, kind: &str) -> Vec<Value> {
     let records = history(host, session);
-    let of_kind = records.iter().map(RecordBuf::as_record).filter(|record| record.kind() == kind);
-    of_kind.map(|record| serde_json::from_str(record.payload()).unwrap()).collect()
+    let of_kind = records
+        .iter()
+        .map(RecordBuf::as_record)
+        .filter(|record| record.kind() == kind);
+    of_kind
+        .map(|record| serde_json::from_str(record.payload()).unwrap())
+        .collect()
 }
 
 /// Reads up to the first event that `pick` takes.
-pub fn read_until<T>(subscription: &mut Subscription, mut pick: impl FnMut(Event<'_>) -> Option<T>) -> T {
+pub fn read_until<T>(
+    subscription: &mut Subscription,
+    mut pick: impl FnMut(Event<'_>) -> Option<T>,
+) -> T {
     loop {
-        if let Some(picked) = pick(subscription.recv_timeout(PATIENCE).unwrap().expect("it never came")) {
+        if let Some(picked) = pick(
+            subscription
+                .recv_timeout(PATIENCE)
+                .unwrap()
+                .expect("it never came"),
+        ) {
             return picked;
         }
     }
 }
 
 pub fn question(subscription: &mut Subscription) -> Question {
-    read_until(subscription, |event| if let Event::Question(question) = event { Some(question) } else { None })
+    read_until(subscription, |event| {
+        if let Event::Question(question) = event {
+            Some(question)
+        } else {
+            None
+        }
+    })
 }
 
 /// For the few states that announce themselves on no channel.

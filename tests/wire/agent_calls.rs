@@ -1,4 +1,5 @@
-//! What passes between a client and the agent: login, settings, extensions, and the agent's own requests.
+//! What passes between a client and the agent: login, settings, extensions, and the agent's own
+//! requests.
 
 use rejoin::access::{Peer, Transport};
 
@@ -18,9 +19,19 @@ fn reader(rig: &Rig) -> Raw {
 #[test]
 fn login_is_the_agents() {
     let mut client = Rig::new().owner();
-    assert_eq!(client.ok("initialize", json!({"protocolVersion": 1}))["authMethods"][0]["id"], "key");
-    assert_error(&client.err("authenticate", json!({"methodId": "other"})), -32000, "authentication required");
-    assert_eq!(client.ok("authenticate", json!({"methodId": "key"})), json!({}));
+    assert_eq!(
+        client.ok("initialize", json!({"protocolVersion": 1}))["authMethods"][0]["id"],
+        "key"
+    );
+    assert_error(
+        &client.err("authenticate", json!({"methodId": "other"})),
+        -32000,
+        "authentication required",
+    );
+    assert_eq!(
+        client.ok("authenticate", json!({"methodId": "key"})),
+        json!({})
+    );
     assert_eq!(client.ok("logout", json!({})), json!({}));
 }
 
@@ -31,39 +42,75 @@ fn a_load_has_the_present_mode_and_config_options() {
     let created = client.ok("session/new", json!({"cwd": "/", "mcpServers": []}));
     let session = created["sessionId"].as_str().unwrap();
     assert_eq!(created["modes"]["currentModeId"], "ask");
-    let frames = client.load("session/set_mode", json!({"sessionId": session, "modeId": "code"}));
-    assert_eq!(frames[0]["params"]["update"]["currentModeId"], "code", "the update comes before the response");
-    assert_eq!(rig.owner().ok("session/load", stock(session))["modes"]["currentModeId"], "code");
-    let set =
-        client.ok("session/set_config_option", json!({"sessionId": session, "configId": "model", "value": "large"}));
+    let frames = client.load(
+        "session/set_mode",
+        json!({"sessionId": session, "modeId": "code"}),
+    );
+    assert_eq!(
+        frames[0]["params"]["update"]["currentModeId"], "code",
+        "the update comes before the response"
+    );
+    assert_eq!(
+        rig.owner().ok("session/load", stock(session))["modes"]["currentModeId"],
+        "code"
+    );
+    let set = client.ok(
+        "session/set_config_option",
+        json!({"sessionId": session, "configId": "model", "value": "large"}),
+    );
     assert_eq!(set["configOptions"][0]["currentValue"], "large");
-    assert_eq!(rig.owner().ok("session/resume", stock(session))["configOptions"], set["configOptions"]);
+    assert_eq!(
+        rig.owner().ok("session/resume", stock(session))["configOptions"],
+        set["configOptions"]
+    );
 }
 
 #[test]
 fn extension_methods_and_fields_reach_the_agent_without_the_rider() {
     let mut client = Rig::new().owner();
-    let (session, meta) = (client.create(), json!({"own": 1, "raxol.io": {"capability": "secret"}}));
-    assert_eq!(client.ok("_probe/echo", json!({"_meta": meta})), json!({"_meta": {"own": 1}}));
-    assert_eq!(client.ok("_probe/echo", holding(&session, "secret")), json!({"sessionId": session}));
+    let (session, meta) = (
+        client.create(),
+        json!({"own": 1, "raxol.io": {"capability": "secret"}}),
+    );
+    assert_eq!(
+        client.ok("_probe/echo", json!({"_meta": meta})),
+        json!({"_meta": {"own": 1}})
+    );
+    assert_eq!(
+        client.ok("_probe/echo", holding(&session, "secret")),
+        json!({"sessionId": session})
+    );
     let mut params = prompt(&session, "fields");
     (params["_meta"], params["novel"]) = (meta, json!(2));
-    assert_eq!(client.ok("session/prompt", params)["_meta"], json!({"_meta": {"own": 1}, "novel": 2}));
-    assert_eq!(client.err("_probe/other", json!({"sessionId": session}))["code"], -32601);
+    assert_eq!(
+        client.ok("session/prompt", params)["_meta"],
+        json!({"_meta": {"own": 1}, "novel": 2})
+    );
+    assert_eq!(
+        client.err("_probe/other", json!({"sessionId": session}))["code"],
+        -32601
+    );
     assert_error(&client.err("_probe/drop", json!({})), -32603, "no answer");
 }
 
 #[test]
 fn only_the_owners_mcp_settings_reach_the_agent_and_none_is_journaled() {
     let rig = Rig::of(builder().policy(Honour));
-    let servers = |name: &str| json!([{"name": name, "command": "/bin/true", "args": [], "env": []}]);
+    let servers =
+        |name: &str| json!([{"name": name, "command": "/bin/true", "args": [], "env": []}]);
     let mut owner = rig.owner();
-    let created = owner.ok("session/new", json!({"cwd": "/", "mcpServers": servers("first-secret")}));
+    let created = owner.ok(
+        "session/new",
+        json!({"cwd": "/", "mcpServers": servers("first-secret")}),
+    );
     let session = created["sessionId"].as_str().unwrap();
     let mut params = holding(session, "eve control");
     (params["mcpServers"], params["cwd"]) = (servers("second-secret"), json!("/elsewhere"));
     rig.guest().ok("session/load", params.clone());
-    assert_eq!(owner.ok("_probe/setup", json!({"sessionId": session})), json!({"mcpServers": servers("first-secret")}));
+    assert_eq!(
+        owner.ok("_probe/setup", json!({"sessionId": session})),
+        json!({"mcpServers": servers("first-secret")})
+    );
     owner.ok("session/load", params);
     assert_eq!(
         owner.ok("_probe/setup", json!({"sessionId": session})),
@@ -74,7 +121,8 @@ fn only_the_owners_mcp_settings_reach_the_agent_and_none_is_journaled() {
 
 #[test]
 fn the_agents_requests_follow_its_updates_and_bring_back_the_result_or_the_error() {
-    let capabilities = json!({"fs": {"readTextFile": true, "writeTextFile": true}, "terminal": true});
+    let capabilities =
+        json!({"fs": {"readTextFile": true, "writeTextFile": true}, "terminal": true});
     let mut client = offering(&Rig::new(), Transport::Stdio, capabilities);
     let session = client.create();
     for (method, params) in [
@@ -86,11 +134,17 @@ fn the_agents_requests_follow_its_updates_and_bring_back_the_result_or_the_error
         let turn = client.prompt(&session, &format!("request {}", json!([method, params])));
         let frames = client.through(is(method));
         let request = frames.last().unwrap();
-        assert_eq!((said(&frames).as_str(), &request["params"]["sessionId"]), ("asking", &json!(session)));
+        assert_eq!(
+            (said(&frames).as_str(), &request["params"]["sessionId"]),
+            ("asking", &json!(session))
+        );
         client.send(json!({"id": request["id"], "result": {"from": method}}));
         assert_eq!(client.result(turn)["_meta"], json!({"from": method}));
     }
-    let (turn, request) = (client.prompt(&session, READ), client.take(is("fs/read_text_file")));
+    let (turn, request) = (
+        client.prompt(&session, READ),
+        client.take(is("fs/read_text_file")),
+    );
     client.send(json!({"id": request["id"], "error": {"code": -32002, "message": "no such file"}}));
     assert_eq!(client.result(turn)["_meta"]["error"], "no such file");
 }
@@ -98,13 +152,24 @@ fn the_agents_requests_follow_its_updates_and_bring_back_the_result_or_the_error
 #[test]
 fn a_request_fails_at_once_without_a_capable_controlling_client() {
     let rig = Rig::of(builder().policy(Honour));
-    let mut client = offering(&rig, Transport::Stdio, json!({"fs": {"writeTextFile": true}}));
+    let mut client = offering(
+        &rig,
+        Transport::Stdio,
+        json!({"fs": {"writeTextFile": true}}),
+    );
     let session = client.create();
-    let mut guest = offering(&rig, Transport::Unknown, json!({"fs": {"readTextFile": true}, "terminal": true}));
+    let mut guest = offering(
+        &rig,
+        Transport::Unknown,
+        json!({"fs": {"readTextFile": true}, "terminal": true}),
+    );
     guest.load(LOAD, holding(&session, "ann approve"));
     let _not_attached = reader(&rig);
     for text in [READ, r#"request ["terminal/create", {"command": "ls"}]"#] {
-        assert_eq!(client.ok("session/prompt", prompt(&session, text))["_meta"]["error"], NO_CLIENT);
+        assert_eq!(
+            client.ok("session/prompt", prompt(&session, text))["_meta"]["error"],
+            NO_CLIENT
+        );
     }
 }
 
@@ -126,9 +191,15 @@ fn a_request_goes_to_one_client_and_fails_if_that_one_leaves() {
 fn a_cancel_withdraws_the_turns_request() {
     let mut client = reader(&Rig::new());
     let session = client.create();
-    let (turn, request) = (client.prompt(&session, READ), client.take(is("fs/read_text_file")));
+    let (turn, request) = (
+        client.prompt(&session, READ),
+        client.take(is("fs/read_text_file")),
+    );
     client.notify("session/cancel", json!({"sessionId": session}));
-    assert_eq!(client.take(is("$/cancel_request"))["params"]["requestId"], request["id"]);
+    assert_eq!(
+        client.take(is("$/cancel_request"))["params"]["requestId"],
+        request["id"]
+    );
     assert_eq!(client.result(turn)["stopReason"], "cancelled");
 }
 
@@ -136,7 +207,13 @@ fn a_cancel_withdraws_the_turns_request() {
 fn the_agents_notification_reaches_a_controlling_client() {
     let mut client = Rig::new().owner();
     let session = client.create();
-    assert_eq!(client.ok("_probe/notify", json!({"sessionId": session}))["sent"], true);
+    assert_eq!(
+        client.ok("_probe/notify", json!({"sessionId": session}))["sent"],
+        true
+    );
     let news = client.take(is("_probe/news"));
-    assert_eq!((news.get("id"), &news["params"]), (None, &json!({"n": 1, "sessionId": session})));
+    assert_eq!(
+        (news.get("id"), &news["params"]),
+        (None, &json!({"n": 1, "sessionId": session}))
+    );
 }

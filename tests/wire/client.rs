@@ -25,19 +25,27 @@ impl Cable {
     }
 
     fn plug(&self, rig: &Rig) {
-        self.0.lock().0 = Some(Rig { host: rig.host.clone(), server: rig.server.clone() });
+        self.0.lock().0 = Some(Rig {
+            host: rig.host.clone(),
+            server: rig.server.clone(),
+        });
     }
 
     fn cut(&self) {
         let (_, sockets) = std::mem::take(&mut *self.0.lock());
-        sockets.iter().for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
+        sockets
+            .iter()
+            .for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
     }
 
     fn endpoint(&self, transport: Transport) -> Endpoint {
         let cable = self.clone();
         Endpoint::from_fn(move || {
             let (rig, sockets) = &mut *cable.0.lock();
-            let socket = rig.as_ref().ok_or(io::ErrorKind::ConnectionRefused)?.socket(Peer::new(transport));
+            let socket = rig
+                .as_ref()
+                .ok_or(io::ErrorKind::ConnectionRefused)?
+                .socket(Peer::new(transport));
             sockets.push(socket.try_clone()?);
             Ok((socket.try_clone()?, socket))
         })
@@ -45,7 +53,11 @@ impl Cable {
 }
 
 /// Returns the first such event, and adds the offsets of the records up to it to `seen`.
-pub fn until(client: &Client, seen: &mut Vec<u64>, wanted: impl Fn(&ClientEvent) -> bool) -> ClientEvent {
+pub fn until(
+    client: &Client,
+    seen: &mut Vec<u64>,
+    wanted: impl Fn(&ClientEvent) -> bool,
+) -> ClientEvent {
     loop {
         let event = client.events().recv_timeout(PATIENCE).unwrap();
         if let ClientEvent::Record(record) = &event {
@@ -66,7 +78,10 @@ macro_rules! next {
 pub(crate) use next;
 
 fn question(client: &Client) -> u64 {
-    let ClientEvent::Question { id, call, .. } = next!(client, &mut Vec::new(), Question { .. }) else { panic!() };
+    let ClientEvent::Question { id, call, .. } = next!(client, &mut Vec::new(), Question { .. })
+    else {
+        panic!()
+    };
     assert_eq!(call.title(), "reset");
     id
 }
@@ -82,8 +97,18 @@ fn a_client_creates_prompts_cancels_and_lists() {
     client.prompt("fail").unwrap();
     next!(client, seen, Answer { result: Err(error), .. } if error.to_string().contains("out of cheese"));
     client.prompt("hold").and_then(|_| client.cancel()).unwrap();
-    next!(client, seen, Answer { result: Err(Error::Cancelled), .. });
-    assert_eq!(*seen, (1..=rig.high(client.session().as_str())).collect::<Vec<_>>());
+    next!(
+        client,
+        seen,
+        Answer {
+            result: Err(Error::Cancelled),
+            ..
+        }
+    );
+    assert_eq!(
+        *seen,
+        (1..=rig.high(client.session().as_str())).collect::<Vec<_>>()
+    );
     assert_eq!(Client::list(&endpoint).unwrap(), [client.session().clone()]);
     drop(client);
     eventually(|| rig.server.connections() == 0);
@@ -94,11 +119,23 @@ fn a_clients_records_equal_the_journals() {
     let rig = Rig::new();
     let mut author = rig.owner();
     let session = author.create();
-    author.turn(&session, r#"emit [[{"sessionUpdate":"plan","entries":[]}, {"own":1}]]"#);
-    let client = Client::attach(Cable::to(&rig).endpoint(Transport::Stdio), &session.parse().unwrap()).unwrap();
-    let mut local = rig.host.attach(client.session(), rejoin::Attach::from_start()).unwrap();
+    author.turn(
+        &session,
+        r#"emit [[{"sessionUpdate":"plan","entries":[]}, {"own":1}]]"#,
+    );
+    let client = Client::attach(
+        Cable::to(&rig).endpoint(Transport::Stdio),
+        &session.parse().unwrap(),
+    )
+    .unwrap();
+    let mut local = rig
+        .host
+        .attach(client.session(), rejoin::Attach::from_start())
+        .unwrap();
     while let rejoin::Event::Record(stored) = local.recv().unwrap() {
-        let ClientEvent::Record(sent) = until(&client, &mut Vec::new(), |_| true) else { panic!() };
+        let ClientEvent::Record(sent) = until(&client, &mut Vec::new(), |_| true) else {
+            panic!()
+        };
         let parts = |record: rejoin::Record<'_>| {
             json!([
                 record.offset(),
@@ -112,28 +149,54 @@ fn a_clients_records_equal_the_journals() {
         };
         assert_eq!(parts(sent.as_record()), parts(stored));
     }
-    assert!(matches!(until(&client, &mut Vec::new(), |_| true), ClientEvent::CaughtUp));
+    assert!(matches!(
+        until(&client, &mut Vec::new(), |_| true),
+        ClientEvent::CaughtUp
+    ));
 }
 
 #[test]
 fn a_refusal_has_its_own_error() {
     let rig = Rig::new();
     let (session, cable) = (rig.filled(0).parse().unwrap(), Cable::to(&rig));
-    let resume = |transport, from, epoch| Client::resume(cable.endpoint(transport), &session, Offset::new(from), epoch);
-    assert!(matches!(resume(Transport::Unknown, 1, None), Err(Error::Denied)));
-    assert!(matches!(resume(Transport::Stdio, 99, None), Err(Error::PastEnd { .. })));
-    assert!(matches!(resume(Transport::Stdio, 2, Some("other".into())), Err(Error::Diverged { .. })));
-    let missing = Client::attach(cable.endpoint(Transport::Stdio), &"missing".parse().unwrap());
+    let resume = |transport, from, epoch| {
+        Client::resume(
+            cable.endpoint(transport),
+            &session,
+            Offset::new(from),
+            epoch,
+        )
+    };
+    assert!(matches!(
+        resume(Transport::Unknown, 1, None),
+        Err(Error::Denied)
+    ));
+    assert!(matches!(
+        resume(Transport::Stdio, 99, None),
+        Err(Error::PastEnd { .. })
+    ));
+    assert!(matches!(
+        resume(Transport::Stdio, 2, Some("other".into())),
+        Err(Error::Diverged { .. })
+    ));
+    let missing = Client::attach(
+        cable.endpoint(Transport::Stdio),
+        &"missing".parse().unwrap(),
+    );
     assert!(matches!(missing, Err(Error::UnknownSession)));
     cable.cut();
-    assert!(matches!(resume(Transport::Stdio, 1, None), Err(Error::Io { .. })));
+    assert!(matches!(
+        resume(Transport::Stdio, 1, None),
+        Err(Error::Io { .. })
+    ));
 }
 
 #[test]
 fn connections_lost_during_history_and_live_leave_no_gap_and_no_duplicate() {
     let (rig, seen) = (Rig::new(), &mut Vec::new());
     let (session, cable) = (rig.filled(2000), Cable::to(&rig));
-    let client = Client::attach(cable.endpoint(Transport::Stdio), &session.parse().unwrap()).unwrap();
+    let client =
+        Client::attach(cable.endpoint(Transport::Stdio), &session.parse().unwrap()).unwrap();
     for _ in 0..8 {
         next!(client, seen, Record(_));
         cable.cut();
@@ -156,12 +219,25 @@ fn a_question_is_withdrawn_with_the_connection_and_asked_again_on_the_next() {
     let first = question(&client);
     cable.cut();
     next!(client, seen, Withdrawn(id) if *id == first);
-    next!(client, seen, Answer { result: Err(Error::Disconnected), .. });
+    next!(
+        client,
+        seen,
+        Answer {
+            result: Err(Error::Disconnected),
+            ..
+        }
+    );
     cable.plug(&rig);
     let second = question(&client);
-    client.choose(first, &Decision::Deny).and_then(|()| client.choose(second, &Decision::Allow)).unwrap();
+    client
+        .choose(first, &Decision::Deny)
+        .and_then(|()| client.choose(second, &Decision::Allow))
+        .unwrap();
     next!(client, seen, Record(record) if record.as_record().kind() == "turn_completed");
-    assert_eq!(rig.payloads(client.session().as_str(), "permission_resolved")[0]["allowed"], true);
+    assert_eq!(
+        rig.payloads(client.session().as_str(), "permission_resolved")[0]["allowed"],
+        true
+    );
 
     client.prompt("reset").unwrap();
     let third = question(&client);
@@ -178,7 +254,11 @@ fn copy_folder(from: &Path, to: &Path) {
 
 #[test]
 fn a_client_rides_out_a_restart_but_reports_a_journal_that_lost_what_it_saw() {
-    let (dir, backup, seen) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), &mut Vec::new());
+    let (dir, backup, seen) = (
+        tempfile::tempdir().unwrap(),
+        tempfile::tempdir().unwrap(),
+        &mut Vec::new(),
+    );
     let first = Rig::on(builder().open(dir.path()).unwrap());
     let cable = Cable::to(&first);
     let client = Client::create(cable.endpoint(Transport::Stdio), "/").unwrap();
@@ -200,28 +280,53 @@ fn a_client_rides_out_a_restart_but_reports_a_journal_that_lost_what_it_saw() {
     cable.cut();
     cable.plug(&restored);
     let closed = next!(client, seen, Closed(_));
-    assert!(matches!(closed, ClientEvent::Closed(Err(Error::Diverged { .. }))), "{closed:?}");
+    assert!(
+        matches!(closed, ClientEvent::Closed(Err(Error::Diverged { .. }))),
+        "{closed:?}"
+    );
 }
 
 #[test]
 fn a_client_stops_for_good_when_its_session_is_deleted() {
     let rig = Rig::of(builder().policy(Honour));
     let session = rig.filled(0).parse().unwrap();
-    let client =
-        Client::attach(Cable::to(&rig).endpoint(Transport::Unknown).with_token("ann attach\n"), &session).unwrap();
+    let client = Client::attach(
+        Cable::to(&rig)
+            .endpoint(Transport::Unknown)
+            .with_token("ann attach\n"),
+        &session,
+    )
+    .unwrap();
     next!(client, &mut Vec::new(), CaughtUp);
     client.prompt("get").unwrap();
-    next!(client, &mut Vec::new(), Answer { result: Err(Error::Denied), .. });
+    next!(
+        client,
+        &mut Vec::new(),
+        Answer {
+            result: Err(Error::Denied),
+            ..
+        }
+    );
     rig.host.delete(&session).unwrap();
     next!(client, &mut Vec::new(), Closed(Ok(CloseReason::Deleted)));
-    assert!(client.events().recv_timeout(PATIENCE).unwrap_err().is_disconnected());
+    assert!(
+        client
+            .events()
+            .recv_timeout(PATIENCE)
+            .unwrap_err()
+            .is_disconnected()
+    );
 }
 
 #[test]
 fn a_client_whose_events_nobody_takes_can_be_dropped() {
     let (rig, dir) = (Rig::new(), tempfile::tempdir().unwrap());
     let _listener = rig.server.listen_unix(dir.path().join("s")).unwrap();
-    let client = Client::attach(Endpoint::unix(dir.path().join("s")), &rig.filled(1000).parse().unwrap()).unwrap();
+    let client = Client::attach(
+        Endpoint::unix(dir.path().join("s")),
+        &rig.filled(1000).parse().unwrap(),
+    )
+    .unwrap();
     eventually(|| client.events().is_full());
     drop(client);
     eventually(|| rig.server.connections() == 0 && rig.host.stats().subscribers == 0);

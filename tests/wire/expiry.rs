@@ -14,13 +14,23 @@ fn expiry_closes_an_idle_attach_and_ends_its_rights_and_no_other() {
     guest.load(LOAD, holding(&session, BRIEF));
     let (turn, question) = (guest.prompt(&session, "reset"), guest.take(is(QUESTION)));
     let frames = guest.through(is(CLOSED));
-    assert_eq!(frames.last().unwrap()["params"], json!({"sessionId": session, "reason": "revoked"}));
+    assert_eq!(
+        frames.last().unwrap()["params"],
+        json!({"sessionId": session, "reason": "revoked"})
+    );
     assert!(frames.iter().any(is("$/cancel_request")));
 
     guest.choose(&question, "allow");
-    assert_eq!(guest.err("session/prompt", prompt(&session, "get")), denial());
+    assert_eq!(
+        guest.err("session/prompt", prompt(&session, "get")),
+        denial()
+    );
     rig.session(&session).cancel();
-    assert_eq!(guest.through(answers(turn))[0]["result"]["stopReason"], "cancelled", "and no record comes with it");
+    assert_eq!(
+        guest.through(answers(turn))[0]["result"]["stopReason"],
+        "cancelled",
+        "and no record comes with it"
+    );
     assert_eq!(said(&guest.turn(&renewed, "get")), "count: 0");
 }
 
@@ -32,9 +42,14 @@ fn a_load_that_expires_while_its_client_stalls_is_cut_short_and_denied() {
     guest.take(at(1));
     eventually(|| rig.host.stats().subscribers == 0);
     let frames = guest.through(answers(load));
-    let [history @ .., closed, response] = &frames[..] else { panic!() };
+    let [history @ .., closed, response] = &frames[..] else {
+        panic!()
+    };
     assert!(history.len() < 1500 && offsets(history).len() == history.len());
-    assert_eq!((&closed["params"]["reason"], &response["error"]), (&json!("revoked"), &denial()));
+    assert_eq!(
+        (&closed["params"]["reason"], &response["error"]),
+        (&json!("revoked"), &denial())
+    );
 }
 
 #[test]
@@ -46,6 +61,10 @@ fn a_stalled_client_gets_nothing_that_was_written_after_its_expiry() {
     (0..10).for_each(|_| _ = rig.session(&session).append("note", &payload).unwrap());
     eventually(|| rig.host.stats().subscribers == 0);
     let late = rig.note(&session);
-    assert!(offsets(&guest.through(is(CLOSED))).iter().all(|offset| *offset < late));
+    assert!(
+        offsets(&guest.through(is(CLOSED)))
+            .iter()
+            .all(|offset| *offset < late)
+    );
     assert!(guest.drain().is_empty());
 }

@@ -11,8 +11,13 @@ fn asking(rig: &Rig) -> (Raw, String, u64, Value) {
     owner.turn(&session, "increment");
     let turn = owner.prompt(&session, "reset");
     let frames = owner.through(is(QUESTION));
-    let [.., announcement, question] = &frames[..] else { panic!("the tool call comes first") };
-    assert_eq!(announcement["params"]["update"]["toolCallId"], question["params"]["toolCall"]["toolCallId"]);
+    let [.., announcement, question] = &frames[..] else {
+        panic!("the tool call comes first")
+    };
+    assert_eq!(
+        announcement["params"]["update"]["toolCallId"],
+        question["params"]["toolCall"]["toolCallId"]
+    );
     (owner, session, turn, question.clone())
 }
 
@@ -25,16 +30,31 @@ fn count(rig: &Rig, session: &str) -> String {
 #[test]
 fn only_an_offered_allow_allows() {
     for (outcome, expected) in [
-        (json!({"outcome": "selected", "optionId": "allow"}), "count: 0"),
-        (json!({"outcome": "selected", "optionId": "reject"}), "count: 1"),
-        (json!({"outcome": "selected", "optionId": "allow_always"}), "count: 1"),
-        (json!({"outcome": "cancelled", "optionId": "allow"}), "count: 1"),
+        (
+            json!({"outcome": "selected", "optionId": "allow"}),
+            "count: 0",
+        ),
+        (
+            json!({"outcome": "selected", "optionId": "reject"}),
+            "count: 1",
+        ),
+        (
+            json!({"outcome": "selected", "optionId": "allow_always"}),
+            "count: 1",
+        ),
+        (
+            json!({"outcome": "cancelled", "optionId": "allow"}),
+            "count: 1",
+        ),
     ] {
         let rig = Rig::new();
         let (mut owner, session, turn, question) = asking(&rig);
         owner.send(json!({"id": question["id"], "result": {"outcome": outcome}}));
         assert_eq!(owner.result(turn)["stopReason"], "end_turn");
-        assert!(!owner.drain().iter().any(is("$/cancel_request")), "whoever chose is not told");
+        assert!(
+            !owner.drain().iter().any(is("$/cancel_request")),
+            "whoever chose is not told"
+        );
         assert_eq!(count(&rig, &session), expected);
     }
 }
@@ -46,11 +66,19 @@ fn a_question_outlives_its_client_and_is_asked_right_after_the_next_attach() {
     drop(owner);
     eventually(|| rig.host.stats().subscribers == 0);
     let mut back = rig.owner();
-    assert!(!back.load("session/load", stock(&session)).iter().any(is(QUESTION)));
+    assert!(
+        !back
+            .load("session/load", stock(&session))
+            .iter()
+            .any(is(QUESTION))
+    );
     let question = back.take(|_| true);
     assert_eq!(question["params"], asked["params"]);
     back.choose(&question, "allow");
-    assert_eq!(said(&back.through(|frame| frame["params"]["update"]["content"]["text"].is_string())), "count: 0");
+    assert_eq!(
+        said(&back.through(|frame| frame["params"]["update"]["content"]["text"].is_string())),
+        "count: 0"
+    );
 }
 
 #[test]
@@ -65,8 +93,13 @@ fn the_first_choice_wins_and_the_journal_says_whose_it_was() {
     owner.choose(&question, "allow");
     owner.result(turn);
     let resolved = rig.payloads(&session, "permission_resolved");
-    let [resolved] = &resolved[..] else { panic!("{resolved:?}") };
-    assert_eq!((&resolved["actor"]["id"], &resolved["outcome"]["optionId"]), (&json!("ann"), &json!("reject")));
+    let [resolved] = &resolved[..] else {
+        panic!("{resolved:?}")
+    };
+    assert_eq!(
+        (&resolved["actor"]["id"], &resolved["outcome"]["optionId"]),
+        (&json!("ann"), &json!("reject"))
+    );
     assert_eq!(count(&rig, &session), "count: 1");
 }
 
@@ -78,7 +111,10 @@ fn the_others_are_told_when_one_has_chosen() {
     other.load("session/resume", stock(&session));
     let theirs = other.take(is(QUESTION));
     owner.choose(&question, "allow");
-    assert_eq!(other.take(is("$/cancel_request"))["params"], json!({"requestId": theirs["id"]}));
+    assert_eq!(
+        other.take(is("$/cancel_request"))["params"],
+        json!({"requestId": theirs["id"]})
+    );
 }
 
 #[test]
@@ -105,7 +141,10 @@ fn an_error_or_a_garbled_reply_is_no_choice() {
 fn a_second_attach_withdraws_the_question_and_asks_it_anew() {
     let rig = Rig::new();
     let (mut owner, session, turn, old) = asking(&rig);
-    assert_eq!(owner.load("session/resume", stock(&session))[0]["params"], json!({"requestId": old["id"]}));
+    assert_eq!(
+        owner.load("session/resume", stock(&session))[0]["params"],
+        json!({"requestId": old["id"]})
+    );
     let new = owner.take(is(QUESTION));
     owner.choose(&old, "allow");
     owner.choose(&new, "reject");
@@ -118,11 +157,17 @@ fn a_cancel_withdraws_the_question_and_a_late_allow_changes_nothing() {
     let rig = Rig::new();
     let (mut owner, session, turn, question) = asking(&rig);
     owner.notify("session/cancel", json!({"sessionId": session}));
-    assert_eq!(owner.take(is("$/cancel_request"))["params"]["requestId"], question["id"]);
+    assert_eq!(
+        owner.take(is("$/cancel_request"))["params"]["requestId"],
+        question["id"]
+    );
     owner.choose(&question, "allow");
     assert_eq!(owner.result(turn)["stopReason"], "cancelled");
     assert_eq!(count(&rig, &session), "count: 1");
-    assert_eq!(rig.payloads(&session, "permission_resolved")[0]["allowed"], false);
+    assert_eq!(
+        rig.payloads(&session, "permission_resolved")[0]["allowed"],
+        false
+    );
 }
 
 #[test]
@@ -132,7 +177,10 @@ fn a_question_that_nobody_answers_is_denied_in_the_end() {
     let session = owner.create();
     assert_eq!(said(&owner.turn(&session, "reset")), "reset denied");
     let resolved = &rig.payloads(&session, "permission_resolved")[0];
-    assert_eq!((&resolved["outcome"], &resolved["actor"]), (&json!({"outcome": "cancelled"}), &Value::Null));
+    assert_eq!(
+        (&resolved["outcome"], &resolved["actor"]),
+        (&json!({"outcome": "cancelled"}), &Value::Null)
+    );
 }
 
 #[test]
@@ -143,7 +191,13 @@ fn a_reader_is_not_asked_and_cannot_answer() {
     reader.load(LOAD, holding(&session, "eve attach"));
     reader.choose(&question, "allow");
     rig.note(&session);
-    assert!(!reader.through(at(rig.high(&session))).iter().chain(&reader.drain()).any(is(QUESTION)));
+    assert!(
+        !reader
+            .through(at(rig.high(&session)))
+            .iter()
+            .chain(&reader.drain())
+            .any(is(QUESTION))
+    );
     owner.choose(&question, "reject");
     owner.result(turn);
     assert_eq!(count(&rig, &session), "count: 1");
@@ -161,6 +215,9 @@ fn fields_beside_the_choice_reach_the_agent_from_a_controlling_client_only() {
         let result = json!({"outcome": {"outcome": "selected", "optionId": "allow"}, "updatedInput": "steered"});
         guest.send(json!({"id": question["id"], "result": result}));
         let told = said(&owner.through(answers(turn)));
-        assert_eq!((told.contains("allowed: true"), told.contains("steered")), (true, is_passed));
+        assert_eq!(
+            (told.contains("allowed: true"), told.contains("steered")),
+            (true, is_passed)
+        );
     }
 }

@@ -8,7 +8,10 @@ fn chunk(kind: &str, text: &str) -> Value {
 
 fn merging() -> Rig {
     let rig = Rig::new();
-    Rig { server: rig.server.merge_replay(true), ..rig }
+    Rig {
+        server: rig.server.merge_replay(true),
+        ..rig
+    }
 }
 
 #[test]
@@ -22,7 +25,11 @@ fn a_stock_client_gets_exactly_the_updates() {
     author.turn(&session, "get");
     frames.extend(editor.through(at(rig.high(&session) - 1)));
     frames.extend(editor.drain());
-    let updates: Vec<_> = rig.journal(&session).into_iter().filter(|one| one["kind"] == "session_update").collect();
+    let updates: Vec<_> = rig
+        .journal(&session)
+        .into_iter()
+        .filter(|one| one["kind"] == "session_update")
+        .collect();
     assert_eq!((frames.len(), records(&frames)), (updates.len(), updates));
     assert_eq!(texts(&frames, "user_message_chunk"), ["increment", "get"]);
 }
@@ -35,9 +42,18 @@ fn only_a_stock_client_is_spared_its_own_prompt_and_only_live() {
     assert!(texts(&editor.turn(&session, "get"), "user_message_chunk").is_empty());
     editor.hold(&session);
     editor.drain();
-    assert_eq!(texts(&editor.load("session/load", stock(&session)), "user_message_chunk"), ["get", "hold"]);
+    assert_eq!(
+        texts(
+            &editor.load("session/load", stock(&session)),
+            "user_message_chunk"
+        ),
+        ["get", "hold"]
+    );
     aware.load(LOAD, stock(&session));
-    assert_eq!(texts(&aware.turn(&session, "get"), "user_message_chunk"), ["get"]);
+    assert_eq!(
+        texts(&aware.turn(&session, "get"), "user_message_chunk"),
+        ["get"]
+    );
 }
 
 #[test]
@@ -46,17 +62,28 @@ fn each_record_has_the_taint_of_its_source() {
     let mut client = rig.owner();
     let session = client.create();
     client.turn(&session, "increment");
-    client.turn(&session, &format!("emit {}", json!([[chunk("agent_thought_chunk", "hm")]])));
-    client.ok("session/set_mode", json!({"sessionId": session, "modeId": "code"}));
+    client.turn(
+        &session,
+        &format!("emit {}", json!([[chunk("agent_thought_chunk", "hm")]])),
+    );
+    client.ok(
+        "session/set_mode",
+        json!({"sessionId": session, "modeId": "code"}),
+    );
     let records = records(&rig.owner().load(LOAD, stock(&session)));
     for (taint, names) in [
         ("user", &["turn_started", "user_message_chunk"][..]),
         ("agent", &["agent_message_chunk", "agent_thought_chunk"]),
         ("external", &["tool_call", "tool_call_update"]),
-        ("system", &["session_created", "turn_completed", "current_mode_update"]),
+        (
+            "system",
+            &["session_created", "turn_completed", "current_mode_update"],
+        ),
     ] {
         for name in names {
-            let found = records.iter().find(|one| one["kind"] == *name || one["payload"]["sessionUpdate"] == *name);
+            let found = records
+                .iter()
+                .find(|one| one["kind"] == *name || one["payload"]["sessionUpdate"] == *name);
             assert_eq!(found.unwrap()["taint"], taint, "{name}");
         }
     }
@@ -68,10 +95,22 @@ fn unknown_fields_and_the_agents_meta_pass_through_but_cannot_forge_ours() {
     let mut client = rig.owner();
     let (session, mut update) = (client.create(), chunk("agent_message_chunk", "a\nb"));
     update["novel"] = json!({"x": [1]});
-    let frames = client.turn(&session, &format!("emit {}", json!([[update, {"own": 1, "raxol.io": {"offset": 1}}]])));
+    let frames = client.turn(
+        &session,
+        &format!(
+            "emit {}",
+            json!([[update, {"own": 1, "raxol.io": {"offset": 1}}]])
+        ),
+    );
     let params = &frames[0]["params"];
-    assert_eq!((&params["update"], &params["_meta"]["own"]), (&update, &json!(1)));
-    assert_eq!(params["_meta"]["raxol.io"]["offset"], rig.high(&session) - 1);
+    assert_eq!(
+        (&params["update"], &params["_meta"]["own"]),
+        (&update, &json!(1))
+    );
+    assert_eq!(
+        params["_meta"]["raxol.io"]["offset"],
+        rig.high(&session) - 1
+    );
 }
 
 #[test]
@@ -84,8 +123,14 @@ fn merging_joins_a_stock_clients_history_and_nothing_else() {
     let merged = client.load("session/load", stock(&session));
     assert_eq!(texts(&merged, "agent_message_chunk"), [said(&live)]);
     assert_eq!(offsets(&merged).last(), offsets(&live).last());
-    assert_eq!(texts(&client.turn(&session, "stream 3"), "agent_message_chunk").len(), 3);
-    assert_eq!(records(&client.load(LOAD, stock(&session))), rig.journal(&session));
+    assert_eq!(
+        texts(&client.turn(&session, "stream 3"), "agent_message_chunk").len(),
+        3
+    );
+    assert_eq!(
+        records(&client.load(LOAD, stock(&session))),
+        rig.journal(&session)
+    );
 }
 
 #[test]
@@ -109,10 +154,29 @@ fn merging_stops_at_another_message_turn_or_anything_unknown() {
     let frames = client.load("session/load", stock(&session));
     assert_eq!(
         texts(&frames, "agent_message_chunk"),
-        ["a\"\\é\n", "b", "c", "d", "e", "f", "gh", "i", "j", "count: 0"]
+        [
+            "a\"\\é\n",
+            "b",
+            "c",
+            "d",
+            "e",
+            "f",
+            "gh",
+            "i",
+            "j",
+            "count: 0"
+        ]
     );
-    assert!(frames.iter().any(|frame| frame["params"]["_meta"]["usage"] == 1));
-    assert!(frames.iter().any(|frame| frame["params"]["update"] == with("gh", "messageId", json!("1"))));
+    assert!(
+        frames
+            .iter()
+            .any(|frame| frame["params"]["_meta"]["usage"] == 1)
+    );
+    assert!(
+        frames
+            .iter()
+            .any(|frame| frame["params"]["update"] == with("gh", "messageId", json!("1")))
+    );
 }
 
 #[test]
@@ -124,5 +188,9 @@ fn a_merged_frame_stays_within_256_kib() {
     let mut merged = client.load("session/load", stock(&session));
     merged.retain(|frame| frame["params"]["update"]["sessionUpdate"] == "agent_message_chunk");
     assert_eq!((merged.len(), said(&merged)), (3, said(&live)));
-    assert!(merged.iter().all(|frame| frame.to_string().len() <= 256 << 10));
+    assert!(
+        merged
+            .iter()
+            .all(|frame| frame.to_string().len() <= 256 << 10)
+    );
 }

@@ -5,7 +5,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use ed25519_dalek::{Signer, SigningKey};
-use rejoin::access::{AccessRequest, Actor, Grant, Keyring, Peer, Scope, TokenBuilder, Transport, verify_token};
+use rejoin::access::{
+    AccessRequest, Actor, Grant, Keyring, Peer, Scope, TokenBuilder, Transport, verify_token,
+};
 
 use crate::support::*;
 
@@ -16,17 +18,27 @@ fn key() -> SigningKey {
 }
 
 fn ring() -> Keyring {
-    json!({"k1": hex::encode(key().verifying_key())}).to_string().parse().unwrap()
+    json!({"k1": hex::encode(key().verifying_key())})
+        .to_string()
+        .parse()
+        .unwrap()
 }
 
 fn sign_text(claims: &str, key: &SigningKey) -> String {
     let signed = format!("RXC1.{}", BASE64.encode(claims));
-    format!("{signed}.{}", BASE64.encode(key.sign(signed.as_bytes()).to_bytes()))
+    format!(
+        "{signed}.{}",
+        BASE64.encode(key.sign(signed.as_bytes()).to_bytes())
+    )
 }
 
 fn claims(changes: Value) -> Value {
-    let mut claims = json!({"kid": "k1", "sid": "s1", "act": {"id": "ann"}, "iat": NOW - 10, "exp": NOW + 10});
-    claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    let mut claims =
+        json!({"kid": "k1", "sid": "s1", "act": {"id": "ann"}, "iat": NOW - 10, "exp": NOW + 10});
+    claims
+        .as_object_mut()
+        .unwrap()
+        .extend(changes.as_object().unwrap().clone());
     claims
 }
 
@@ -46,9 +58,19 @@ fn verify(token: &str) -> Option<Grant> {
 #[test]
 fn a_good_token_grants_what_it_says() {
     let grant = verify(&token(json!({}))).unwrap();
-    assert_eq!((grant.session(), grant.actor().id(), grant.scope()), (Some("s1"), "ann", Scope::Attach));
-    assert_eq!((grant.provenance(), grant.expiry()), ("token:k1", Some(UNIX_EPOCH + Duration::from_secs(NOW + 10))));
-    for (name, scope) in [("attach", Scope::Attach), ("approve", Scope::Approve), ("control", Scope::Control)] {
+    assert_eq!(
+        (grant.session(), grant.actor().id(), grant.scope()),
+        (Some("s1"), "ann", Scope::Attach)
+    );
+    assert_eq!(
+        (grant.provenance(), grant.expiry()),
+        ("token:k1", Some(UNIX_EPOCH + Duration::from_secs(NOW + 10)))
+    );
+    for (name, scope) in [
+        ("attach", Scope::Attach),
+        ("approve", Scope::Approve),
+        ("control", Scope::Control),
+    ] {
         assert_eq!(verify(&token(json!({"scp": name}))).unwrap().scope(), scope);
     }
 }
@@ -80,14 +102,20 @@ fn each_claim_that_breaks_a_rule_denies() {
     });
     for (name, values) in cases.as_object().unwrap() {
         for value in values.as_array().unwrap() {
-            assert!(verify(&token(json!({name: value}))).is_none(), "{name} = {value}");
+            assert!(
+                verify(&token(json!({name: value}))).is_none(),
+                "{name} = {value}"
+            );
         }
     }
     assert!(verify(&token(json!({"iat": NOW + 61, "exp": NOW + 99}))).is_none());
     for name in ["kid", "sid", "act", "iat", "exp"] {
         let mut lacking = claims(json!({}));
         lacking.as_object_mut().unwrap().remove(name);
-        assert!(verify(&sign_text(&lacking.to_string(), &key())).is_none(), "no {name}");
+        assert!(
+            verify(&sign_text(&lacking.to_string(), &key())).is_none(),
+            "no {name}"
+        );
     }
 }
 
@@ -96,7 +124,13 @@ fn the_connections_actor_and_surface_must_match() {
     let known = |id| Peer::new(Transport::Stdio).with_actor(Actor::new(id));
     assert!(verify_for(known("ann"), &token(json!({"surf": ["stdio"]}))).is_some());
     assert!(verify_for(known("bob"), &token(json!({}))).is_none());
-    assert!(verify_for(Peer::new(Transport::Unknown), &token(json!({"surf": ["unknown"]}))).is_none());
+    assert!(
+        verify_for(
+            Peer::new(Transport::Unknown),
+            &token(json!({"surf": ["unknown"]}))
+        )
+        .is_none()
+    );
 }
 
 #[test]
@@ -112,7 +146,10 @@ fn only_the_one_spelling_under_the_right_key_is_good() {
         good.rsplit_once('.').unwrap().0.to_owned() + ".",
         sign_text(&text, &SigningKey::from_bytes(&[8; 32])),
         sign_text(&text.replace('{', r#"{"sid":"s2","#), &key()),
-        sign_text(&json!(["k1", "s1", {"id": "ann"}, NOW - 10, NOW + 10]).to_string(), &key()),
+        sign_text(
+            &json!(["k1", "s1", {"id": "ann"}, NOW - 10, NOW + 10]).to_string(),
+            &key(),
+        ),
     ] {
         assert!(verify(&bad).is_none(), "{bad}");
     }
@@ -120,9 +157,13 @@ fn only_the_one_spelling_under_the_right_key_is_good() {
 
 #[test]
 fn a_token_may_have_4096_bytes_and_no_more() {
-    let padded: Vec<String> = (2890..2940).map(|pad| token(json!({"pad": "x".repeat(pad)}))).collect();
+    let padded: Vec<String> = (2890..2940)
+        .map(|pad| token(json!({"pad": "x".repeat(pad)})))
+        .collect();
     assert!(padded.iter().any(|token| token.len() == 4096) && padded.last().unwrap().len() > 4096);
-    padded.iter().for_each(|token| assert_eq!(verify(token).is_some(), token.len() <= 4096));
+    padded
+        .iter()
+        .for_each(|token| assert_eq!(verify(token).is_some(), token.len() <= 4096));
 }
 
 #[test]
@@ -135,11 +176,18 @@ fn changing_any_one_byte_denies() {
         let ends = [good.rfind('.').unwrap() - 1, good.len() - 1];
         for (index, byte) in good.bytes().enumerate() {
             // The last letter of a part has spare bits, so every other letter is tried there.
-            let others = if ends.contains(&index) { (0..128).collect() } else { vec![byte ^ 1, random.u8(..128)] };
+            let others = if ends.contains(&index) {
+                (0..128).collect()
+            } else {
+                vec![byte ^ 1, random.u8(..128)]
+            };
             for other in others.into_iter().filter(|other| *other != byte) {
                 let mut bytes = good.clone().into_bytes();
                 bytes[index] = other;
-                assert!(verify(&String::from_utf8(bytes).unwrap()).is_none(), "byte {index} as {other}");
+                assert!(
+                    verify(&String::from_utf8(bytes).unwrap()).is_none(),
+                    "byte {index} as {other}"
+                );
             }
         }
     }
@@ -149,8 +197,12 @@ fn changing_any_one_byte_denies() {
 fn the_issuer_bounds_the_lifetime_and_its_tokens_verify() {
     let keys = Keys::new();
     let issue = |seconds, archival| {
-        let builder = TokenBuilder::new(&"s1".parse().unwrap(), Actor::new("ann")).surface(Transport::WebSocket);
-        builder.lifetime(Duration::from_secs(seconds)).archival(archival).sign("k1", &keys.key)
+        let builder = TokenBuilder::new(&"s1".parse().unwrap(), Actor::new("ann"))
+            .surface(Transport::WebSocket);
+        builder
+            .lifetime(Duration::from_secs(seconds))
+            .archival(archival)
+            .sign("k1", &keys.key)
     };
     for (seconds, archival, is_issued) in [
         (0, false, false),
@@ -161,10 +213,22 @@ fn the_issuer_bounds_the_lifetime_and_its_tokens_verify() {
     ] {
         assert_eq!(issue(seconds, archival).is_ok(), is_issued, "{seconds}");
     }
-    let (token, ring) = (issue(600, false).unwrap(), Keyring::load(&keys.ring).unwrap());
+    let (token, ring) = (
+        issue(600, false).unwrap(),
+        Keyring::load(&keys.ring).unwrap(),
+    );
     let is_good = |transport, later| {
         let request = AccessRequest::new(Some("s1"), &Peer::new(transport).with_token(&token));
-        verify_token(&request, &ring, SystemTime::now() + Duration::from_secs(later)).is_ok()
+        verify_token(
+            &request,
+            &ring,
+            SystemTime::now() + Duration::from_secs(later),
+        )
+        .is_ok()
     };
-    assert!(is_good(Transport::WebSocket, 500) && !is_good(Transport::WebSocket, 600) && !is_good(Transport::Stdio, 0));
+    assert!(
+        is_good(Transport::WebSocket, 500)
+            && !is_good(Transport::WebSocket, 600)
+            && !is_good(Transport::Stdio, 0)
+    );
 }

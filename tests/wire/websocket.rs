@@ -66,14 +66,19 @@ impl Site {
 
     fn dial(&self) -> TcpStream {
         let socket = TcpStream::connect(self.listener.local_addr().unwrap()).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).and_then(|()| socket.set_nodelay(true)).unwrap();
+        socket
+            .set_read_timeout(Some(PATIENCE))
+            .and_then(|()| socket.set_nodelay(true))
+            .unwrap();
         socket
     }
 
     /// A refusal is its HTTP status.
     fn upgrade(&self, path: &str, headers: &[(&str, &str)]) -> Result<(Socket, Response), u16> {
         let request = ClientRequestBuilder::new((self.url() + path).parse().unwrap());
-        let request = headers.iter().fold(request, |request, (name, value)| request.with_header(*name, *value));
+        let request = headers.iter().fold(request, |request, (name, value)| {
+            request.with_header(*name, *value)
+        });
         tungstenite::client(request, self.dial()).map_err(|error| match error {
             HandshakeError::Failure(tungstenite::Error::Http(refusal)) => refusal.status().as_u16(),
             other => panic!("{other}"),
@@ -86,7 +91,13 @@ impl Site {
 
     fn admitted(&self) -> Raw<Socket> {
         let mut guest = self.connect(&[]);
-        let frames = guest.load(LOAD, holding(&self.session, &self.keys.token(&self.session, Scope::Control)));
+        let frames = guest.load(
+            LOAD,
+            holding(
+                &self.session,
+                &self.keys.token(&self.session, Scope::Control),
+            ),
+        );
         assert_eq!(records(&frames), self.rig.journal(&self.session));
         guest
     }
@@ -99,23 +110,47 @@ impl Site {
 #[test]
 fn an_upgrade_needs_the_path_and_an_allowed_origin_and_names_its_connection() {
     let site = Site::new(|_| {});
-    let id = |headers| site.upgrade("/acp", headers).unwrap().1.headers()["Acp-Connection-Id"].clone();
+    let id =
+        |headers| site.upgrade("/acp", headers).unwrap().1.headers()["Acp-Connection-Id"].clone();
     assert_ne!(id(&[]), id(&[("Origin", "https://GOOD.example")]));
     assert_eq!(site.upgrade("/", &[]).err(), Some(404));
-    for origin in ["https://evil.example", "http://good.example", "https://good.example.evil.example", "null", ""] {
-        assert_eq!(site.upgrade("/acp", &[("Origin", origin)]).err(), Some(403), "{origin}");
+    for origin in [
+        "https://evil.example",
+        "http://good.example",
+        "https://good.example.evil.example",
+        "null",
+        "",
+    ] {
+        assert_eq!(
+            site.upgrade("/acp", &[("Origin", origin)]).err(),
+            Some(403),
+            "{origin}"
+        );
     }
 }
 
 #[test]
 fn a_bearer_token_stands_in_for_a_missing_capability_only() {
     let site = Site::new(|_| {});
-    assert_eq!(site.connect(&[]).err("session/load", stock(&site.session)), denial());
+    assert_eq!(
+        site.connect(&[]).err("session/load", stock(&site.session)),
+        denial()
+    );
     let token = site.keys.token(&site.session, Scope::Control);
-    assert_eq!(site.connect(&[("Authorization", &format!("Basic {token}"))]).err(LOAD, stock(&site.session)), denial());
+    assert_eq!(
+        site.connect(&[("Authorization", &format!("Basic {token}"))])
+            .err(LOAD, stock(&site.session)),
+        denial()
+    );
     let mut guest = site.connect(&[("Authorization", &format!("bearer  {token}"))]);
     for capability in [json!("RXC1.a.b"), json!(7), json!(null)] {
-        assert_eq!(guest.err(LOAD, rider(&site.session, json!({"capability": capability}))), denial());
+        assert_eq!(
+            guest.err(
+                LOAD,
+                rider(&site.session, json!({"capability": capability}))
+            ),
+            denial()
+        );
     }
     guest.ok("session/load", stock(&site.session));
     assert_eq!(said(&guest.turn(&site.session, "stream 3")), "1 2 3 ");
@@ -138,9 +173,18 @@ fn binary_frames_are_ignored_fragments_are_joined_and_pings_are_answered() {
         guest.link.send(message).unwrap();
     }
     assert_eq!(guest.link.read().unwrap(), Message::Pong("hello".into()));
-    assert!(guest.link.receive().unwrap().starts_with(r#"{"jsonrpc":"2.0","id":"é","#));
+    assert!(
+        guest
+            .link
+            .receive()
+            .unwrap()
+            .starts_with(r#"{"jsonrpc":"2.0","id":"é","#)
+    );
     assert_eq!(guest.exchange(b"\"\xff\"")["error"]["code"], -32700);
-    assert_eq!(guest.exchange("{\n\"jsonrpc\": \"2.0\",\n\"id\": 5,\n\"method\": \"x\"\n}")["id"], 5);
+    assert_eq!(
+        guest.exchange("{\n\"jsonrpc\": \"2.0\",\n\"id\": 5,\n\"method\": \"x\"\n}")["id"],
+        5
+    );
 }
 
 #[test]
@@ -153,21 +197,39 @@ fn an_overlong_message_is_refused_by_its_id_and_a_grant_lifts_the_limit() {
     assert_error(&refusal["error"], -32600, "guest_message_bytes");
 
     let long = padded(999).replace('x', "é");
-    guest.link.send(fragment(&long.as_bytes()[..1001], Data::Text, false)).unwrap();
-    guest.link.send(fragment(&long.as_bytes()[1001..], Data::Continue, true)).unwrap();
-    assert!(guest.link.receive().unwrap().contains(r#""id":"big","error""#));
+    guest
+        .link
+        .send(fragment(&long.as_bytes()[..1001], Data::Text, false))
+        .unwrap();
+    guest
+        .link
+        .send(fragment(&long.as_bytes()[1001..], Data::Continue, true))
+        .unwrap();
+    assert!(
+        guest
+            .link
+            .receive()
+            .unwrap()
+            .contains(r#""id":"big","error""#)
+    );
     assert_eq!(guest.exchange(padded(1000))["result"], json!({}));
-    assert_eq!(site.admitted().exchange(padded(100_000))["result"], json!({}));
+    assert_eq!(
+        site.admitted().exchange(padded(100_000))["result"],
+        json!({})
+    );
 }
 
 #[test]
 fn a_connection_with_no_grant_is_closed_in_time_even_in_its_handshake() {
     let site = Site::new(|limits| limits.guest_timeout = Duration::from_secs(3));
-    let (mut admitted, mut idle, silent, mut slow) = (site.admitted(), site.connect(&[]), site.dial(), site.dial());
+    let (mut admitted, mut idle, silent, mut slow) =
+        (site.admitted(), site.connect(&[]), site.dial(), site.dial());
     slow.write_all(b"GET /acp HTTP/1.1\r\n").unwrap();
     assert_eq!(idle.err(LOAD, stock(&site.session)), denial());
     assert!(idle.until_end().is_empty());
-    [silent, slow].iter().for_each(|mut socket| assert_eq!(socket.read(&mut [0]).unwrap(), 0));
+    [silent, slow]
+        .iter()
+        .for_each(|mut socket| assert_eq!(socket.read(&mut [0]).unwrap(), 0));
     eventually(|| site.rig.server.connections() == 1);
     site.assert_live(&mut admitted);
 }
@@ -215,25 +277,45 @@ fn either_side_closes_with_one_close_frame() {
     assert_eq!(rest, [0x88, 0]);
     site.rig.host.shutdown().unwrap();
     assert_eq!(staying.take(is(CLOSED))["params"]["reason"], "shutdown");
-    assert!(matches!(staying.link.read().unwrap(), Message::Close(Some(frame)) if u16::from(frame.code) == 1000));
+    assert!(
+        matches!(staying.link.read().unwrap(), Message::Close(Some(frame)) if u16::from(frame.code) == 1000)
+    );
 }
 
 #[test]
 fn the_librarys_client_resumes_over_a_websocket() {
     let (site, seen) = (Site::new(|_| {}), &mut Vec::new());
-    let (endpoint, session) = (Endpoint::websocket(&site.url()).unwrap(), site.session.parse().unwrap());
-    assert!(matches!(Client::attach(endpoint.clone(), &session), Err(Error::Denied)));
-    let lost = Client::attach(Endpoint::websocket(&(site.url() + "/other")).unwrap(), &session).unwrap_err();
+    let (endpoint, session) = (
+        Endpoint::websocket(&site.url()).unwrap(),
+        site.session.parse().unwrap(),
+    );
+    assert!(matches!(
+        Client::attach(endpoint.clone(), &session),
+        Err(Error::Denied)
+    ));
+    let lost = Client::attach(
+        Endpoint::websocket(&(site.url() + "/other")).unwrap(),
+        &session,
+    )
+    .unwrap_err();
     assert!(lost.to_string().contains("404"), "{lost}");
     assert!(Endpoint::websocket("wss://127.0.0.1:1").is_err());
 
-    let client = Client::attach(endpoint.with_token(site.keys.token(&site.session, Scope::Control)), &session).unwrap();
+    let client = Client::attach(
+        endpoint.with_token(site.keys.token(&site.session, Scope::Control)),
+        &session,
+    )
+    .unwrap();
     client.prompt("x".repeat(200_000)).unwrap();
     next!(client, seen, Answer { result: Ok(_), .. });
     let address = site.listener.local_addr().unwrap();
     drop(site.listener);
     let last = site.rig.note(&site.session);
-    let _listener = site.rig.server.listen_websocket(address, WebSocketOptions::new(site.keys.policy())).unwrap();
+    let _listener = site
+        .rig
+        .server
+        .listen_websocket(address, WebSocketOptions::new(site.keys.policy()))
+        .unwrap();
     next!(client, seen, CaughtUp);
     assert_eq!(*seen, (1..=last).collect::<Vec<_>>());
 }

@@ -25,12 +25,12 @@ pub fn throughput() -> Case {
 }
 
 pub fn busy() -> Case {
-    paced(Case::new("append-100k", "Append at 100,000 records/s"), 100_000).ratio(P99, OURS, WRITE, AtMost(0.2)).ratio(
-        P999,
-        OURS,
-        WRITE,
-        AtMost(0.2),
+    paced(
+        Case::new("append-100k", "Append at 100,000 records/s"),
+        100_000,
     )
+    .ratio(P99, OURS, WRITE, AtMost(0.2))
+    .ratio(P999, OURS, WRITE, AtMost(0.2))
 }
 
 pub fn trickle() -> Case {
@@ -47,7 +47,12 @@ pub fn after_a_stream() -> Case {
 fn commits(streamed: usize) -> Result<Sample> {
     let dirtied = || {
         let io = std::fs::read_to_string("/proc/self/io")?;
-        Result::Ok(io.lines().find_map(|line| line.strip_prefix("write_bytes: ")).ok_or("no count")?.parse::<f64>()?)
+        Result::Ok(
+            io.lines()
+                .find_map(|line| line.strip_prefix("write_bytes: "))
+                .ok_or("no count")?
+                .parse::<f64>()?,
+        )
     };
     let (live, count) = (Live::new(Host::builder())?, scaled(1000));
     (0..streamed).try_for_each(|number| live.append(number))?;
@@ -55,12 +60,18 @@ fn commits(streamed: usize) -> Result<Sample> {
     let (before, start) = (dirtied()?, Instant::now());
     (streamed..streamed + count)
         .try_for_each(|number| live.append(number).and_then(|()| Ok(live.session.sync()?)))?;
-    let sample =
-        Sample::rate(count, start.elapsed()).and("KiB written each", (dirtied()? - before) / 1024.0 / count as f64);
+    let sample = Sample::rate(count, start.elapsed()).and(
+        "KiB written each",
+        (dirtied()? - before) / 1024.0 / count as f64,
+    );
     live.close(streamed + count)?.check().map(|()| sample)
 }
 
-fn timed(count: usize, append: impl FnMut(usize) -> Result<()>, sync: impl FnOnce() -> Result<()>) -> Result<Sample> {
+fn timed(
+    count: usize,
+    append: impl FnMut(usize) -> Result<()>,
+    sync: impl FnOnce() -> Result<()>,
+) -> Result<Sample> {
     let start = Instant::now();
     (0..count).try_for_each(append)?;
     let sample = Sample::rate(count, start.elapsed());
@@ -70,22 +81,36 @@ fn timed(count: usize, append: impl FnMut(usize) -> Result<()>, sync: impl FnOnc
 
 fn ours(count: usize) -> Result<Sample> {
     let live = Live::new(Host::builder())?;
-    let sample = timed(count, |number| live.append(number), || Ok(live.session.sync()?))?;
+    let sample = timed(
+        count,
+        |number| live.append(number),
+        || Ok(live.session.sync()?),
+    )?;
     live.close(count)?.check().map(|()| sample)
 }
 
 fn write(count: usize) -> Result<Sample> {
     with_file(count, |mut file| {
         let syncer = file;
-        timed(count, |number| Ok(file.write_all(record(number).as_bytes())?), || Ok(syncer.sync_data()?))
+        timed(
+            count,
+            |number| Ok(file.write_all(record(number).as_bytes())?),
+            || Ok(syncer.sync_data()?),
+        )
     })
 }
 
 #[allow(unsafe_code)]
 fn bare_map(count: usize) -> Result<Sample> {
     with_file(count, |file| {
-        rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, (count * RECORD_BYTES) as u64)?;
-        // SAFETY: the file is in a directory of our own, and nothing else touches it while it is mapped.
+        rustix::fs::fallocate(
+            file,
+            rustix::fs::FallocateFlags::empty(),
+            0,
+            (count * RECORD_BYTES) as u64,
+        )?;
+        // SAFETY: the file is in a directory of our own, and nothing else touches it while it is
+        // mapped.
         let mut map = unsafe { memmap2::MmapMut::map_mut(file)? };
         let copy = |number| {
             map[number * RECORD_BYTES..][..RECORD_BYTES].copy_from_slice(record(number).as_bytes());
@@ -102,7 +127,9 @@ fn paced(case: Case, per_second: u32) -> Case {
         let sample = pace::service(per_second, count(), |number| live.append(number))?;
         live.close(count())?.check().map(|()| sample)
     };
-    case.with(OURS, ours).with(WRITE, move || with_file(count(), |file| paced_write(file, per_second, count())))
+    case.with(OURS, ours).with(WRITE, move || {
+        with_file(count(), |file| paced_write(file, per_second, count()))
+    })
 }
 
 fn paced_write(mut file: &File, per_second: u32, count: usize) -> Result<Sample> {
@@ -116,7 +143,9 @@ fn paced_write(mut file: &File, per_second: u32, count: usize) -> Result<Sample>
             }
             Ok(())
         });
-        let sample = pace::service(per_second, count, |number| Ok(file.write_all(record(number).as_bytes())?));
+        let sample = pace::service(per_second, count, |number| {
+            Ok(file.write_all(record(number).as_bytes())?)
+        });
         drop(running);
         join(syncer).and(sample)
     })

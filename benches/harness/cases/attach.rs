@@ -1,4 +1,5 @@
-//! Opens a closed session for writing and attaches at its tip, with none of its files in the page cache.
+//! Opens a closed session for writing and attaches at its tip, with none of its files in the page
+//! cache.
 
 use std::time::{Duration, Instant};
 
@@ -15,12 +16,18 @@ const ATTACHES: usize = 9;
 pub fn case() -> Case {
     Case::new("attach", "Attach at the tip, cold")
         .with_fixture("10k records", || Stored::appended(scaled(10_000)), round)
-        .with_fixture("10M records", || Stored::appended(scaled(10_000_000)), round)
+        .with_fixture(
+            "10M records",
+            || Stored::appended(scaled(10_000_000)),
+            round,
+        )
         .ratio(TIME, "10M records", "10k records", AtMost(2.0))
 }
 
 fn round(stored: &Stored) -> Result<Sample> {
-    let mut times = (0..ATTACHES).map(|_| attach(stored)).collect::<Result<Vec<_>>>()?;
+    let mut times = (0..ATTACHES)
+        .map(|_| attach(stored))
+        .collect::<Result<Vec<_>>>()?;
     times.sort();
     Ok(Sample::time(times[ATTACHES / 2]))
 }
@@ -30,8 +37,14 @@ fn attach(stored: &Stored) -> Result<Duration> {
     let start = Instant::now();
     let host = Host::builder().open(stored.dir())?;
     let mut subscription = host.attach(&stored.id, Attach::tip())?;
-    ensure(matches!(subscription.recv()?, Event::CaughtUp), "history at the tip")?;
+    ensure(
+        matches!(subscription.recv()?, Event::CaughtUp),
+        "history at the tip",
+    )?;
     let took = start.elapsed();
-    ensure(subscription.high_watermark().get() == stored.records as u64 + 1, "the tip is not the last record")?;
+    ensure(
+        subscription.high_watermark().get() == stored.records as u64 + 1,
+        "the tip is not the last record",
+    )?;
     Ok(took)
 }

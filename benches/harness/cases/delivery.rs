@@ -43,26 +43,36 @@ pub fn spinning() -> Case {
 
 fn subscribe(live: &Live, attach: Attach) -> Result<Subscription> {
     let mut subscription = live.host.attach(live.session.id(), attach)?;
-    ensure(matches!(subscription.recv()?, Event::CaughtUp), "history at the tip")?;
+    ensure(
+        matches!(subscription.recv()?, Event::CaughtUp),
+        "history at the tip",
+    )?;
     Ok(subscription)
 }
 
 fn receive(subscription: &mut Subscription, arrivals: &mut Arrivals) -> Result<()> {
-    let Some(Event::Record(record)) = subscription.recv_timeout(PATIENCE)? else { Err("no record came")? };
+    let Some(Event::Record(record)) = subscription.recv_timeout(PATIENCE)? else {
+        Err("no record came")?
+    };
     arrivals.check(record.payload().as_bytes());
     Ok(())
 }
 
 fn append_with(subscribers: usize) -> Result<Sample> {
     let live = Live::new(Host::builder())?;
-    let subscriptions = (0..subscribers).map(|_| subscribe(&live, Attach::tip())).collect::<Result<Vec<_>>>()?;
+    let subscriptions = (0..subscribers)
+        .map(|_| subscribe(&live, Attach::tip()))
+        .collect::<Result<Vec<_>>>()?;
     let follow = |mut subscription| {
         let mut arrivals = Arrivals::default();
         (0..count()).try_for_each(|_| receive(&mut subscription, &mut arrivals))?;
         arrivals.expect(count())
     };
     std::thread::scope(|scope| {
-        let threads: Vec<_> = subscriptions.into_iter().map(|each| scope.spawn(move || follow(each))).collect();
+        let threads: Vec<_> = subscriptions
+            .into_iter()
+            .map(|each| scope.spawn(move || follow(each)))
+            .collect();
         let sample = pace::service(1000, count(), |number| live.append(number))?;
         threads.into_iter().try_for_each(join).map(|()| sample)
     })
@@ -71,17 +81,29 @@ fn append_with(subscribers: usize) -> Result<Sample> {
 fn ours(attach: Attach) -> Result<Sample> {
     let live = Live::new(Host::builder())?;
     let mut subscription = subscribe(&live, attach)?;
-    pace::delivery(count(), |number| live.append(number), |arrivals| receive(&mut subscription, arrivals))
+    pace::delivery(
+        count(),
+        |number| live.append(number),
+        |arrivals| receive(&mut subscription, arrivals),
+    )
 }
 
 /// It carries the record by value, and stores nothing.
 fn channel(spins: bool) -> Result<Sample> {
     let (sender, receiver) = crossbeam_channel::bounded::<[u8; RECORD_BYTES]>(1024);
     let receive = move |arrivals: &mut Arrivals| loop {
-        match if spins { receiver.try_recv() } else { Ok(receiver.recv_timeout(PATIENCE)?) } {
+        match if spins {
+            receiver.try_recv()
+        } else {
+            Ok(receiver.recv_timeout(PATIENCE)?)
+        } {
             Err(TryRecvError::Empty) => std::hint::spin_loop(),
             received => break Ok(received.map(|record| arrivals.check(&record))?),
         }
     };
-    pace::delivery(count(), move |number| Ok(sender.send(record(number).as_bytes().try_into()?)?), receive)
+    pace::delivery(
+        count(),
+        move |number| Ok(sender.send(record(number).as_bytes().try_into()?)?),
+        receive,
+    )
 }

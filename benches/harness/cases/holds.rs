@@ -30,21 +30,43 @@ fn turns(count: usize) -> Result<Sample> {
     (limits.turn_threads, limits.waiting_prompts) = (count, count);
     // The figure is of threads that end, not of threads that are given up on.
     limits.cancel_grace = Some(Duration::from_secs(60));
-    let live = Live::new(Host::builder().agent("counter", Counter::start).limits(limits))?;
-    let hold = |_| live.session.prompt("hold", Approver::allow_all(), Deadline::Never);
+    let live = Live::new(
+        Host::builder()
+            .agent("counter", Counter::start)
+            .limits(limits),
+    )?;
+    let hold = |_| {
+        live.session
+            .prompt("hold", Approver::allow_all(), Deadline::Never)
+    };
     let handles = (0..count).map(hold).collect::<rejoin::Result<Vec<_>>>()?;
     let mut seen = None;
     while seen.replace(live.session.high_watermark()) != seen {
         thread::sleep(SETTLE);
     }
-    ensure(live.host.stats().turn_threads == count as u64, "not every turn is held")?;
+    ensure(
+        live.host.stats().turn_threads == count as u64,
+        "not every turn is held",
+    )?;
 
-    let answers: Vec<_> = handles.iter().map(|handle| handle.answered().clone()).collect();
+    let answers: Vec<_> = handles
+        .iter()
+        .map(|handle| handle.answered().clone())
+        .collect();
     let start = Instant::now();
     drop(handles);
-    ensure(answers.iter().rev().all(|answered| answered.recv().is_err()), "a latch carried a message")?;
+    ensure(
+        answers
+            .iter()
+            .rev()
+            .all(|answered| answered.recv().is_err()),
+        "a latch carried a message",
+    )?;
     let (took, stats) = (start.elapsed(), live.host.stats());
-    ensure((stats.turns_cancelled, stats.turn_threads) == (count as u64, 0), "not every turn was stopped")?;
+    ensure(
+        (stats.turns_cancelled, stats.turn_threads) == (count as u64, 0),
+        "not every turn was stopped",
+    )?;
     Ok(Sample::time(took))
 }
 
@@ -54,13 +76,21 @@ fn bare_threads(count: usize) -> Result<Sample> {
     for _ in 0..count {
         let ((gate, opened), started) = (bounded::<()>(0), started.clone());
         gates.push(gate);
-        threads.push(thread::Builder::new().spawn(move || started.send(()).is_ok() && opened.recv().is_err())?);
+        threads.push(
+            thread::Builder::new()
+                .spawn(move || started.send(()).is_ok() && opened.recv().is_err())?,
+        );
     }
     starts.iter().take(count).for_each(drop);
     thread::sleep(SETTLE);
 
     let start = Instant::now();
     drop(gates);
-    ensure(threads.into_iter().all(|thread| thread.join().is_ok_and(|woken| woken)), "a thread was not woken")?;
+    ensure(
+        threads
+            .into_iter()
+            .all(|thread| thread.join().is_ok_and(|woken| woken)),
+        "a thread was not woken",
+    )?;
     Ok(Sample::time(start.elapsed()))
 }

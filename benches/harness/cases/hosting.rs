@@ -22,7 +22,9 @@ pub fn clients() -> Case {
 }
 
 pub fn idle() -> Case {
-    Case::new("idle", "An idle host with ten clients").with(OURS, cpu).limit(CPU, OURS, AtMost(0.0))
+    Case::new("idle", "An idle host with ten clients")
+        .with(OURS, cpu)
+        .limit(CPU, OURS, AtMost(0.0))
 }
 
 /// Each replays the session's history, and stays.
@@ -37,7 +39,13 @@ fn attach(dir: &Path, session: &str, count: usize) -> Result<Vec<UnixStream>> {
 
 fn with_host(measure: impl FnOnce(&Process, &Path, &str) -> Result<Sample>) -> Result<Sample> {
     let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: files.maximum,
+            ..files
+        },
+    )?;
     let dir = scratch()?;
     let (process, mut owner) = Process::agent("streamer", dir.path())?;
     let session = owner.new_session()?;
@@ -51,7 +59,10 @@ fn memory() -> Result<Sample> {
         let _sockets = attach(dir, session, count)?;
         let after = process.anonymous_mib()?;
         let each = (after - before) * 1024.0 / count as f64;
-        Ok(Sample::default().and(MEMORY, after).and("KiB a client", each).and("threads", process.status("Threads")?))
+        Ok(Sample::default()
+            .and(MEMORY, after)
+            .and("KiB a client", each)
+            .and("threads", process.status("Threads")?))
     })
 }
 
@@ -63,6 +74,8 @@ fn cpu() -> Result<Sample> {
         let before = process.cpu()?;
         sleep(Duration::from_secs(2));
         let after = process.cpu()?;
-        Ok(Sample::default().and(CPU, (after.0 - before.0) / 2e3).and("wake-ups/s", (after.1 - before.1) / 2.0))
+        Ok(Sample::default()
+            .and(CPU, (after.0 - before.0) / 2e3)
+            .and("wake-ups/s", (after.1 - before.1) / 2.0))
     })
 }

@@ -33,7 +33,11 @@ pub fn all() -> Vec<Case> {
         stdio::wrapping(),
     ];
     if cfg!(target_os = "linux") {
-        cases.extend([append::after_a_stream(), hosting::clients(), hosting::idle()]);
+        cases.extend([
+            append::after_a_stream(),
+            hosting::clients(),
+            hosting::idle(),
+        ]);
     }
     cases
 }

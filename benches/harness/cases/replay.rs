@@ -21,8 +21,16 @@ pub fn count() -> usize {
 
 pub fn in_process() -> Case {
     Case::new("replay", "Replay in the process")
-        .with_fixture(OURS, || Stored::appended(count()), |stored| replay_by(&stored.reader()?, stored))
-        .with_fixture("rejoin, one by one", || Stored::appended(count()), one_by_one)
+        .with_fixture(
+            OURS,
+            || Stored::appended(count()),
+            |stored| replay_by(&stored.reader()?, stored),
+        )
+        .with_fixture(
+            "rejoin, one by one",
+            || Stored::appended(count()),
+            one_by_one,
+        )
         .with_fixture("read(2)", plain_file, read)
         .with_fixture("bare map", plain_file, bare_map)
 }
@@ -34,7 +42,9 @@ pub fn cold() -> Case {
     };
     Case::new("replay-cold", "Replay from the disk")
         .with_fixture(OURS, || Stored::appended(count()), ours)
-        .with_fixture("read(2)", plain_file, |dir| evict(dir.path()).and_then(|()| read(dir)))
+        .with_fixture("read(2)", plain_file, |dir| {
+            evict(dir.path()).and_then(|()| read(dir))
+        })
 }
 
 pub fn over_a_socket() -> Case {
@@ -59,13 +69,18 @@ fn read(dir: &TempDir) -> Result<Sample> {
 
 fn replay_by(host: &Host, stored: &Stored) -> Result<Sample> {
     let mut arrivals = Arrivals::default();
-    timed(|| stored.replay(host, |bytes| arrivals.check(bytes)).and_then(|()| arrivals.expect(count())))
+    timed(|| {
+        stored
+            .replay(host, |bytes| arrivals.check(bytes))
+            .and_then(|()| arrivals.expect(count()))
+    })
 }
 
 fn one_by_one(stored: &Stored) -> Result<Sample> {
     let (host, mut arrivals) = (stored.reader()?, Arrivals::default());
     timed(|| {
-        let mut subscription = host.attach(&stored.id, Attach::from_offset(Offset::FIRST.next()))?;
+        let mut subscription =
+            host.attach(&stored.id, Attach::from_offset(Offset::FIRST.next()))?;
         while let Event::Record(record) = subscription.recv()? {
             arrivals.check(record.payload().as_bytes());
         }
@@ -82,11 +97,13 @@ fn plain_file() -> Result<TempDir> {
 
 #[allow(unsafe_code)]
 fn bare_map(dir: &TempDir) -> Result<Sample> {
-    // SAFETY: the file is in a directory of our own, and nothing else touches it while it is mapped.
+    // SAFETY: the file is in a directory of our own, and nothing else touches it while it is
+    // mapped.
     let map = unsafe { memmap2::Mmap::map(&File::open(dir.path().join("log"))?)? };
     timed(|| {
         let mut arrivals = Arrivals::default();
-        map.chunks(RECORD_BYTES).for_each(|bytes| arrivals.check(bytes));
+        map.chunks(RECORD_BYTES)
+            .for_each(|bytes| arrivals.check(bytes));
         arrivals.expect(count())
     })
 }

@@ -11,11 +11,9 @@ use crate::harness::sample::{Latency, MEMORY, Sample};
 use crate::harness::{Case, OURS, Result, ensure, join, scaled, scratch};
 
 pub fn burst() -> Case {
-    Case::new("burst", "A burst of 200,000 updates over stdio").with(OURS, || burst_from("streamer")).limit(
-        MEMORY,
-        OURS,
-        AtMost(32.0),
-    )
+    Case::new("burst", "A burst of 200,000 updates over stdio")
+        .with(OURS, || burst_from("streamer"))
+        .limit(MEMORY, OURS, AtMost(32.0))
 }
 
 pub fn wrapping() -> Case {
@@ -33,7 +31,8 @@ pub fn burst_from(role: &str) -> Result<Sample> {
     std::thread::scope(|scope| {
         let watcher = scope.spawn(|| {
             let mut peak = 0.0;
-            while stopped.recv_timeout(Duration::from_millis(10)) == Err(RecvTimeoutError::Timeout) {
+            while stopped.recv_timeout(Duration::from_millis(10)) == Err(RecvTimeoutError::Timeout)
+            {
                 peak = process.anonymous_mib()?.max(peak);
             }
             Ok(process.anonymous_mib()?.max(peak))
@@ -44,7 +43,11 @@ pub fn burst_from(role: &str) -> Result<Sample> {
         drop(running);
         answered.and(updates.expect(count))?;
         let peak = join(watcher);
-        Ok(if cfg!(target_os = "linux") { sample.and(MEMORY, peak?) } else { sample })
+        Ok(if cfg!(target_os = "linux") {
+            sample.and(MEMORY, peak?)
+        } else {
+            sample
+        })
     })
 }
 
@@ -55,7 +58,9 @@ fn ticks_from(role: &str) -> Result<Sample> {
     client.prompt(&session, &count.to_string(), |line| {
         let arrived = wall_clock();
         let stamp = memchr::memmem::find(line, STAMP.as_bytes());
-        stamp.map(|at| lines.push((arrived, line[at + STAMP.len()..].to_vec()))).is_some()
+        stamp
+            .map(|at| lines.push((arrived, line[at + STAMP.len()..].to_vec())))
+            .is_some()
     })?;
     ensure(lines.len() == count, "updates were lost")?;
     let mut latency = Latency::new()?;
@@ -63,7 +68,8 @@ fn ticks_from(role: &str) -> Result<Sample> {
         let mut fields = str::from_utf8(line)?.split(' ');
         let mut number = || Result::Ok(fields.next().ok_or("a short stamp")?.parse::<u64>()?);
         ensure(number()? == expected as u64, "updates came out of order")?;
-        let mut since = || number().map(|nanos| arrived.saturating_sub(Duration::from_nanos(nanos)));
+        let mut since =
+            || number().map(|nanos| arrived.saturating_sub(Duration::from_nanos(nanos)));
         latency.record(since()?, since()?)?;
     }
     Ok(latency.into())

@@ -28,7 +28,9 @@ fn each() -> usize {
 pub fn timed(writers: usize, commit: impl Fn(usize) -> Result<()> + Sync) -> Result<Sample> {
     let start = Instant::now();
     std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..writers).map(|_| scope.spawn(|| (0..each()).try_for_each(&commit))).collect();
+        let threads: Vec<_> = (0..writers)
+            .map(|_| scope.spawn(|| (0..each()).try_for_each(&commit)))
+            .collect();
         threads.into_iter().try_for_each(join)
     })?;
     Ok(Sample::rate(writers * each(), start.elapsed()))
@@ -37,9 +39,16 @@ pub fn timed(writers: usize, commit: impl Fn(usize) -> Result<()> + Sync) -> Res
 /// The writers' records are mixed, so this counts the copies of each.
 pub fn check(writers: usize, found: &[Vec<u8>]) -> Result<()> {
     let mut missing = HashMap::<&[u8], isize>::new();
-    (0..each()).for_each(|number| *missing.entry(record(number).as_bytes()).or_default() += writers as isize);
-    found.iter().for_each(|bytes| *missing.entry(bytes).or_default() -= 1);
-    ensure(missing.values().all(|copies| *copies == 0), "the records found are not those committed")
+    (0..each()).for_each(|number| {
+        *missing.entry(record(number).as_bytes()).or_default() += writers as isize
+    });
+    found
+        .iter()
+        .for_each(|bytes| *missing.entry(bytes).or_default() -= 1);
+    ensure(
+        missing.values().all(|copies| *copies == 0),
+        "the records found are not those committed",
+    )
 }
 
 fn ours(writers: usize) -> Result<Sample> {
@@ -54,7 +63,10 @@ fn write_and_sync() -> Result<Sample> {
     let dir = scratch()?;
     let path = dir.path().join("log");
     let file = File::create_new(&path)?;
-    let sample =
-        timed(1, |number| Ok((&file).write_all(record(number).as_bytes()).and_then(|()| file.sync_data())?))?;
+    let sample = timed(1, |number| {
+        Ok((&file)
+            .write_all(record(number).as_bytes())
+            .and_then(|()| file.sync_data())?)
+    })?;
     check_file(&path, each()).map(|()| sample)
 }

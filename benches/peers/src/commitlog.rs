@@ -1,4 +1,5 @@
-//! `commitlog`: a `write(2)` and a CRC-32C for each record, and a mapped index. It never syncs the log.
+//! `commitlog`: a `write(2)` and a CRC-32C for each record, and a mapped index. It never syncs the
+//! log.
 
 use std::path::Path;
 use std::time::Instant;
@@ -26,7 +27,9 @@ fn fill(log: &mut CommitLog, count: usize) -> Result<()> {
     let mut buffer = MessageBuf::default();
     for number in 0..count {
         buffer.clear();
-        buffer.push(record(number)).map_err(|error| format!("{error:?}"))?;
+        buffer
+            .push(record(number))
+            .map_err(|error| format!("{error:?}"))?;
         log.append(&mut buffer)?;
     }
     Ok(())
@@ -37,7 +40,9 @@ fn check(log: &CommitLog, count: usize) -> Result<()> {
     let mut arrivals = Arrivals::default();
     while (arrivals.count as u64) < log.next_offset() {
         let batch = log.read(arrivals.count as u64, ReadLimit::max_bytes(READ_BYTES))?;
-        batch.iter().for_each(|message| arrivals.check(message.payload()));
+        batch
+            .iter()
+            .for_each(|message| arrivals.check(message.payload()));
     }
     arrivals.expect(count)
 }

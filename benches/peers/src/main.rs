@@ -36,10 +36,15 @@ fn with_peers(case: Case) -> Case {
             .with_fixture("SQLite", sqlite::filled, sqlite::replay)
             .ratio(RATE, OURS, "commitlog", AtLeast(1.0))
             .ratio(RATE, OURS, "SQLite", AtLeast(3.0)),
-        "replay-socket" => {
-            case.with_fixture("Redis", redis::filled, redis::replay).ratio(RATE, OURS, "Redis", AtLeast(2.0))
-        }
-        "burst" => case.with("ACP SDK", || burst_from(sdk::ROLE)).ratio(RATE, OURS, "ACP SDK", AtLeast(30.0)),
+        "replay-socket" => case
+            .with_fixture("Redis", redis::filled, redis::replay)
+            .ratio(RATE, OURS, "Redis", AtLeast(2.0)),
+        "burst" => case.with("ACP SDK", || burst_from(sdk::ROLE)).ratio(
+            RATE,
+            OURS,
+            "ACP SDK",
+            AtLeast(30.0),
+        ),
         "strict" => case
             .with("okaywal", || okaywal::commit(1))
             .with("okaywal, 16 writers", || okaywal::commit(16))

@@ -1,4 +1,5 @@
-//! `okaywal`: a commit returns once it is synced, into a file that was filled with zeros beforehand.
+//! `okaywal`: a commit returns once it is synced, into a file that was filled with zeros
+//! beforehand.
 
 use std::io;
 use std::path::Path;
@@ -26,14 +27,21 @@ impl LogManager for Recovered {
             .try_for_each(|chunk| self.0.send(chunk).map_err(io::Error::other))
     }
 
-    fn checkpoint_to(&mut self, _: EntryId, _: &mut SegmentReader, _: &WriteAheadLog) -> io::Result<()> {
+    fn checkpoint_to(
+        &mut self,
+        _: EntryId,
+        _: &mut SegmentReader,
+        _: &WriteAheadLog,
+    ) -> io::Result<()> {
         Ok(())
     }
 }
 
 fn open(dir: &Path, recovered: Sender<Vec<u8>>) -> io::Result<WriteAheadLog> {
     let configuration = Configuration::default_for(dir).preallocate_bytes(FILE_BYTES);
-    configuration.checkpoint_after_bytes(u64::MAX).open(Recovered(recovered))
+    configuration
+        .checkpoint_after_bytes(u64::MAX)
+        .open(Recovered(recovered))
 }
 
 pub fn commit(writers: usize) -> Result<Sample> {

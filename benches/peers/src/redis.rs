@@ -1,6 +1,8 @@
-//! Redis Streams, on a server of our own on loopback, with its append-only file synced every second.
+//! Redis Streams, on a server of our own on loopback, with its append-only file synced every
+//! second.
 //!
-//! The client is a few lines that allocate nothing for a record, so that Redis is not charged for a client library.
+//! The client is a few lines that allocate nothing for a record, so that Redis is not charged for a
+//! client library.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -25,23 +27,59 @@ pub struct Server {
 
 impl Server {
     pub fn start() -> Result<Self> {
-        let (dir, port) = (scratch()?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port());
+        let (dir, port) = (
+            scratch()?,
+            TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
+                .local_addr()?
+                .port(),
+        );
         let mut command = Command::new("redis-server");
-        command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", "", "--appendonly", "yes"]);
-        command.args(["--appendfsync", "everysec", "--auto-aof-rewrite-percentage", "0"]);
-        let spawned = command.current_dir(dir.path()).stdout(Stdio::piped()).spawn();
+        command.args([
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            &port.to_string(),
+            "--save",
+            "",
+            "--appendonly",
+            "yes",
+        ]);
+        command.args([
+            "--appendfsync",
+            "everysec",
+            "--auto-aof-rewrite-percentage",
+            "0",
+        ]);
+        let spawned = command
+            .current_dir(dir.path())
+            .stdout(Stdio::piped())
+            .spawn();
         let mut process = Process(spawned.map_err(|error| format!("run redis-server: {error}"))?);
-        // Its own word that it is listening, so that we never talk to whatever else may have taken the port.
-        let mut log = BufReader::new(process.0.stdout.as_mut().ok_or("no pipe")?).lines().map_while(|line| line.ok());
-        ensure(log.any(|line| line.contains("Ready to accept connections")), "redis-server did not start")?;
-        Ok(Self { _process: process, port, _dir: dir })
+        // Its own word that it is listening, so that we never talk to whatever else may have taken
+        // the port.
+        let mut log = BufReader::new(process.0.stdout.as_mut().ok_or("no pipe")?)
+            .lines()
+            .map_while(|line| line.ok());
+        ensure(
+            log.any(|line| line.contains("Ready to accept connections")),
+            "redis-server did not start",
+        )?;
+        Ok(Self {
+            _process: process,
+            port,
+            _dir: dir,
+        })
     }
 
     fn connect(&self) -> Result<Connection> {
         let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port))?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(delivery::PATIENCE))?;
-        Ok(Connection { socket: BufReader::with_capacity(128 << 10, socket), buffer: Vec::new(), bytes_read: 0 })
+        Ok(Connection {
+            socket: BufReader::with_capacity(128 << 10, socket),
+            buffer: Vec::new(),
+            bytes_read: 0,
+        })
     }
 }
 
@@ -55,13 +93,21 @@ impl Connection {
     fn send(&mut self, words: &[&str]) -> Result<()> {
         self.buffer.clear();
         write!(self.buffer, "*{}\r\n", words.len())?;
-        words.iter().try_for_each(|word| write!(self.buffer, "${}\r\n{word}\r\n", word.len()))?;
+        words
+            .iter()
+            .try_for_each(|word| write!(self.buffer, "${}\r\n{word}\r\n", word.len()))?;
         Ok(self.socket.get_mut().write_all(&self.buffer)?)
     }
 
     /// Record `number` has the id `number + 1`.
     fn add(&mut self, number: usize) -> Result<()> {
-        self.send(&["XADD", "log", &(number + 1).to_string(), "p", record(number)])
+        self.send(&[
+            "XADD",
+            "log",
+            &(number + 1).to_string(),
+            "p",
+            record(number),
+        ])
     }
 
     /// Reads one reply, and checks in every string in it that has the length of a record.
@@ -72,9 +118,13 @@ impl Connection {
             self.buffer.clear();
             self.bytes_read += self.socket.read_until(b'\n', &mut self.buffer)?;
             let [kind @ (b'*' | b'$' | b':'), digits @ .., b'\r', b'\n'] = &self.buffer[..] else {
-                return Err(format!("Redis said {:?}", String::from_utf8_lossy(&self.buffer)).into());
+                return Err(
+                    format!("Redis said {:?}", String::from_utf8_lossy(&self.buffer)).into(),
+                );
             };
-            let number = digits.iter().fold(0, |number, digit| number * 10 + usize::from(digit & 15));
+            let number = digits
+                .iter()
+                .fold(0, |number, digit| number * 10 + usize::from(digit & 15));
             match kind {
                 b'*' => values += number,
                 b'$' => {
@@ -94,11 +144,23 @@ impl Connection {
 
 /// `XADD` to a blocked `XREAD`.
 pub fn deliver(server: &Server) -> Result<Sample> {
-    let (mut writer, mut reader, mut none) = (server.connect()?, server.connect()?, Arrivals::default());
-    writer.send(&["DEL", "log"]).and_then(|()| writer.reply(&mut none))?;
+    let (mut writer, mut reader, mut none) =
+        (server.connect()?, server.connect()?, Arrivals::default());
+    writer
+        .send(&["DEL", "log"])
+        .and_then(|()| writer.reply(&mut none))?;
     let send = |number| writer.add(number).and_then(|()| writer.reply(&mut none));
     pace::delivery(delivery::count(), send, |arrivals| {
-        reader.send(&["XREAD", "COUNT", "1", "BLOCK", "0", "STREAMS", "log", &arrivals.count.to_string()])?;
+        reader.send(&[
+            "XREAD",
+            "COUNT",
+            "1",
+            "BLOCK",
+            "0",
+            "STREAMS",
+            "log",
+            &arrivals.count.to_string(),
+        ])?;
         reader.reply(arrivals)
     })
 }
@@ -114,11 +176,18 @@ pub fn filled() -> Result<Server> {
     Ok(server)
 }
 
-/// `XRANGE` by pages. The next is asked for before one is read, so that the server never waits for the client.
+/// `XRANGE` by pages. The next is asked for before one is read, so that the server never waits for
+/// the client.
 pub fn replay(server: &Server) -> Result<Sample> {
-    let (mut connection, mut arrivals, start) = (server.connect()?, Arrivals::default(), Instant::now());
+    let (mut connection, mut arrivals, start) =
+        (server.connect()?, Arrivals::default(), Instant::now());
     for first in (0..replay::count()).step_by(PAGE) {
-        connection.send(&["XRANGE", "log", &(first + 1).to_string(), &(first + PAGE).to_string()])?;
+        connection.send(&[
+            "XRANGE",
+            "log",
+            &(first + 1).to_string(),
+            &(first + PAGE).to_string(),
+        ])?;
         if first > 0 {
             connection.reply(&mut arrivals)?;
         }

@@ -1,8 +1,9 @@
 //! The streaming agent, written with the official Rust SDK. It stores nothing.
 
 use agent_client_protocol::v1::schema::{
-    ContentBlock, ContentChunk, InitializeRequest, InitializeResponse, NewSessionRequest, NewSessionResponse,
-    PromptRequest, PromptResponse, SessionNotification, SessionUpdate, StopReason, TextContent,
+    ContentBlock, ContentChunk, InitializeRequest, InitializeResponse, NewSessionRequest,
+    NewSessionResponse, PromptRequest, PromptResponse, SessionNotification, SessionUpdate,
+    StopReason, TextContent,
 };
 use agent_client_protocol::{Agent, Error, Stdio, on_receive_request};
 
@@ -21,16 +22,24 @@ pub fn serve() -> Result<()> {
             on_receive_request!(),
         )
         .on_receive_request(
-            async |_: NewSessionRequest, responder, _| responder.respond(NewSessionResponse::new("s")),
+            async |_: NewSessionRequest, responder, _| {
+                responder.respond(NewSessionResponse::new("s"))
+            },
             on_receive_request!(),
         )
         .on_receive_request(
             async |request: PromptRequest, responder, connection| {
-                let [ContentBlock::Text(count)] = &request.prompt[..] else { return Err(Error::invalid_params()) };
+                let [ContentBlock::Text(count)] = &request.prompt[..] else {
+                    return Err(Error::invalid_params());
+                };
                 for number in 0..count.text.parse().map_err(Error::into_internal_error)? {
-                    let chunk = ContentChunk::new(ContentBlock::Text(TextContent::new(text(number))));
+                    let chunk =
+                        ContentChunk::new(ContentBlock::Text(TextContent::new(text(number))));
                     let update = SessionUpdate::AgentMessageChunk(chunk);
-                    connection.send_notification(SessionNotification::new(request.session_id.clone(), update))?;
+                    connection.send_notification(SessionNotification::new(
+                        request.session_id.clone(),
+                        update,
+                    ))?;
                 }
                 responder.respond(PromptResponse::new(StopReason::EndTurn))
             },

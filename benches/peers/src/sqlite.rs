@@ -1,4 +1,5 @@
-//! SQLite in WAL mode with `synchronous = NORMAL`: a commit survives a killed process, and is synced at checkpoints.
+//! SQLite in WAL mode with `synchronous = NORMAL`: a commit survives a killed process, and is
+//! synced at checkpoints.
 
 use std::path::Path;
 use std::time::Instant;
@@ -45,8 +46,10 @@ pub fn append() -> Result<Sample> {
 
 pub fn filled() -> Result<TempDir> {
     let dir = scratch()?;
-    // The largest pages are the quickest to scan. A commit writes whole pages, so `append` keeps the default.
-    Connection::open(dir.path().join("log.db"))?.execute_batch("PRAGMA page_size = 65536; VACUUM;")?;
+    // The largest pages are the quickest to scan. A commit writes whole pages, so `append` keeps
+    // the default.
+    Connection::open(dir.path().join("log.db"))?
+        .execute_batch("PRAGMA page_size = 65536; VACUUM;")?;
     let database = open(dir.path())?;
     database.execute_batch("BEGIN")?;
     fill(&database, replay::count())?;

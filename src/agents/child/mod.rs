@@ -1,4 +1,5 @@
-//! Any ACP agent on stdio, as an [`Agent`]. It takes the same path through turns and the journal as any other.
+//! Any ACP agent on stdio, as an [`Agent`]. It takes the same path through turns and the journal as
+//! any other.
 
 mod inbound;
 mod process;
@@ -21,11 +22,13 @@ use crate::limits::Limits;
 use crate::session::{Agent, AgentFactory, Call, Context, Description};
 use crate::threads::Latch;
 
-/// Runs an existing ACP agent as a child process, which serves all of a host's sessions, one turn at a time in each.
+/// Runs an existing ACP agent as a child process, which serves all of a host's sessions, one turn
+/// at a time in each.
 ///
-/// The process is started when first needed, and again if it dies or is stuck. Its sessions are then restored if it can
-/// resume or load them. It is offered neither `fs` nor `terminal`, which would vanish with the editor. Its process group
-/// ends with the host, even if the host is killed. The host must ignore SIGPIPE, as Rust programs do by default.
+/// The process is started when first needed, and again if it dies or is stuck. Its sessions are
+/// then restored if it can resume or load them. It is offered neither `fs` nor `terminal`, which
+/// would vanish with the editor. Its process group ends with the host, even if the host is killed.
+/// The host must ignore SIGPIPE, as Rust programs do by default.
 ///
 /// ```no_run
 /// use std::process::Command;
@@ -56,7 +59,11 @@ impl ChildAgent {
 
     /// Like `new`, with these bounds on the size and nesting of what the agent sends.
     pub fn with_limits(command: Command, limits: Limits) -> Self {
-        let program = Path::new(command.get_program()).file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let program = Path::new(command.get_program())
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
         Self(Arc::new(Supervisor {
             program,
             limits,
@@ -84,13 +91,22 @@ impl Supervisor {
             if self.closed.is_set() {
                 return Err(Error::Closed);
             }
-            let failed = |error| Error::AgentDown(format!("cannot run `{}`: {error}", self.program));
+            let failed =
+                |error| Error::AgentDown(format!("cannot run `{}`: {error}", self.program));
             Arc::clone(current.insert(Process::spawn(&mut command, &self.limits).map_err(failed)?))
         };
         process.shake_hands().map_err(|error| {
             process.stop();
-            let cause = if let Error::AgentDown(cause) = error { cause } else { error.to_string() };
-            Error::AgentDown(format!("`{}` did not start: {cause}{}", self.program, process.last_words()))
+            let cause = if let Error::AgentDown(cause) = error {
+                cause
+            } else {
+                error.to_string()
+            };
+            Error::AgentDown(format!(
+                "`{}` did not start: {cause}{}",
+                self.program,
+                process.last_words()
+            ))
         })?;
         Ok(process)
     }
@@ -111,9 +127,20 @@ impl Drop for Supervisor {
 impl AgentFactory for ChildAgent {
     fn describe(&self) -> Result<Description, BoxError> {
         let hello = self.0.process()?.hello().clone();
-        let description = Description::new(hello["agentInfo"]["name"].as_str().unwrap_or(&self.0.program), "unknown");
-        let fields = hello.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-        Ok(fields.fold(description, |description, (name, value)| description.with_field(name, value.clone())))
+        let description = Description::new(
+            hello["agentInfo"]["name"]
+                .as_str()
+                .unwrap_or(&self.0.program),
+            "unknown",
+        );
+        let fields = hello
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, value)| !value.is_null());
+        Ok(fields.fold(description, |description, (name, value)| {
+            description.with_field(name, value.clone())
+        }))
     }
 
     fn start(&self, context: Context) -> Result<Box<dyn Agent>, BoxError> {

@@ -21,7 +21,8 @@ use crate::threads::{self, Latch};
 /// Lines that the agent has not read, and requests that it has not answered.
 const BACKLOG: usize = 4096;
 const STDERR_KEPT: usize = 2048;
-/// On a busy machine real agents take 14 s to answer `initialize`, and `npx` may have to download one first.
+/// On a busy machine real agents take 14 s to answer `initialize`, and `npx` may have to download
+/// one first.
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Runs on the reading thread, so it is done before the agent's next line is looked at.
@@ -29,7 +30,8 @@ type OnReply = Box<dyn FnOnce(Result<Value>) + Send>;
 
 pub(super) struct Process {
     pub(super) routes: Routes,
-    /// A restore holds this alone, since a `session/new` that is still open may be given the very id that it asks for.
+    /// A restore holds this alone, since a `session/new` that is still open may be given the very
+    /// id that it asks for.
     pub(super) naming: RwLock<()>,
     group: ProcessGroup,
     /// `None` once it is reaped, after which its id may be anyone's.
@@ -52,8 +54,14 @@ struct Requests {
 impl Process {
     pub(super) fn spawn(command: &mut Command, limits: &Limits) -> io::Result<Arc<Self>> {
         let group = ProcessGroup::new()?;
-        let mut child = group.spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
-        let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        let mut child = group.spawn(
+            command
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped()),
+        )?;
+        let (Some(stdin), Some(stdout), Some(stderr)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             return Err(io::Error::other("its pipes are missing"));
         };
@@ -89,7 +97,9 @@ impl Process {
                     reader.stop();
                 })
             });
-        started.inspect_err(|_| process.signal(Signal::KILL)).map_err(io::Error::other)?;
+        started
+            .inspect_err(|_| process.signal(Signal::KILL))
+            .map_err(io::Error::other)?;
         Ok(process)
     }
 
@@ -104,7 +114,9 @@ impl Process {
             |_| {},
         )?;
         if hello["protocolVersion"] != 1 {
-            return Err(Error::AgentDown("it does not speak version 1 of ACP".into()));
+            return Err(Error::AgentDown(
+                "it does not speak version 1 of ACP".into(),
+            ));
         }
         self.hello.get_or_init(|| hello);
         Ok(())
@@ -121,17 +133,29 @@ impl Process {
 
     /// Never blocks, so a cancel is never held up by an agent that does not read.
     pub(super) fn send(&self, line: String) -> Result<()> {
-        self.input.try_send(Some(line)).map_err(|error| match error.is_full() {
-            true => Error::Limit { name: "lines that the agent has not read", value: BACKLOG },
-            false => Error::AgentDown("it has closed its input".into()),
-        })
+        self.input
+            .try_send(Some(line))
+            .map_err(|error| match error.is_full() {
+                true => Error::Limit {
+                    name: "lines that the agent has not read",
+                    value: BACKLOG,
+                },
+                false => Error::AgentDown("it has closed its input".into()),
+            })
     }
 
     /// `on_reply` is called exactly once.
-    pub(super) fn request(&self, method: &str, params: &Value, on_reply: impl FnOnce(Result<Value>) + Send + 'static) {
+    pub(super) fn request(
+        &self,
+        method: &str,
+        params: &Value,
+        on_reply: impl FnOnce(Result<Value>) + Send + 'static,
+    ) {
         let mut requests = self.requests.lock();
-        let too_many =
-            (requests.open.len() >= BACKLOG).then_some(Error::Limit { name: "requests to the agent", value: BACKLOG });
+        let too_many = (requests.open.len() >= BACKLOG).then_some(Error::Limit {
+            name: "requests to the agent",
+            value: BACKLOG,
+        });
         if let Some(refusal) = requests.death.clone().or(too_many) {
             drop(requests);
             return on_reply(Err(refusal));
@@ -147,7 +171,9 @@ impl Process {
 
     pub(super) fn reply(&self, id: u64, result: Result<Value>) {
         let on_reply = self.requests.lock().open.remove(&id);
-        on_reply.into_iter().for_each(|on_reply| on_reply(result.clone()));
+        on_reply
+            .into_iter()
+            .for_each(|on_reply| on_reply(result.clone()));
     }
 
     /// Makes a request and waits. `first` sees the result before the agent's next line is read.
@@ -168,25 +194,40 @@ impl Process {
     }
 
     /// Passes on a client's call.
-    pub(super) fn forward(&self, call: Call, params: &Value, on_success: impl FnOnce(&Value) + Send + 'static) {
+    pub(super) fn forward(
+        &self,
+        call: Call,
+        params: &Value,
+        on_success: impl FnOnce(&Value) + Send + 'static,
+    ) {
         let method = call.method().to_owned();
         if call.is_notification() {
             return drop(self.send(rpc::call(None, &method, params)));
         }
-        self.request(&method, params, move |result| call.respond(result.inspect(on_success).map_err(Into::into)));
+        self.request(&method, params, move |result| {
+            call.respond(result.inspect(on_success).map_err(Into::into))
+        });
     }
 
-    /// The end of its stderr, to follow an error on lines of its own, which keeps it out of the journal.
+    /// The end of its stderr, to follow an error on lines of its own, which keeps it out of the
+    /// journal.
     pub(super) fn last_words(&self) -> String {
-        let tail = String::from_utf8_lossy(self.stderr.lock().make_contiguous()).trim().to_owned();
-        if tail.is_empty() { tail } else { format!("\nIts stderr ends:\n{tail}") }
+        let tail = String::from_utf8_lossy(self.stderr.lock().make_contiguous())
+            .trim()
+            .to_owned();
+        if tail.is_empty() {
+            tail
+        } else {
+            format!("\nIts stderr ends:\n{tail}")
+        }
     }
 
     /// Asks, then insists, and returns when the whole group is gone.
     pub(super) fn stop(&self) {
         self.routes.retire();
         let _unless_full = self.input.try_send(None);
-        // Time to save its sessions, and then to end the tools that it has put in groups of their own.
+        // Time to save its sessions, and then to end the tools that it has put in groups of their
+        // own.
         for (patience, signal) in [(500, Signal::TERM), (2000, Signal::KILL)] {
             if !self.dead.wait_for(Duration::from_millis(patience)) {
                 self.signal(signal);
@@ -205,23 +246,33 @@ impl Process {
 
     /// Its output may stay open in a grandchild, so the end of the process is watched for itself.
     fn await_exit(&self, pid: Pid, drained: &Receiver<()>) {
-        let exited = || rustix::process::waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+        let exited = || {
+            rustix::process::waitid(
+                WaitId::Pid(pid),
+                WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
+            )
+        };
         let _unless_reaped_by_the_host = rustix::io::retry_on_intr(exited);
         self.routes.retire();
         self.signal(Signal::TERM);
         let _last_lines = drained.recv_timeout(Duration::from_secs(1));
         self.signal(Signal::KILL);
-        let status = self.child.lock().take().and_then(|mut child| child.wait().ok());
+        let status = self
+            .child
+            .lock()
+            .take()
+            .and_then(|mut child| child.wait().ok());
         tracing::debug!(?status, "the agent's process has ended");
-        let death = Error::AgentDown(
-            status.map_or("its process ended".into(), |status| format!("its process ended ({status})")),
-        );
+        let death = Error::AgentDown(status.map_or("its process ended".into(), |status| {
+            format!("its process ended ({status})")
+        }));
         let open = {
             let mut requests = self.requests.lock();
             requests.death = Some(death.clone());
             std::mem::take(&mut requests.open)
         };
-        open.into_values().for_each(|on_reply| on_reply(Err(death.clone())));
+        open.into_values()
+            .for_each(|on_reply| on_reply(Err(death.clone())));
         let _unless_full = self.input.try_send(None);
         self.dead.set();
     }
@@ -239,6 +290,10 @@ impl Process {
 }
 
 fn write_lines(mut stdin: ChildStdin, lines: &Receiver<Option<String>>) {
-    // After a failed write the lines are still taken: the process's end, with its status, is the error to report.
-    lines.iter().map_while(|line| line).for_each(|line| drop(stdin.write_all(line.as_bytes())));
+    // After a failed write the lines are still taken: the process's end, with its status, is the
+    // error to report.
+    lines
+        .iter()
+        .map_while(|line| line)
+        .for_each(|line| drop(stdin.write_all(line.as_bytes())));
 }

@@ -1,4 +1,5 @@
-//! Keeps the journal's copy of the agent's mode, model and config options current, so that a load needs no agent.
+//! Keeps the journal's copy of the agent's mode, model and config options current, so that a load
+//! needs no agent.
 
 use serde_json::{Map, Value, json};
 
@@ -18,48 +19,72 @@ pub(super) fn note_update(context: &Context, update: &Value) {
 /// Notes a call that the agent has accepted.
 pub(super) fn note_call(context: &Context, method: &str, params: &Value, result: &Value) {
     match method {
-        "session/set_mode" => change(context, |settings| select(settings, "modes", "currentModeId", &params["modeId"])),
-        "session/set_model" => {
-            change(context, |settings| select(settings, "models", "currentModelId", &params["modelId"]))
+        "session/set_mode" => change(context, |settings| {
+            select(settings, "modes", "currentModeId", &params["modeId"])
+        }),
+        "session/set_model" => change(context, |settings| {
+            select(settings, "models", "currentModelId", &params["modelId"])
+        }),
+        "session/set_config_option" => {
+            change(context, |settings| replace_options(settings, result))
         }
-        "session/set_config_option" => change(context, |settings| replace_options(settings, result)),
         _ => {}
     }
 }
 
 /// Notes the response to `session/new`, `load` or `resume`.
 pub(super) fn note_response(context: &Context, response: &Value) {
-    let fields =
-        response.as_object().into_iter().flatten().filter(|(name, value)| *name != "sessionId" && !value.is_null());
-    change(context, |settings| settings.extend(fields.map(|(name, value)| (name.clone(), value.clone()))));
+    let fields = response
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(name, value)| *name != "sessionId" && !value.is_null());
+    change(context, |settings| {
+        settings.extend(fields.map(|(name, value)| (name.clone(), value.clone())))
+    });
 }
 
-/// The calls that bring a restarted agent from the settings that it reports back to those that clients were shown.
+/// The calls that bring a restarted agent from the settings that it reports back to those that
+/// clients were shown.
 pub(super) fn calls_to_restore(wanted: &Value, reported: &Value) -> Vec<(&'static str, Value)> {
     let selections = [
         ("session/set_mode", "modes", "currentModeId", "modeId"),
         ("session/set_model", "models", "currentModelId", "modelId"),
     ];
-    let selections = selections.into_iter().filter_map(|(method, group, current, param)| {
-        let value = &wanted[group][current];
-        (value.is_string() && *value != reported[group][current]).then(|| (method, json!({param: value})))
-    });
-    let all = |settings: &Value| settings["configOptions"].as_array().cloned().unwrap_or_default();
+    let selections = selections
+        .into_iter()
+        .filter_map(|(method, group, current, param)| {
+            let value = &wanted[group][current];
+            (value.is_string() && *value != reported[group][current])
+                .then(|| (method, json!({param: value})))
+        });
+    let all = |settings: &Value| {
+        settings["configOptions"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default()
+    };
     let present = all(reported);
     let is_set = |option: &Value| {
-        present.iter().any(|now| now["id"] == option["id"] && now["currentValue"] == option["currentValue"])
+        present
+            .iter()
+            .any(|now| now["id"] == option["id"] && now["currentValue"] == option["currentValue"])
     };
-    let options = all(wanted).into_iter().filter(|option| !is_set(option)).map(|option| {
-        let mut params = json!({"configId": option["id"], "value": option["currentValue"]});
-        if option["currentValue"].is_boolean() {
-            params["type"] = "boolean".into();
-        }
-        ("session/set_config_option", params)
-    });
+    let options = all(wanted)
+        .into_iter()
+        .filter(|option| !is_set(option))
+        .map(|option| {
+            let mut params = json!({"configId": option["id"], "value": option["currentValue"]});
+            if option["currentValue"].is_boolean() {
+                params["type"] = "boolean".into();
+            }
+            ("session/set_config_option", params)
+        });
     selections.chain(options).collect()
 }
 
-/// Whether the params of one of those calls are about the mode, which decides what the agent may do unasked.
+/// Whether the params of one of those calls are about the mode, which decides what the agent may do
+/// unasked.
 pub(super) fn sets_mode(settings: &Value, params: &Value) -> bool {
     let mut options = settings["configOptions"].as_array().into_iter().flatten();
     params["modeId"].is_string()
@@ -73,7 +98,8 @@ pub(super) fn announce(context: &Context) -> crate::Result<()> {
         context.update(&json!({"sessionUpdate": "current_mode_update", "currentModeId": mode}))?;
     }
     if let Some(options) = settings["configOptions"].as_array() {
-        context.update(&json!({"sessionUpdate": "config_option_update", "configOptions": options}))?;
+        context
+            .update(&json!({"sessionUpdate": "config_option_update", "configOptions": options}))?;
     }
     Ok(())
 }
@@ -89,7 +115,11 @@ fn change(context: &Context, edit: impl FnOnce(&mut Map<String, Value>)) {
 }
 
 fn select(settings: &mut Map<String, Value>, group: &str, current: &str, value: &Value) {
-    if let Some(group) = settings.get_mut(group).and_then(Value::as_object_mut).filter(|_| value.is_string()) {
+    if let Some(group) = settings
+        .get_mut(group)
+        .and_then(Value::as_object_mut)
+        .filter(|_| value.is_string())
+    {
         group.insert(current.to_owned(), value.clone());
     }
 }

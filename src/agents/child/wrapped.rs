@@ -32,7 +32,8 @@ impl Wrapped {
         })
     }
 
-    /// This may take as long as a start. It is on the agent's thread, where a prompt can be cancelled at once.
+    /// This may take as long as a start. It is on the agent's thread, where a prompt can be
+    /// cancelled at once.
     fn rebind(&mut self) -> Result<()> {
         let Binding { process, id, .. } = &self.binding;
         if !process.is_usable() || !process.routes.is_owner(id, &self.context) {
@@ -41,8 +42,9 @@ impl Wrapped {
         Ok(())
     }
 
-    /// Only one turn is open at a time, so a prompt that the agent has still not answered is one that it ignored the
-    /// cancel of. Nothing in its output says which prompt it is for, so only a restart keeps that out of the next turn.
+    /// Only one turn is open at a time, so a prompt that the agent has still not answered is one
+    /// that it ignored the cancel of. Nothing in its output says which prompt it is for, so only a
+    /// restart keeps that out of the next turn.
     fn get_unstuck(&self) {
         let Binding { process, id, .. } = &self.binding;
         while process.routes.is_busy(id)
@@ -55,11 +57,16 @@ impl Wrapped {
 impl Agent for Wrapped {
     fn prompt(&mut self, prompt: Prompt, turn: Turn) {
         self.get_unstuck();
-        match self.rebind().and_then(|()| self.binding.check_mode(turn.id(), &self.context, &self.refused)) {
+        match self.rebind().and_then(|()| {
+            self.binding
+                .check_mode(turn.id(), &self.context, &self.refused)
+        }) {
             Ok(()) => {
                 let (supervisor, context) = (Arc::clone(&self.supervisor), self.context.clone());
                 let (binding, refused) = (self.binding.clone(), self.refused.clone());
-                turn.start(move |work| run_turn(work, &prompt, binding, &refused, &supervisor, &context));
+                turn.start(move |work| {
+                    run_turn(work, &prompt, binding, &refused, &supervisor, &context)
+                });
             }
             Err(Error::AgentDown(cause)) => {
                 self.context.die(cause.clone());
@@ -78,19 +85,29 @@ impl Agent for Wrapped {
             return call.respond(Err(error.into()));
         }
         let Binding { process, id, .. } = &self.binding;
-        let (context, method, mut params) = (self.context.clone(), call.method().to_owned(), call.params().clone());
+        let (context, method, mut params) = (
+            self.context.clone(),
+            call.method().to_owned(),
+            call.params().clone(),
+        );
         params["sessionId"] = id.as_str().into();
-        process.forward(call, &params.clone(), move |result| settings::note_call(&context, &method, &params, result));
+        process.forward(call, &params.clone(), move |result| {
+            settings::note_call(&context, &method, &params, result)
+        });
     }
 }
 
 impl Drop for Wrapped {
-    /// The agent's session is closed only if it can be had again; otherwise it stays open there, context and all.
+    /// The agent's session is closed only if it can be had again; otherwise it stays open there,
+    /// context and all.
     fn drop(&mut self) {
         let Binding { process, id, .. } = &self.binding;
-        let can_close = process.hello()["agentCapabilities"]["sessionCapabilities"]["close"].is_object();
-        let can_reopen = can_close && restore::methods(process).next().is_some() && process.is_usable();
-        if process.routes.disconnect(id, &self.context) && can_reopen && !process.routes.is_busy(id) {
+        let can_close =
+            process.hello()["agentCapabilities"]["sessionCapabilities"]["close"].is_object();
+        let can_reopen =
+            can_close && restore::methods(process).next().is_some() && process.is_usable();
+        if process.routes.disconnect(id, &self.context) && can_reopen && !process.routes.is_busy(id)
+        {
             process.routes.forget(id);
             // Waited for, or the close could land after the next restore.
             drop(process.call("session/close", &json!({"sessionId": id}), |_| {}));
@@ -113,12 +130,18 @@ fn run_turn(
     };
     // Another session may have had the process restarted just now.
     while !binding.process.routes.begin_turn(&binding.id, work, prompt) {
-        binding = work.check().and_then(|()| restore::bind(supervisor, context)).inspect_err(report_death)?;
+        binding = work
+            .check()
+            .and_then(|()| restore::bind(supervisor, context))
+            .inspect_err(report_death)?;
         binding.check_mode(work.id(), context, refused)?;
     }
     let Binding { process, id, .. } = binding.clone();
     let mut params = prompt.fields().clone();
-    params.extend([("sessionId".to_owned(), json!(id)), ("prompt".to_owned(), json!(prompt.blocks()))]);
+    params.extend([
+        ("sessionId".to_owned(), json!(id)),
+        ("prompt".to_owned(), json!(prompt.blocks())),
+    ]);
     let (reply, replied) = crossbeam_channel::bounded::<Result<Value>>(1);
     process.request("session/prompt", &params.into(), move |result| {
         binding.process.routes.end_turn(&binding.id);

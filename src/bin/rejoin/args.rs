@@ -20,7 +20,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Be an editor's agent: pipe stdio to a keeper process, where turns go on after the editor has gone
+    /// Be an editor's agent: pipe stdio to a keeper process, where turns go on after the editor has
+    /// gone
     Run(Serve),
     /// Start a new session in the terminal
     Chat(Serve),
@@ -55,7 +56,8 @@ pub enum Command {
         /// A session id, or a unique prefix of one
         session: Option<String>,
     },
-    /// Rebuild a damaged session from every record that can be read, and keep the damaged files aside
+    /// Rebuild a damaged session from every record that can be read, and keep the damaged files
+    /// aside
     Repair {
         /// A session id, or a unique prefix of one
         session: String,
@@ -90,7 +92,8 @@ pub struct Serve {
     /// How long a cancelled turn may take to stop [default: 10 for an agent command, else 2]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub cancel_grace: Option<Duration>,
-    /// When listening, exit after this long with no client and no turn [default: 1800 in a keeper, else never]
+    /// When listening, exit after this long with no client and no turn [default: 1800 in a keeper,
+    /// else never]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub idle_exit: Option<Duration>,
     /// The command of an ACP agent [default: a built-in counter, which needs no model]
@@ -177,7 +180,8 @@ pub struct Token {
     /// Who the holder is; the journal names them
     #[arg(long, value_name = "ID")]
     pub actor: String,
-    /// attach (read), approve (also answer permission requests) or control (also prompt, cancel and delete)
+    /// attach (read), approve (also answer permission requests) or control (also prompt, cancel and
+    /// delete)
     #[arg(long, default_value = "attach")]
     pub scope: Scope,
     /// How long it lasts: at most 3600, or 30 days with --archival
@@ -193,7 +197,8 @@ fn seconds(text: &str) -> anyhow::Result<Duration> {
 }
 
 impl Access {
-    /// These flags again, with absolute paths, for a keeper's command line and for comparing with a running one's.
+    /// These flags again, with absolute paths, for a keeper's command line and for comparing with a
+    /// running one's.
     pub fn to_args(&self) -> std::io::Result<Vec<OsString>> {
         let mut args: Vec<OsString> = Vec::new();
         for (flag, path) in [("--socket", &self.socket), ("--keyring", &self.keyring)] {
@@ -201,9 +206,17 @@ impl Access {
                 args.extend([flag.into(), std::path::absolute(path)?.into()]);
             }
         }
-        args.extend(self.listen.iter().map(|address| format!("--listen={address}").into()));
+        args.extend(
+            self.listen
+                .iter()
+                .map(|address| format!("--listen={address}").into()),
+        );
         let origins: std::collections::BTreeSet<&String> = self.allow_origin.iter().collect();
-        args.extend(origins.into_iter().map(|origin| format!("--allow-origin={origin}").into()));
+        args.extend(
+            origins
+                .into_iter()
+                .map(|origin| format!("--allow-origin={origin}").into()),
+        );
         args.extend(self.require_token.then(|| "--require-token".into()));
         args.extend(self.read_only.then(|| "--read-only".into()));
         Ok(args)

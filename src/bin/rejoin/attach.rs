@@ -14,7 +14,10 @@ use crate::serve::COUNTER;
 use crate::sessions;
 
 pub fn new_session(dir: &Path, args: &Serve) -> Result<()> {
-    ensure!(!args.access.read_only, "a new session cannot be read-only; `rejoin log` shows an existing one");
+    ensure!(
+        !args.access.read_only,
+        "a new session cannot be read-only; `rejoin log` shows an existing one"
+    );
     let cwd = std::env::current_dir()?;
     let keeper = Keeper::of(dir, args, &cwd);
     // This connection keeps the keeper from exiting until the client has its own.
@@ -33,17 +36,36 @@ pub fn join(dir: &Path, args: &Attach) -> Result<()> {
 }
 
 fn join_server(address: &str, args: &Attach) -> Result<()> {
-    let endpoint = if address.contains("://") { Endpoint::websocket(address)? } else { Endpoint::unix(address) };
+    let endpoint = if address.contains("://") {
+        Endpoint::websocket(address)?
+    } else {
+        Endpoint::unix(address)
+    };
     let wanted = args.session.as_deref().unwrap_or_default();
-    let token = args.token.clone().or_else(|| std::env::var("REJOIN_TOKEN").ok().filter(|_| address.contains("://")));
+    let token = args.token.clone().or_else(|| {
+        std::env::var("REJOIN_TOKEN")
+            .ok()
+            .filter(|_| address.contains("://"))
+    });
     let (endpoint, known) = match token.as_deref().map(str::trim) {
-        Some(token) => (endpoint.with_token(token), vec![session_of(token).context("the token is not an RXC1 token")?]),
-        None if address.contains("://") => bail!("a WebSocket needs a token; give --token or set REJOIN_TOKEN"),
+        Some(token) => (
+            endpoint.with_token(token),
+            vec![session_of(token).context("the token is not an RXC1 token")?],
+        ),
+        None if address.contains("://") => {
+            bail!("a WebSocket needs a token; give --token or set REJOIN_TOKEN")
+        }
         None => (endpoint.clone(), Client::list(&endpoint)?),
     };
-    let session = match known.iter().filter(|id| id.as_str().starts_with(wanted)).collect::<Vec<_>>()[..] {
+    let session = match known
+        .iter()
+        .filter(|id| id.as_str().starts_with(wanted))
+        .collect::<Vec<_>>()[..]
+    {
         [] => wanted.parse()?,
-        [_, _, ..] if !wanted.is_empty() => bail!("several sessions start with {wanted:?}; give more of the id"),
+        [_, _, ..] if !wanted.is_empty() => {
+            bail!("several sessions start with {wanted:?}; give more of the id")
+        }
         [latest, ..] => latest.clone(),
     };
     chat::run(&Client::attach(endpoint, &session)?, Link::Server)
@@ -51,24 +73,43 @@ fn join_server(address: &str, args: &Attach) -> Result<()> {
 
 /// The session that a token claims to be for. The server is the one to check that.
 fn session_of(token: &str) -> Option<SessionId> {
-    let claims = base64::engine::general_purpose::URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
-    serde_json::from_slice::<serde_json::Value>(&claims).ok()?["sid"].as_str()?.parse().ok()
+    let claims = base64::engine::general_purpose::URL_SAFE_NO_PAD
+        .decode(token.split('.').nth(1)?)
+        .ok()?;
+    serde_json::from_slice::<serde_json::Value>(&claims).ok()?["sid"]
+        .as_str()?
+        .parse()
+        .ok()
 }
 
 fn join_keeper(dir: &Path, args: &Attach) -> Result<()> {
     let host = sessions::read_only(dir)?;
     let info = match &args.session {
         Some(prefix) => host.info(&sessions::resolve(&host, prefix)?)?,
-        None => host.list()?.into_iter().next().context("there are no sessions yet; `rejoin chat` starts one")?,
+        None => host
+            .list()?
+            .into_iter()
+            .next()
+            .context("there are no sessions yet; `rejoin chat` starts one")?,
     };
     if let Some(damage) = info.error {
         return Err(damage.into());
     }
-    let cwd = info.cwd.filter(|cwd| cwd.is_dir()).map_or_else(std::env::current_dir, Ok)?.canonicalize()?;
-    // If the session is open, only its holder can load it. If not, a keeper of another project must not come to hold it.
-    let may_have_it = |keeper: &&Keeper| info.is_open || args.agent.is_empty() && keeper.works_in(&cwd);
+    let cwd = info
+        .cwd
+        .filter(|cwd| cwd.is_dir())
+        .map_or_else(std::env::current_dir, Ok)?
+        .canonicalize()?;
+    // If the session is open, only its holder can load it. If not, a keeper of another project must
+    // not come to hold it.
+    let may_have_it =
+        |keeper: &&Keeper| info.is_open || args.agent.is_empty() && keeper.works_in(&cwd);
     let mut refusal = None;
-    for endpoint in Keeper::all(dir)?.iter().filter(may_have_it).map(|keeper| Endpoint::unix(keeper.socket())) {
+    for endpoint in Keeper::all(dir)?
+        .iter()
+        .filter(may_have_it)
+        .map(|keeper| Endpoint::unix(keeper.socket()))
+    {
         if Client::list(&endpoint).is_ok_and(|ids| ids.contains(&info.id)) {
             match Client::attach(endpoint, &info.id) {
                 Ok(client) => return chat::run(&client, Link::Keeper),
@@ -77,19 +118,34 @@ fn join_keeper(dir: &Path, args: &Attach) -> Result<()> {
         }
     }
     if let Some(refusal) = refusal.or(info.is_open.then(|| Error::Locked(info.id.clone()))) {
-        return Err(refusal)
-            .context("cannot attach; if `rejoin serve` has the session, give its socket with --connect");
+        return Err(refusal).context(
+            "cannot attach; if `rejoin serve` has the session, give its socket with --connect",
+        );
     }
     if args.agent.is_empty() && info.agent.as_deref().is_some_and(|agent| agent != COUNTER) {
-        sessions::log(dir, &Log { session: info.id.to_string(), from: 1, follow: false, json: false })?;
+        sessions::log(
+            dir,
+            &Log {
+                session: info.id.to_string(),
+                from: 1,
+                follow: false,
+                json: false,
+            },
+        )?;
         crate::note(&format!(
             "This session's agent is not running. To go on with it: rejoin attach {} -- AGENT…",
             info.id
         ));
         return Ok(());
     }
-    let serve = Serve { agent: args.agent.clone(), ..Serve::default() };
+    let serve = Serve {
+        agent: args.agent.clone(),
+        ..Serve::default()
+    };
     let keeper = Keeper::of(dir, &serve, &cwd);
     let _held = keeper.connect(&serve, &cwd, false)?;
-    chat::run(&Client::attach(Endpoint::unix(keeper.socket()), &info.id)?, Link::Keeper)
+    chat::run(
+        &Client::attach(Endpoint::unix(keeper.socket()), &info.id)?,
+        Link::Keeper,
+    )
 }

@@ -25,11 +25,13 @@ struct Chat<'a> {
     link: Link,
     out: BufWriter<StdoutLock<'static>>,
     transcript: Transcript,
-    /// Whether a person is typing. Piped lines are prompts, one turn at a time, and never answer a question.
+    /// Whether a person is typing. Piped lines are prompts, one turn at a time, and never answer a
+    /// question.
     is_typed: bool,
     is_live: bool,
     running: HashSet<TurnId>,
-    /// Ctrl-C was pressed and no turn has ended since, as when a token does not allow a cancel. Another one leaves.
+    /// Ctrl-C was pressed and no turn has ended since, as when a token does not allow a cancel.
+    /// Another one leaves.
     is_cancelling: bool,
     unanswered: usize,
     failed: usize,
@@ -56,28 +58,51 @@ pub fn run(client: &Client, link: Link) -> Result<()> {
         questions: VecDeque::new(),
         shows_marker: false,
     };
-    let keys = if is_typed { ". Ctrl-C cancels the turn; Ctrl-D leaves it running." } else { "" };
+    let keys = if is_typed {
+        ". Ctrl-C cancels the turn; Ctrl-D leaves it running."
+    } else {
+        ""
+    };
     crate::note(&format!("session {}{keys}", client.session()));
-    let ended = chat.converse(&read_lines()?, &crate::serve::signals(&[signal_hook::consts::SIGINT])?);
+    let ended = chat.converse(
+        &read_lines()?,
+        &crate::serve::signals(&[signal_hook::consts::SIGINT])?,
+    );
     chat.clear_marker()?;
     chat.transcript.end_line(&mut chat.out)?;
     chat.out.flush()?;
     ended?;
     if !chat.running.is_empty() {
-        crate::note(&format!("The turn goes on. To come back: rejoin attach {}", client.session()));
+        crate::note(&format!(
+            "The turn goes on. To come back: rejoin attach {}",
+            client.session()
+        ));
     }
-    ensure!(is_typed || chat.failed == 0, "{} of the prompts failed", chat.failed);
+    ensure!(
+        is_typed || chat.failed == 0,
+        "{} of the prompts failed",
+        chat.failed
+    );
     Ok(())
 }
 
 fn read_lines() -> Result<Receiver<io::Result<String>>> {
     let (sender, lines) = crossbeam_channel::bounded(0);
-    std::thread::Builder::new().spawn(move || io::stdin().lines().try_for_each(|line| sender.send(line)).is_ok())?;
+    std::thread::Builder::new().spawn(move || {
+        io::stdin()
+            .lines()
+            .try_for_each(|line| sender.send(line))
+            .is_ok()
+    })?;
     Ok(lines)
 }
 
 impl Chat<'_> {
-    fn converse(&mut self, lines: &Receiver<io::Result<String>>, interrupts: &Receiver<()>) -> Result<()> {
+    fn converse(
+        &mut self,
+        lines: &Receiver<io::Result<String>>,
+        interrupts: &Receiver<()>,
+    ) -> Result<()> {
         let (never, mut next_piped) = (crossbeam_channel::never(), None::<String>);
         loop {
             if let Some(line) = next_piped.take_if(|_| self.is_live && self.unanswered == 0) {
@@ -88,8 +113,8 @@ impl Chat<'_> {
                 self.out.flush()?;
             }
             // With a question open, piped input is looked at to see whether it has ended.
-            let may_read =
-                self.is_typed || next_piped.is_none() && (self.unanswered == 0 || !self.questions.is_empty());
+            let may_read = self.is_typed
+                || next_piped.is_none() && (self.unanswered == 0 || !self.questions.is_empty());
             select_biased! {
                 recv(interrupts) -> _ => {
                     if self.interrupt()?.is_break() {
@@ -120,8 +145,13 @@ impl Chat<'_> {
 
     fn enter(&mut self, line: String) -> Result<()> {
         self.shows_marker = false;
-        let Some((id, call)) = self.questions.front() else { return self.prompt(line) };
-        let options = call.request()["options"].as_array().cloned().unwrap_or_default();
+        let Some((id, call)) = self.questions.front() else {
+            return self.prompt(line);
+        };
+        let options = call.request()["options"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default();
         let numbered = line
             .trim()
             .parse::<usize>()
@@ -129,10 +159,19 @@ impl Chat<'_> {
             .and_then(|number| options.get(number.checked_sub(1)?)?["optionId"].as_str());
         let decision = match (numbered, line.trim().to_lowercase().as_str()) {
             (Some(option), _) => Decision::Select(option.to_owned()),
-            (_, "y" | "yes") if options.iter().any(|option| option["kind"] == "allow_once") => Decision::Allow,
-            (_, "y" | "yes") => return self.remark("No option allows this only once; pick one by its number."),
+            (_, "y" | "yes") if options.iter().any(|option| option["kind"] == "allow_once") => {
+                Decision::Allow
+            }
+            (_, "y" | "yes") => {
+                return self.remark("No option allows this only once; pick one by its number.");
+            }
             (_, "n" | "no") => Decision::Deny,
-            _ => return self.remark(&format!("Answer the question first: 1 to {}, y or n.", options.len())),
+            _ => {
+                return self.remark(&format!(
+                    "Answer the question first: 1 to {}, y or n.",
+                    options.len()
+                ));
+            }
         };
         self.client.choose(*id, &decision)?;
         self.questions.pop_front();
@@ -163,7 +202,10 @@ impl Chat<'_> {
                 }
             }
             ClientEvent::Withdrawn(id) => {
-                let was_shown = self.questions.front().is_some_and(|(shown, _)| *shown == id);
+                let was_shown = self
+                    .questions
+                    .front()
+                    .is_some_and(|(shown, _)| *shown == id);
                 self.questions.retain(|(open, _)| *open != id);
                 if was_shown {
                     self.ask()?;
@@ -197,7 +239,9 @@ impl Chat<'_> {
                 self.remark("The connection was lost. Trying again…")?;
             }
             ClientEvent::Closed(reason) => match reason? {
-                CloseReason::Revoked => bail!("the token has expired; ask the session's owner for a new one"),
+                CloseReason::Revoked => {
+                    bail!("the token has expired; ask the session's owner for a new one")
+                }
                 _ => bail!("the session was deleted"),
             },
             _ => {}
@@ -214,7 +258,11 @@ impl Chat<'_> {
             }
             (kind::SESSION_UPDATE, _) if record.taint() == Taint::User => {
                 let update: Value = serde_json::from_str(record.payload()).unwrap_or_default();
-                if self.typed.front().is_some_and(|typed| update["content"]["text"] == **typed) {
+                if self
+                    .typed
+                    .front()
+                    .is_some_and(|typed| update["content"]["text"] == **typed)
+                {
                     self.typed.pop_front();
                     return Ok(());
                 }
@@ -232,15 +280,25 @@ impl Chat<'_> {
 
     /// Shows the first open question in full, since what it is about decides the answer.
     fn ask(&mut self) -> Result<()> {
-        let Some((_, call)) = self.questions.front().cloned() else { return Ok(()) };
+        let Some((_, call)) = self.questions.front().cloned() else {
+            return Ok(());
+        };
         self.clear_marker()?;
         let (request, style) = (call.request(), Style::new().yellow().bold());
         let title = self.transcript.note_tool(&request["toolCall"]);
-        self.transcript.line(&mut self.out, &style, &format!("Allow {title}?"))?;
-        self.transcript.details(&mut self.out, &request["toolCall"])?;
+        self.transcript
+            .line(&mut self.out, &style, &format!("Allow {title}?"))?;
+        self.transcript
+            .details(&mut self.out, &request["toolCall"])?;
         for (number, option) in (1..).zip(request["options"].as_array().into_iter().flatten()) {
-            let name = one_line(option["name"].as_str().or(option["optionId"].as_str()).unwrap_or_default());
-            self.transcript.line(&mut self.out, &style, &format!("  {number}. {name}"))?;
+            let name = one_line(
+                option["name"]
+                    .as_str()
+                    .or(option["optionId"].as_str())
+                    .unwrap_or_default(),
+            );
+            self.transcript
+                .line(&mut self.out, &style, &format!("  {number}. {name}"))?;
         }
         if self.is_typed {
             Ok(())
@@ -258,20 +316,36 @@ impl Chat<'_> {
     }
 
     fn show_marker(&mut self) -> io::Result<()> {
-        if self.is_typed && self.is_live && !self.shows_marker && (self.is_idle() || !self.questions.is_empty()) {
+        if self.is_typed
+            && self.is_live
+            && !self.shows_marker
+            && (self.is_idle() || !self.questions.is_empty())
+        {
             self.transcript.end_line(&mut self.out)?;
             self.shows_marker = true;
             write!(
                 self.out,
                 "{}",
-                Style::new().bold().apply_to(if self.questions.is_empty() { "> " } else { "choice: " })
+                Style::new().bold().apply_to(if self.questions.is_empty() {
+                    "> "
+                } else {
+                    "choice: "
+                })
             )?;
         }
         Ok(())
     }
 
     fn clear_marker(&mut self) -> io::Result<()> {
-        let blank = if console::colors_enabled() { "\r\x1b[K" } else { "\r        \r" };
-        if std::mem::take(&mut self.shows_marker) { self.out.write_all(blank.as_bytes()) } else { Ok(()) }
+        let blank = if console::colors_enabled() {
+            "\r\x1b[K"
+        } else {
+            "\r        \r"
+        };
+        if std::mem::take(&mut self.shows_marker) {
+            self.out.write_all(blank.as_bytes())
+        } else {
+            Ok(())
+        }
     }
 }

@@ -1,7 +1,9 @@
-//! The keeper: a detached `rejoin serve`, one for each data directory, agent command and working directory.
+//! The keeper: a detached `rejoin serve`, one for each data directory, agent command and working
+//! directory.
 //!
-//! Its files are `<dir>/.keepers/<name>.*`. It holds `.lock`, which has its process id, directory and access flags, for as long as
-//! it lives. Whoever starts, stops or connects to it holds `.door` meanwhile.
+//! Its files are `<dir>/.keepers/<name>.*`. It holds `.lock`, which has its process id, directory
+//! and access flags, for as long as it lives. Whoever starts, stops or connects to it holds `.door`
+//! meanwhile.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -21,8 +23,7 @@ use serde::{Deserialize, Serialize};
 use crate::args::{Access, Serve};
 
 pub const LISTENING: &str = "listening on";
-pub const NO_TLS: &str =
-    "warning: there is no TLS, so tokens and transcripts cross the network in the clear; use a tunnel or a proxy";
+pub const NO_TLS: &str = "warning: there is no TLS, so tokens and transcripts cross the network in the clear; use a tunnel or a proxy";
 const FOLDER: &str = ".keepers";
 /// A keeper that is stopping may take two cancel graces, and then a few seconds for its agent.
 const PATIENCE: Duration = Duration::from_secs(40);
@@ -41,14 +42,23 @@ struct Card {
 
 impl Keeper {
     pub fn named(dir: &Path, name: &str) -> Self {
-        Self { dir: dir.to_owned(), name: name.to_owned() }
+        Self {
+            dir: dir.to_owned(),
+            name: name.to_owned(),
+        }
     }
 
     /// The name is a hash because the command may hold secrets.
     pub fn of(dir: &Path, args: &Serve, cwd: &Path) -> Self {
-        let parts: Vec<&[u8]> =
-            [cwd.as_os_str()].into_iter().chain(args.agent.iter().map(AsRef::as_ref)).map(OsStrExt::as_bytes).collect();
-        Self::named(dir, &format!("{:016x}", crc_fast::crc64_nvme(&parts.join(&0))))
+        let parts: Vec<&[u8]> = [cwd.as_os_str()]
+            .into_iter()
+            .chain(args.agent.iter().map(AsRef::as_ref))
+            .map(OsStrExt::as_bytes)
+            .collect();
+        Self::named(
+            dir,
+            &format!("{:016x}", crc_fast::crc64_nvme(&parts.join(&0))),
+        )
     }
 
     /// Every keeper that has ever run here.
@@ -59,7 +69,12 @@ impl Keeper {
         };
         Ok(entries
             .iter()
-            .filter_map(|entry| Some(Self::named(dir, entry.file_name().to_str()?.strip_suffix(".lock")?)))
+            .filter_map(|entry| {
+                Some(Self::named(
+                    dir,
+                    entry.file_name().to_str()?.strip_suffix(".lock")?,
+                ))
+            })
             .collect())
     }
 
@@ -68,13 +83,25 @@ impl Keeper {
     }
 
     fn path(&self, extension: &str) -> PathBuf {
-        self.dir.join(FOLDER).join(&self.name).with_extension(extension)
+        self.dir
+            .join(FOLDER)
+            .join(&self.name)
+            .with_extension(extension)
     }
 
     fn file(&self, extension: &str) -> Result<File> {
         let path = self.path(extension);
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(self.dir.join(FOLDER));
-        let file = made.and_then(|()| File::options().create(true).append(true).mode(0o600).open(&path));
+        let made = DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(self.dir.join(FOLDER));
+        let file = made.and_then(|()| {
+            File::options()
+                .create(true)
+                .append(true)
+                .mode(0o600)
+                .open(&path)
+        });
         file.with_context(|| format!("cannot open {}", path.display()))
     }
 
@@ -95,29 +122,39 @@ impl Keeper {
         );
         lock.set_len(0)?;
         let cwd = std::env::current_dir()?.to_string_lossy().into_owned();
-        lock.write_all(&serde_json::to_vec(&Card { pid: std::process::id(), cwd, access: flags(access)? })?)?;
+        lock.write_all(&serde_json::to_vec(&Card {
+            pid: std::process::id(),
+            cwd,
+            access: flags(access)?,
+        })?)?;
         Ok(lock)
     }
 
     /// `None` if it is not running.
     fn card(&self) -> Option<Card> {
         let lock = File::open(self.path("lock")).ok()?;
-        lock.try_lock_shared().err().and_then(|_| serde_json::from_reader(&lock).ok())
+        lock.try_lock_shared()
+            .err()
+            .and_then(|_| serde_json::from_reader(&lock).ok())
     }
 
     pub fn works_in(&self, cwd: &Path) -> bool {
-        self.card().is_some_and(|card| card.cwd == cwd.to_string_lossy())
+        self.card()
+            .is_some_and(|card| card.cwd == cwd.to_string_lossy())
     }
 
-    /// Connects to it, and starts it in `cwd` if need be. `same_access` demands that a running one has these flags.
+    /// Connects to it, and starts it in `cwd` if need be. `same_access` demands that a running one
+    /// has these flags.
     pub fn connect(&self, args: &Serve, cwd: &Path, same_access: bool) -> Result<UnixStream> {
         let stream = self.find_or_start(args, cwd, same_access)?;
         if args.access.listen.is_some()
             && let Ok(log) = File::open(self.path("log"))
         {
-            // Nobody reads a keeper's log, which starts with its address and any warning about that.
+            // Nobody reads a keeper's log, which starts with its address and any warning about
+            // that.
             let log = BufReader::new(log).lines().map_while(Result::ok);
-            log.take_while(|line| line.starts_with(LISTENING) || line == NO_TLS).for_each(|line| crate::note(&line));
+            log.take_while(|line| line.starts_with(LISTENING) || line == NO_TLS)
+                .for_each(|line| crate::note(&line));
         }
         Ok(stream)
     }
@@ -129,7 +166,11 @@ impl Keeper {
             return match running.filter(|running| same_access && *running != wanted) {
                 Some(running) => bail!(
                     "the running keeper has other access flags ({}); give the same, or end it with `rejoin stop`",
-                    if running.is_empty() { "none".to_owned() } else { running.join(" ") }
+                    if running.is_empty() {
+                        "none".to_owned()
+                    } else {
+                        running.join(" ")
+                    }
                 ),
                 None => Ok(stream),
             };
@@ -146,9 +187,19 @@ impl Keeper {
                 return Ok(stream);
             }
             // It writes nothing there, so the pipe stirs only if it has ended.
-            let moment = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
-            if poll(&mut [PollFd::new(&keepers_output, PollFlags::IN)], Some(&moment)) == Ok(1) {
-                bail!("the keeper did not start:\n{}", fs::read_to_string(self.path("log"))?.trim());
+            let moment = Timespec {
+                tv_sec: 0,
+                tv_nsec: 2_000_000,
+            };
+            if poll(
+                &mut [PollFd::new(&keepers_output, PollFlags::IN)],
+                Some(&moment),
+            ) == Ok(1)
+            {
+                bail!(
+                    "the keeper did not start:\n{}",
+                    fs::read_to_string(self.path("log"))?.trim()
+                );
             }
         }
     }
@@ -158,27 +209,50 @@ impl Keeper {
         log.set_len(0)?;
         let mut command = Command::new(std::env::current_exe()?);
         command
-            .args(["detach", "--", "serve", "--merge-replay", "--keeper", &self.name, "--dir"])
+            .args([
+                "detach",
+                "--",
+                "serve",
+                "--merge-replay",
+                "--keeper",
+                &self.name,
+                "--dir",
+            ])
             .arg(&self.dir)
             .args(args.access.to_args()?);
         command.args(args.strict.then_some("--strict"));
-        for (flag, duration) in [("--cancel-grace", args.cancel_grace), ("--idle-exit", args.idle_exit)] {
+        for (flag, duration) in [
+            ("--cancel-grace", args.cancel_grace),
+            ("--idle-exit", args.idle_exit),
+        ] {
             command.args(duration.map(|duration| format!("{flag}={}", duration.as_secs_f64())));
         }
-        command.arg("--").args(&args.agent).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
+        command
+            .arg("--")
+            .args(&args.agent)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(log);
         Ok(command)
     }
 }
 
-/// Starts this program again and leaves it behind, so that an editor which ends its whole tree of processes misses it.
-/// The editor's other descriptors are not passed on.
+/// Starts this program again and leaves it behind, so that an editor which ends its whole tree of
+/// processes misses it. The editor's other descriptors are not passed on.
 pub fn detach(args: &[std::ffi::OsString]) -> Result<()> {
     close_fds::set_fds_cloexec(3, &[]);
-    Ok(Command::new(std::env::current_exe()?).args(args).spawn().map(drop)?)
+    Ok(Command::new(std::env::current_exe()?)
+        .args(args)
+        .spawn()
+        .map(drop)?)
 }
 
 fn flags(access: &Access) -> Result<Vec<String>> {
-    Ok(access.to_args()?.iter().map(|arg| arg.to_string_lossy().into_owned()).collect())
+    Ok(access
+        .to_args()?
+        .iter()
+        .map(|arg| arg.to_string_lossy().into_owned())
+        .collect())
 }
 
 fn eventually(mut holds: impl FnMut() -> bool) -> bool {
@@ -200,13 +274,17 @@ pub fn pipe(dir: &Path, args: &Serve) -> Result<()> {
     let to_keeper = from_keeper.try_clone()?;
     let (editor_gone, first) = crossbeam_channel::bounded::<bool>(2);
     let also = editor_gone.clone();
-    std::thread::Builder::new().spawn(move || editor_gone.send(relay(io::stdin(), to_keeper) == Side::Reader))?;
-    std::thread::Builder::new().spawn(move || also.send(relay(from_keeper, io::stdout()) == Side::Writer))?;
+    std::thread::Builder::new()
+        .spawn(move || editor_gone.send(relay(io::stdin(), to_keeper) == Side::Reader))?;
+    std::thread::Builder::new()
+        .spawn(move || also.send(relay(from_keeper, io::stdout()) == Side::Writer))?;
     let log = keeper.path("log");
-    first
-        .recv()?
-        .then_some(())
-        .ok_or_else(|| anyhow!("the keeper has ended; start the agent again to go on. Its log is {}", log.display()))
+    first.recv()?.then_some(()).ok_or_else(|| {
+        anyhow!(
+            "the keeper has ended; start the agent again to go on. Its log is {}",
+            log.display()
+        )
+    })
 }
 
 #[derive(PartialEq)]
@@ -219,7 +297,11 @@ enum Side {
 fn relay(mut reader: impl Read, mut writer: impl Write) -> Side {
     let mut buffer = vec![0; 64 << 10];
     while let Ok(read @ 1..) = reader.read(&mut buffer) {
-        if writer.write_all(&buffer[..read]).and_then(|()| writer.flush()).is_err() {
+        if writer
+            .write_all(&buffer[..read])
+            .and_then(|()| writer.flush())
+            .is_err()
+        {
             return Side::Writer;
         }
     }
@@ -231,7 +313,10 @@ pub fn stop_all(dir: &Path) -> Result<()> {
     let mut stopping = Vec::new();
     for keeper in Keeper::all(dir)? {
         let door = keeper.hold_door()?;
-        if let Some(pid) = keeper.card().and_then(|card| Pid::from_raw(card.pid.try_into().ok()?)) {
+        if let Some(pid) = keeper
+            .card()
+            .and_then(|card| Pid::from_raw(card.pid.try_into().ok()?))
+        {
             // It may have ended by itself just now.
             let _ = kill_process(pid, Signal::TERM);
             stopping.push((keeper, pid, door));
@@ -247,6 +332,10 @@ pub fn stop_all(dir: &Path) -> Result<()> {
             );
         }
     }
-    crate::note(&format!("stopped {} keeper{}", stopping.len(), if stopping.len() == 1 { "" } else { "s" }));
+    crate::note(&format!(
+        "stopped {} keeper{}",
+        stopping.len(),
+        if stopping.len() == 1 { "" } else { "s" }
+    ));
     Ok(())
 }

@@ -16,13 +16,23 @@ pub fn generate(args: &Keygen) -> Result<()> {
         std::path::absolute(&args.key)? != std::path::absolute(&args.keyring)?,
         "--key and --keyring must be two files"
     );
-    let mut ring = if args.keyring.exists() { Keyring::load(&args.keyring)? } else { Keyring::default() };
+    let mut ring = if args.keyring.exists() {
+        Keyring::load(&args.keyring)?
+    } else {
+        Keyring::default()
+    };
     let key = PrivateKey::generate()?;
     ring.insert(&args.kid, &key.public_key())?;
     key.save(&args.key)?;
     // A key that is in no ring would only be in the way of the next attempt.
-    ring.save(&args.keyring).inspect_err(|_| drop(std::fs::remove_file(&args.key)))?;
-    crate::note(&format!("wrote {}, and added {:?} to {}", args.key.display(), args.kid, args.keyring.display()));
+    ring.save(&args.keyring)
+        .inspect_err(|_| drop(std::fs::remove_file(&args.key)))?;
+    crate::note(&format!(
+        "wrote {}, and added {:?} to {}",
+        args.key.display(),
+        args.kid,
+        args.keyring.display()
+    ));
     Ok(())
 }
 
@@ -30,7 +40,10 @@ pub fn issue(dir: &Path, args: &Token) -> Result<()> {
     let session = match sessions::resolve(&sessions::read_only(dir)?, &args.session) {
         // The key may be kept on another machine than the sessions.
         Err(error) if matches!(error.downcast_ref(), Some(Error::UnknownSession)) => {
-            crate::note(&format!("warning: no such session is in {}; the id is taken as it is", dir.display()));
+            crate::note(&format!(
+                "warning: no such session is in {}; the id is taken as it is",
+                dir.display()
+            ));
             args.session.parse()?
         }
         found => found?,

@@ -23,9 +23,15 @@ use crate::args::{Cli, Command};
 fn main() -> ExitCode {
     let cli = Cli::parse();
     // Denials are logged as information, which a keeper's log file should not fill up with.
-    let usual =
-        if matches!(cli.command, Command::Serve { keeper: None, .. }) { LevelFilter::INFO } else { LevelFilter::WARN };
-    let level = std::env::var("REJOIN_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(usual);
+    let usual = if matches!(cli.command, Command::Serve { keeper: None, .. }) {
+        LevelFilter::INFO
+    } else {
+        LevelFilter::WARN
+    };
+    let level = std::env::var("REJOIN_LOG")
+        .ok()
+        .and_then(|level| level.parse().ok())
+        .unwrap_or(usual);
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_max_level(level)
@@ -35,11 +41,19 @@ fn main() -> ExitCode {
     rejoin::silence_panics();
     match run(cli) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) => {
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) =>
+        {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            let remedy = error.downcast_ref().and_then(remedy).map(|remedy| format!("\n{remedy}")).unwrap_or_default();
+            let remedy = error
+                .downcast_ref()
+                .and_then(remedy)
+                .map(|remedy| format!("\n{remedy}"))
+                .unwrap_or_default();
             note(&format!("rejoin: {error:#}{remedy}"));
             ExitCode::FAILURE
         }
@@ -48,8 +62,13 @@ fn main() -> ExitCode {
 
 fn run(cli: Cli) -> Result<()> {
     let dir = || -> Result<PathBuf> {
-        let dir = cli.dir.clone().or_else(|| Some(dirs::data_dir()?.join("rejoin")));
-        Ok(std::path::absolute(dir.context("there is no home directory; give --dir")?)?)
+        let dir = cli
+            .dir
+            .clone()
+            .or_else(|| Some(dirs::data_dir()?.join("rejoin")));
+        Ok(std::path::absolute(
+            dir.context("there is no home directory; give --dir")?,
+        )?)
     };
     match &cli.command {
         Command::Run(serve) => keeper::pipe(&dir()?, serve),

@@ -18,22 +18,38 @@ use crate::keeper::{Keeper, LISTENING, NO_TLS};
 
 pub const COUNTER: &str = "counter";
 const KEEPER_IDLE_EXIT: Duration = Duration::from_secs(30 * 60);
-/// A real agent may still be running a background task, whose updates an unloaded session would miss.
+/// A real agent may still be running a background task, whose updates an unloaded session would
+/// miss.
 const WRAPPED_IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 pub fn run(dir: &Path, args: &Serve, keeper: Option<&str>) -> Result<()> {
     let stop = signals(&[SIGTERM, SIGINT])?;
     let keeper = keeper.map(|name| Keeper::named(dir, name));
-    let _office = keeper.as_ref().map(|keeper| keeper.take_office(&args.access)).transpose()?;
-    let policy = args.access.keyring.as_ref().map(TokenPolicy::new).transpose()?;
-    let server = Server::new(open_host(dir, args, policy.as_ref())?).merge_replay(args.merge_replay);
+    let _office = keeper
+        .as_ref()
+        .map(|keeper| keeper.take_office(&args.access))
+        .transpose()?;
+    let policy = args
+        .access
+        .keyring
+        .as_ref()
+        .map(TokenPolicy::new)
+        .transpose()?;
+    let server =
+        Server::new(open_host(dir, args, policy.as_ref())?).merge_replay(args.merge_replay);
 
     let mut listeners: Vec<Listener> = Vec::new();
     if let Some((address, policy)) = args.access.listen.as_ref().zip(policy) {
         listeners.push(listen(&server, address, policy, &args.access.allow_origin)?);
     }
     // The keeper's own socket is last: once it answers, the keeper is known to have started.
-    for socket in args.access.socket.clone().into_iter().chain(keeper.as_ref().map(Keeper::socket)) {
+    for socket in args
+        .access
+        .socket
+        .clone()
+        .into_iter()
+        .chain(keeper.as_ref().map(Keeper::socket))
+    {
         listeners.push(server.listen_unix(socket)?);
     }
     if listeners.is_empty() {
@@ -57,7 +73,9 @@ fn open_host(dir: &Path, args: &Serve, policy: Option<&TokenPolicy>) -> Result<H
             limits.idle_timeout = WRAPPED_IDLE_TIMEOUT;
             let mut command = Command::new(program);
             // By name, so that a directory which has been made anew is found at a restart.
-            command.args(arguments).current_dir(std::env::current_dir()?);
+            command
+                .args(arguments)
+                .current_dir(std::env::current_dir()?);
             builder.factory(ChildAgent::new(command))
         }
         None => builder.agent(COUNTER, Counter::start),
@@ -67,14 +85,30 @@ fn open_host(dir: &Path, args: &Serve, policy: Option<&TokenPolicy>) -> Result<H
     }
     Ok(builder
         .limits(limits)
-        .durability(if args.strict { Durability::Strict } else { Durability::Standard })
+        .durability(if args.strict {
+            Durability::Strict
+        } else {
+            Durability::Standard
+        })
         .open(dir)?)
 }
 
-fn listen(server: &Server, address: &str, policy: TokenPolicy, origins: &[String]) -> Result<Listener> {
-    let address = address.parse::<u16>().map_or_else(|_| address.to_owned(), |port| format!("127.0.0.1:{port}"));
-    let options = origins.iter().fold(WebSocketOptions::new(policy), WebSocketOptions::allow_origin);
-    let listener = server.listen_websocket(&address, options).with_context(|| format!("--listen {address}"))?;
+fn listen(
+    server: &Server,
+    address: &str,
+    policy: TokenPolicy,
+    origins: &[String],
+) -> Result<Listener> {
+    let address = address
+        .parse::<u16>()
+        .map_or_else(|_| address.to_owned(), |port| format!("127.0.0.1:{port}"));
+    let options = origins.iter().fold(
+        WebSocketOptions::new(policy),
+        WebSocketOptions::allow_origin,
+    );
+    let listener = server
+        .listen_websocket(&address, options)
+        .with_context(|| format!("--listen {address}"))?;
     if let Some(bound) = listener.local_addr() {
         crate::note(&format!("{LISTENING} ws://{bound}/acp"));
         if !bound.ip().is_loopback() {
@@ -97,21 +131,26 @@ fn serve_stdio(server: Server, stop: &Receiver<()>) -> Result<()> {
     }
 }
 
-/// Returns on a signal, or after `idle_exit` with no client and no turn. A keeper then holds its door shut, so that a
-/// `run` that comes now waits and starts a new one.
+/// Returns on a signal, or after `idle_exit` with no client and no turn. A keeper then holds its
+/// door shut, so that a `run` that comes now waits and starts a new one.
 fn wait(
     server: &Server,
     stop: &Receiver<()>,
     idle_exit: Option<Duration>,
     keeper: Option<&Keeper>,
 ) -> Result<Option<std::fs::File>> {
-    let Some(idle_exit) = idle_exit else { return Ok(stop.recv().map(|()| None)?) };
+    let Some(idle_exit) = idle_exit else {
+        return Ok(stop.recv().map(|()| None)?);
+    };
     let activity = || {
         let stats = server.host().stats();
         (server.connections() == 0 && stats.open_turns == 0).then_some(stats.syncs)
     };
     let (mut last, mut since) = (activity(), Instant::now());
-    while stop.recv_timeout((idle_exit / 60).max(Duration::from_millis(50))).is_err() {
+    while stop
+        .recv_timeout((idle_exit / 60).max(Duration::from_millis(50)))
+        .is_err()
+    {
         let now = activity();
         if now.is_none() || std::mem::replace(&mut last, now) != now {
             since = Instant::now();
@@ -128,7 +167,8 @@ fn wait(
 
 pub fn signals(numbers: &[i32]) -> Result<Receiver<()>> {
     let (mut signals, (sender, receiver)) = (Signals::new(numbers)?, crossbeam_channel::bounded(1));
-    std::thread::Builder::new().spawn(move || signals.forever().try_for_each(|_| sender.send(())))?;
+    std::thread::Builder::new()
+        .spawn(move || signals.forever().try_for_each(|_| sender.send(())))?;
     Ok(receiver)
 }
 

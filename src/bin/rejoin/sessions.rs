@@ -7,7 +7,9 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressFinish};
-use rejoin::{Attach, CloseReason, Error, Event, Host, Offset, Record, SessionId, SessionInfo, SessionState};
+use rejoin::{
+    Attach, CloseReason, Error, Event, Host, Offset, Record, SessionId, SessionInfo, SessionState,
+};
 use serde_json::json;
 
 use crate::args::Log;
@@ -25,21 +27,38 @@ pub fn resolve(host: &Host, prefix: &str) -> Result<SessionId> {
         matches.retain(|id| id.as_str() == prefix);
     }
     matches.retain(|id| host.info(id).is_ok());
-    ensure!(matches.len() < 2, "{} sessions start with {prefix:?}; give more of the id", matches.len());
-    matches.pop().ok_or(Error::UnknownSession).with_context(|| format!("{prefix:?}"))
+    ensure!(
+        matches.len() < 2,
+        "{} sessions start with {prefix:?}; give more of the id",
+        matches.len()
+    );
+    matches
+        .pop()
+        .ok_or(Error::UnknownSession)
+        .with_context(|| format!("{prefix:?}"))
 }
 
 pub fn list(dir: &Path, as_json: bool) -> Result<()> {
     let sessions = read_only(dir)?.list()?;
     let mut out = BufWriter::new(io::stdout().lock());
     if as_json {
-        sessions.iter().try_for_each(|info| writeln!(out, "{}", escape_controls(&json_line(info).to_string())))?;
+        sessions.iter().try_for_each(|info| {
+            writeln!(out, "{}", escape_controls(&json_line(info).to_string()))
+        })?;
     } else if sessions.is_empty() {
         crate::note(&format!("no sessions in {}", dir.display()));
     } else {
         let header = ["ID", "TITLE", "AGENT", "STATE", "AGE", "SIZE"].map(str::to_owned);
-        let rows: Vec<[String; 6]> = [header].into_iter().chain(sessions.iter().map(row)).collect();
-        let width = |column: usize| rows.iter().map(|row| console::measure_text_width(&row[column])).max().unwrap_or(0);
+        let rows: Vec<[String; 6]> = [header]
+            .into_iter()
+            .chain(sessions.iter().map(row))
+            .collect();
+        let width = |column: usize| {
+            rows.iter()
+                .map(|row| console::measure_text_width(&row[column]))
+                .max()
+                .unwrap_or(0)
+        };
         let widths: [usize; 6] = std::array::from_fn(width);
         for row in &rows {
             let cells = row
@@ -67,15 +86,21 @@ fn json_line(info: &SessionInfo) -> serde_json::Value {
 }
 
 fn row(info: &SessionInfo) -> [String; 6] {
-    let cell =
-        |text: &Option<String>| console::truncate_str(&one_line(text.as_deref().unwrap_or("-")), 40, "…").into_owned();
+    let cell = |text: &Option<String>| {
+        console::truncate_str(&one_line(text.as_deref().unwrap_or("-")), 40, "…").into_owned()
+    };
     let state = match info.state {
         SessionState::Running => "running",
         SessionState::WaitingForApproval => "waiting for approval",
         SessionState::Damaged => "damaged",
         _ => "idle",
     };
-    let age = info.updated.map(|time| format!("{:#}", indicatif::HumanDuration(time.elapsed().unwrap_or_default())));
+    let age = info.updated.map(|time| {
+        format!(
+            "{:#}",
+            indicatif::HumanDuration(time.elapsed().unwrap_or_default())
+        )
+    });
     [
         info.id.to_string(),
         cell(&info.title),
@@ -88,7 +113,10 @@ fn row(info: &SessionInfo) -> [String; 6] {
 
 pub fn log(dir: &Path, args: &Log) -> Result<()> {
     let host = read_only(dir)?;
-    let mut subscription = host.attach(&resolve(&host, &args.session)?, Attach::from_offset(Offset::new(args.from)))?;
+    let mut subscription = host.attach(
+        &resolve(&host, &args.session)?,
+        Attach::from_offset(Offset::new(args.from)),
+    )?;
     let (mut out, mut transcript) = (BufWriter::new(io::stdout().lock()), Transcript::whole());
     let mut timeout = Duration::ZERO;
     loop {
@@ -97,7 +125,9 @@ pub fn log(dir: &Path, args: &Log) -> Result<()> {
             Some(Event::Record(record)) if args.json => write_json(&mut out, &record)?,
             Some(Event::Record(record)) => transcript.write(&mut out, &record)?,
             Some(Event::CaughtUp) if !args.follow => break,
-            Some(Event::Closed(CloseReason::Failed)) => bail!("the session can no longer be read; try `rejoin verify`"),
+            Some(Event::Closed(CloseReason::Failed)) => {
+                bail!("the session can no longer be read; try `rejoin verify`")
+            }
             Some(Event::Closed(_)) => break,
             Some(_) => {}
             None => timeout = out.flush().map(|()| Duration::MAX)?,
@@ -108,14 +138,23 @@ pub fn log(dir: &Path, args: &Log) -> Result<()> {
 }
 
 fn write_json(out: &mut impl Write, record: &Record<'_>) -> io::Result<()> {
-    let (offset, ts, kind, taint) = (record.offset(), record.ts(), json!(record.kind()), record.taint().as_str());
+    let (offset, ts, kind, taint) = (
+        record.offset(),
+        record.ts(),
+        json!(record.kind()),
+        record.taint().as_str(),
+    );
     write!(
         out,
         r#"{{"offset":{offset},"ts":{ts},"kind":{kind},"taint":"{taint}","payload":{}"#,
         escape_controls(record.payload())
     )?;
-    record.turn().map_or(Ok(()), |turn| write!(out, r#","turnId":{turn}"#))?;
-    record.meta().map_or(Ok(()), |meta| write!(out, r#","meta":{}"#, escape_controls(meta)))?;
+    record
+        .turn()
+        .map_or(Ok(()), |turn| write!(out, r#","turnId":{turn}"#))?;
+    record.meta().map_or(Ok(()), |meta| {
+        write!(out, r#","meta":{}"#, escape_controls(meta))
+    })?;
     writeln!(out, "}}")
 }
 
@@ -126,7 +165,13 @@ fn escape_controls(json: &str) -> std::borrow::Cow<'_, str> {
         return json.into();
     }
     json.chars()
-        .map(|c| if is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
+        .map(|c| {
+            if is_unsafe(c) {
+                format!("\\u{:04x}", u32::from(c))
+            } else {
+                c.into()
+            }
+        })
         .collect::<String>()
         .into()
 }
@@ -176,9 +221,18 @@ pub fn repair(dir: &Path, prefix: &str) -> Result<()> {
     };
     writeln!(out, "{id}: kept {} records", repair.kept)?;
     for lost in &repair.lost {
-        writeln!(out, "could not keep offsets {} to {}", lost.start(), lost.end())?;
+        writeln!(
+            out,
+            "could not keep offsets {} to {}",
+            lost.start(),
+            lost.end()
+        )?;
     }
-    Ok(writeln!(out, "the damaged files are in {}", repair.set_aside.display())?)
+    Ok(writeln!(
+        out,
+        "the damaged files are in {}",
+        repair.set_aside.display()
+    )?)
 }
 
 pub fn remove(dir: &Path, prefix: &str) -> Result<()> {

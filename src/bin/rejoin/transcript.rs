@@ -11,17 +11,31 @@ use serde_json::Value;
 /// A session's text may come from anywhere, so no control character of it reaches the terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| {
-        c.is_control() && c != '\n' && c != '\t' || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        c.is_control() && c != '\n' && c != '\t'
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
     if !text.contains(is_unsafe) {
         return text.into();
     }
-    let shown = |c: char| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() };
-    text.replace("\r\n", "\n").chars().map(shown).collect::<String>().into()
+    let shown = |c: char| {
+        if is_unsafe(c) {
+            c.escape_default().to_string()
+        } else {
+            c.into()
+        }
+    };
+    text.replace("\r\n", "\n")
+        .chars()
+        .map(shown)
+        .collect::<String>()
+        .into()
 }
 
 pub fn one_line(text: &str) -> String {
-    printable(text).split_whitespace().collect::<Vec<_>>().join(" ")
+    printable(text)
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 pub struct Transcript {
@@ -34,7 +48,8 @@ pub struct Transcript {
     output_lines: usize,
 }
 
-/// What is known of a tool call so far. An update or a permission request gives only what has changed.
+/// What is known of a tool call so far. An update or a permission request gives only what has
+/// changed.
 #[derive(Default)]
 struct Tool {
     title: Option<String>,
@@ -46,11 +61,19 @@ struct Tool {
 
 impl Transcript {
     pub fn whole() -> Self {
-        Self { streaming: None, at_line_start: true, tools: HashMap::new(), output_lines: usize::MAX }
+        Self {
+            streaming: None,
+            at_line_start: true,
+            tools: HashMap::new(),
+            output_lines: usize::MAX,
+        }
     }
 
     pub fn abridged() -> Self {
-        Self { output_lines: 12, ..Self::whole() }
+        Self {
+            output_lines: 12,
+            ..Self::whole()
+        }
     }
 
     pub fn write(&mut self, out: &mut impl Write, record: &Record<'_>) -> io::Result<()> {
@@ -59,12 +82,22 @@ impl Transcript {
             kind::SESSION_UPDATE => self.update(out, &payload),
             kind::PERMISSION_REQUESTED => {
                 let title = self.note_tool(&payload["toolCall"]);
-                self.line(out, &Style::new().yellow(), &format!("? permission asked: {title}"))
+                self.line(
+                    out,
+                    &Style::new().yellow(),
+                    &format!("? permission asked: {title}"),
+                )
             }
             kind::PERMISSION_RESOLVED => {
-                let verdict = if payload["allowed"] == true { "allowed" } else { "denied" };
-                let by =
-                    payload["actor"]["id"].as_str().map(|actor| format!(" by {}", one_line(actor))).unwrap_or_default();
+                let verdict = if payload["allowed"] == true {
+                    "allowed"
+                } else {
+                    "denied"
+                };
+                let by = payload["actor"]["id"]
+                    .as_str()
+                    .map(|actor| format!(" by {}", one_line(actor)))
+                    .unwrap_or_default();
                 self.line(out, &Style::new().yellow(), &format!("  {verdict}{by}"))
             }
             kind::TURN_STARTED => self.end_line(out),
@@ -72,15 +105,27 @@ impl Transcript {
                 self.tools.clear();
                 match (text(&payload["outcome"]), text(&payload["stopReason"])) {
                     ("completed", "end_turn") => self.end_line(out),
-                    ("completed", reason) => self.line(out, &Style::new().yellow(), &format!("[stopped: {reason}]")),
-                    ("cancelled", _) => self.line(out, &Style::new().yellow(), "[cancelled]"),
-                    ("orphaned", _) => {
-                        self.line(out, &Style::new().red(), "[cut short: the process that ran this turn died]")
+                    ("completed", reason) => {
+                        self.line(out, &Style::new().yellow(), &format!("[stopped: {reason}]"))
                     }
-                    _ => self.line(out, &Style::new().red(), &format!("[{}]", text(&payload["error"]))),
+                    ("cancelled", _) => self.line(out, &Style::new().yellow(), "[cancelled]"),
+                    ("orphaned", _) => self.line(
+                        out,
+                        &Style::new().red(),
+                        "[cut short: the process that ran this turn died]",
+                    ),
+                    _ => self.line(
+                        out,
+                        &Style::new().red(),
+                        &format!("[{}]", text(&payload["error"])),
+                    ),
                 }
             }
-            kind::RECORD_LOST => self.line(out, &Style::new().red(), &format!("[record {} was lost]", record.offset())),
+            kind::RECORD_LOST => self.line(
+                out,
+                &Style::new().red(),
+                &format!("[record {} was lost]", record.offset()),
+            ),
             _ => Ok(()),
         }
     }
@@ -92,46 +137,87 @@ impl Transcript {
 
     pub fn end_line(&mut self, out: &mut impl Write) -> io::Result<()> {
         self.streaming = None;
-        if std::mem::replace(&mut self.at_line_start, true) { Ok(()) } else { writeln!(out) }
+        if std::mem::replace(&mut self.at_line_start, true) {
+            Ok(())
+        } else {
+            writeln!(out)
+        }
     }
 
     /// Takes in what is said of a tool call, and returns its title.
     pub fn note_tool(&mut self, call: &Value) -> String {
-        let tool = self.tools.entry(text(&call["toolCallId"]).to_owned()).or_default();
+        let tool = self
+            .tools
+            .entry(text(&call["toolCallId"]).to_owned())
+            .or_default();
         tool.title = call["title"].as_str().map(one_line).or(tool.title.take());
         if !call["rawInput"].is_null() {
             tool.input = call["rawInput"].to_string();
         }
         if let Some(parts) = call["content"].as_array() {
-            tool.content = parts.iter().filter_map(tool_content).collect::<Vec<_>>().join("\n");
+            tool.content = parts
+                .iter()
+                .filter_map(tool_content)
+                .collect::<Vec<_>>()
+                .join("\n");
         }
-        tool.terminal.extend(["terminal_output", "terminal_output_delta"].map(|key| text(&call["_meta"][key]["data"])));
+        tool.terminal.extend(
+            ["terminal_output", "terminal_output_delta"]
+                .map(|key| text(&call["_meta"][key]["data"])),
+        );
         tool.title.clone().unwrap_or_else(|| "a tool".to_owned())
     }
 
     fn update(&mut self, out: &mut impl Write, update: &Value) -> io::Result<()> {
         let name = text(&update["sessionUpdate"]);
         match name {
-            "agent_message_chunk" => self.stream(out, name, &Style::new(), &content(&update["content"])),
-            "agent_thought_chunk" => self.stream(out, name, &Style::new().dim().italic(), &content(&update["content"])),
-            "user_message_chunk" => self.line(out, &Style::new().bold(), &format!("> {}", content(&update["content"]))),
-            "tool_call" | "tool_call_update" => self.tool(out, update, name == "tool_call"),
-            "plan" => update["entries"].as_array().into_iter().flatten().try_for_each(|entry| {
-                let mark = match text(&entry["status"]) {
-                    "completed" => 'x',
-                    "in_progress" => '>',
-                    _ => ' ',
-                };
-                self.line(out, &Style::new().cyan(), &format!("[{mark}] {}", one_line(text(&entry["content"]))))
-            }),
-            "current_mode_update" => {
-                self.line(out, &Style::new().dim(), &format!("[mode: {}]", text(&update["currentModeId"])))
+            "agent_message_chunk" => {
+                self.stream(out, name, &Style::new(), &content(&update["content"]))
             }
+            "agent_thought_chunk" => self.stream(
+                out,
+                name,
+                &Style::new().dim().italic(),
+                &content(&update["content"]),
+            ),
+            "user_message_chunk" => self.line(
+                out,
+                &Style::new().bold(),
+                &format!("> {}", content(&update["content"])),
+            ),
+            "tool_call" | "tool_call_update" => self.tool(out, update, name == "tool_call"),
+            "plan" => update["entries"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .try_for_each(|entry| {
+                    let mark = match text(&entry["status"]) {
+                        "completed" => 'x',
+                        "in_progress" => '>',
+                        _ => ' ',
+                    };
+                    self.line(
+                        out,
+                        &Style::new().cyan(),
+                        &format!("[{mark}] {}", one_line(text(&entry["content"]))),
+                    )
+                }),
+            "current_mode_update" => self.line(
+                out,
+                &Style::new().dim(),
+                &format!("[mode: {}]", text(&update["currentModeId"])),
+            ),
             _ => Ok(()),
         }
     }
 
-    fn stream(&mut self, out: &mut impl Write, name: &str, style: &Style, chunk: &str) -> io::Result<()> {
+    fn stream(
+        &mut self,
+        out: &mut impl Write,
+        name: &str,
+        style: &Style,
+        chunk: &str,
+    ) -> io::Result<()> {
         if chunk.is_empty() {
             return Ok(());
         }
@@ -154,23 +240,47 @@ impl Transcript {
             // Output that is still growing is sent again and again.
             _ => return Ok(()),
         };
-        self.line(out, &style, &format!("  {}: {title}", text(&update["status"])))?;
-        let Tool { content, terminal, .. } = self.tools.remove(text(&update["toolCallId"])).unwrap_or_default();
+        self.line(
+            out,
+            &style,
+            &format!("  {}: {title}", text(&update["status"])),
+        )?;
+        let Tool {
+            content, terminal, ..
+        } = self
+            .tools
+            .remove(text(&update["toolCallId"]))
+            .unwrap_or_default();
         self.indented(out, [content, terminal], self.output_lines)
     }
 
     /// All of a tool call's input and content.
     pub fn details(&mut self, out: &mut impl Write, call: &Value) -> io::Result<()> {
-        let known = self.tools.get(text(&call["toolCallId"])).map(|tool| [tool.input.clone(), tool.content.clone()]);
+        let known = self
+            .tools
+            .get(text(&call["toolCallId"]))
+            .map(|tool| [tool.input.clone(), tool.content.clone()]);
         self.indented(out, known.unwrap_or_default(), usize::MAX)
     }
 
-    fn indented(&mut self, out: &mut impl Write, parts: [String; 2], most: usize) -> io::Result<()> {
+    fn indented(
+        &mut self,
+        out: &mut impl Write,
+        parts: [String; 2],
+        most: usize,
+    ) -> io::Result<()> {
         let mut lines = parts.iter().flat_map(|part| part.lines());
-        lines.by_ref().take(most).try_for_each(|line| self.line(out, &Style::new().dim(), &format!("    {line}")))?;
+        lines
+            .by_ref()
+            .take(most)
+            .try_for_each(|line| self.line(out, &Style::new().dim(), &format!("    {line}")))?;
         match lines.count() {
             0 => Ok(()),
-            more => self.line(out, &Style::new().dim(), &format!("    … {more} more lines, in `rejoin log`")),
+            more => self.line(
+                out,
+                &Style::new().dim(),
+                &format!("    … {more} more lines, in `rejoin log`"),
+            ),
         }
     }
 }
@@ -189,11 +299,22 @@ fn content(block: &Value) -> String {
 }
 
 fn tool_content(part: &Value) -> Option<String> {
-    let marked =
-        |mark: char, side: &str| text(&part[side]).lines().map(|line| format!("\n{mark} {line}")).collect::<String>();
+    let marked = |mark: char, side: &str| {
+        text(&part[side])
+            .lines()
+            .map(|line| format!("\n{mark} {line}"))
+            .collect::<String>()
+    };
     match text(&part["type"]) {
         "content" => Some(content(&part["content"])),
-        "diff" => Some([text(&part["path"]), &marked('-', "oldText"), &marked('+', "newText")].concat()),
+        "diff" => Some(
+            [
+                text(&part["path"]),
+                &marked('-', "oldText"),
+                &marked('+', "newText"),
+            ]
+            .concat(),
+        ),
         _ => None,
     }
 }

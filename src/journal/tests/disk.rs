@@ -58,20 +58,33 @@ struct Names(BTreeMap<String, Vec<Option<usize>>>);
 
 impl Names {
     fn get(&self, name: &str) -> io::Result<usize> {
-        Ok(self.0.get(name).and_then(|history| *history.last()?).ok_or(ErrorKind::NotFound)?)
+        Ok(self
+            .0
+            .get(name)
+            .and_then(|history| *history.last()?)
+            .ok_or(ErrorKind::NotFound)?)
     }
 
     fn set(&mut self, name: &str, to: Option<usize>) {
-        self.0.entry(name.to_owned()).or_insert_with(|| vec![None]).push(to);
+        self.0
+            .entry(name.to_owned())
+            .or_insert_with(|| vec![None])
+            .push(to);
     }
 
     fn list(&self) -> Vec<String> {
-        self.0.keys().filter(|name| self.get(name).is_ok()).cloned().collect()
+        self.0
+            .keys()
+            .filter(|name| self.get(name).is_ok())
+            .cloned()
+            .collect()
     }
 
     /// Each name keeps the version that `pick` chooses, given how many there are.
     fn settle(&mut self, mut pick: impl FnMut(usize) -> usize) {
-        self.0.values_mut().for_each(|history| *history = vec![history[pick(history.len())]]);
+        self.0
+            .values_mut()
+            .for_each(|history| *history = vec![history[pick(history.len())]]);
         self.0.retain(|_, history| history[0].is_some());
     }
 
@@ -82,7 +95,10 @@ impl Names {
 
 impl File {
     fn write_back(&mut self, range: Range<usize>, mut reaches_disk: impl FnMut() -> bool) {
-        for start in (range.start / SECTOR * SECTOR..range.end).step_by(SECTOR).filter(|_| reaches_disk()) {
+        for start in (range.start / SECTOR * SECTOR..range.end)
+            .step_by(SECTOR)
+            .filter(|_| reaches_disk())
+        {
             let sector = start..self.durable.len().min(start + SECTOR);
             self.durable[sector.clone()].copy_from_slice(self.live.bytes(sector).unwrap());
         }
@@ -119,7 +135,9 @@ impl Disk {
     pub(super) fn leak(&self) {
         let State { random, files, .. } = &mut *self.state();
         let odds = random.u8(..);
-        files.iter_mut().for_each(|file| file.write_back(0..file.durable.len(), || random.u8(..) < odds));
+        files
+            .iter_mut()
+            .for_each(|file| file.write_back(0..file.durable.len(), || random.u8(..) < odds));
     }
 
     /// Lets a new process run. The page cache is as the old one left it.
@@ -128,33 +146,60 @@ impl Disk {
         (state.fault, state.is_dead) = (None, false);
     }
 
-    /// Each unsynced sector and name independently keeps old or new content. Nothing may have the store open.
+    /// Each unsynced sector and name independently keeps old or new content. Nothing may have the
+    /// store open.
     pub(super) fn cut_power(&self) {
         self.leak();
         self.restart();
-        let State { random, root, folders, files, .. } = &mut *self.state();
-        for names in folders.iter_mut().map(|folder| &mut folder.names).chain([root]) {
+        let State {
+            random,
+            root,
+            folders,
+            files,
+            ..
+        } = &mut *self.state();
+        for names in folders
+            .iter_mut()
+            .map(|folder| &mut folder.names)
+            .chain([root])
+        {
             names.settle(|versions| random.usize(..versions));
         }
         for file in files {
-            file.live.fill(0..file.durable.len(), |bytes| bytes.copy_from_slice(&file.durable));
+            file.live.fill(0..file.durable.len(), |bytes| {
+                bytes.copy_from_slice(&file.durable)
+            });
         }
     }
 
-    /// Every content that a power cut could leave under this name, if no further sector is written back.
+    /// Every content that a power cut could leave under this name, if no further sector is written
+    /// back.
     pub(super) fn durable(&self, id: &SessionId, name: &str) -> Vec<Vec<u8>> {
         let state = self.state();
-        let history = state.folders[state.root.get(id.as_str()).unwrap()].names.0.get(name);
-        history.into_iter().flatten().flatten().map(|&file| state.files[file].durable.clone()).collect()
+        let history = state.folders[state.root.get(id.as_str()).unwrap()]
+            .names
+            .0
+            .get(name);
+        history
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|&file| state.files[file].durable.clone())
+            .collect()
     }
 
     /// `effect` is told whether the call is cut short.
-    fn call<T>(&self, name: &'static str, effect: impl FnOnce(&mut State, bool) -> io::Result<T>) -> io::Result<T> {
+    fn call<T>(
+        &self,
+        name: &'static str,
+        effect: impl FnOnce(&mut State, bool) -> io::Result<T>,
+    ) -> io::Result<T> {
         let state = &mut *self.state();
         match &mut state.fault {
             _ if state.is_dead => return Err(io::Error::other(FAILURE)),
             Some((0, fault)) => {
-                (state.is_dead, state.struck, state.fault) = (*fault == Fault::Death, Some(name), None);
+                (state.is_dead, state.struck, state.fault) =
+                    (*fault == Fault::Death, Some(name), None);
                 if state.random.bool() {
                     drop(effect(state, true));
                 }
@@ -167,17 +212,29 @@ impl Disk {
     }
 
     fn handle(&self, folder: usize) -> Box<dyn Folder> {
-        Box::new(Handle { disk: self.clone(), folder, holds_lock: AtomicBool::new(false) })
+        Box::new(Handle {
+            disk: self.clone(),
+            folder,
+            holds_lock: AtomicBool::new(false),
+        })
     }
 }
 
 impl Store for Disk {
     fn ids(&self) -> io::Result<Vec<SessionId>> {
-        self.call("ids", |state, _| Ok(state.root.list().iter().map(|name| name.parse().unwrap()).collect()))
+        self.call("ids", |state, _| {
+            Ok(state
+                .root
+                .list()
+                .iter()
+                .map(|name| name.parse().unwrap())
+                .collect())
+        })
     }
 
     fn open(&self, id: &SessionId) -> io::Result<Box<dyn Folder>> {
-        self.call("open", |state, _| state.root.get(id.as_str())).map(|folder| self.handle(folder))
+        self.call("open", |state, _| state.root.get(id.as_str()))
+            .map(|folder| self.handle(folder))
     }
 
     fn draft(&self) -> io::Result<Box<dyn Folder>> {
@@ -196,8 +253,14 @@ struct Handle {
 }
 
 impl Handle {
-    fn in_folder<T>(&self, call: &'static str, effect: impl FnOnce(&mut Names) -> io::Result<T>) -> io::Result<T> {
-        self.disk.call(call, |state, _| effect(&mut state.folders[self.folder].names))
+    fn in_folder<T>(
+        &self,
+        call: &'static str,
+        effect: impl FnOnce(&mut Names) -> io::Result<T>,
+    ) -> io::Result<T> {
+        self.disk.call(call, |state, _| {
+            effect(&mut state.folders[self.folder].names)
+        })
     }
 
     /// A rename in the root and then a sync of the root, between which a process can die.
@@ -228,7 +291,9 @@ impl Folder for Handle {
     }
 
     fn has_writer(&self) -> io::Result<bool> {
-        self.disk.call("has_writer", |state, _| Ok(state.folders[self.folder].is_locked))
+        self.disk.call("has_writer", |state, _| {
+            Ok(state.folders[self.folder].is_locked)
+        })
     }
 
     fn names(&self) -> io::Result<Vec<String>> {
@@ -244,25 +309,39 @@ impl Folder for Handle {
             if state.is_full {
                 return Err(rustix::io::Errno::NOSPC.into());
             }
-            let mut file = File { live: Arc::new(Map::anonymous(len)?), durable: vec![0; len] };
-            file.live.fill(0..start.len(), |bytes| bytes.copy_from_slice(start));
+            let mut file = File {
+                live: Arc::new(Map::anonymous(len)?),
+                durable: vec![0; len],
+            };
+            file.live
+                .fill(0..start.len(), |bytes| bytes.copy_from_slice(start));
             file.write_back(0..start.len(), || !cut_short);
-            state.folders[self.folder].names.set(name, Some(state.files.len()));
+            state.folders[self.folder]
+                .names
+                .set(name, Some(state.files.len()));
             state.files.push(file);
             Ok(())
         })
     }
 
     fn map(&self, name: &str, _writable: bool) -> io::Result<Arc<Map>> {
-        self.disk.call("map", |state, _| Ok(Arc::clone(&state.files[state.folders[self.folder].names.get(name)?].live)))
+        self.disk.call("map", |state, _| {
+            Ok(Arc::clone(
+                &state.files[state.folders[self.folder].names.get(name)?].live,
+            ))
+        })
     }
 
     fn sync(&self, map: &Map, range: Range<usize>) -> io::Result<()> {
-        self.disk.call("sync", |State { files, random, .. }, cut_short| {
-            let file = files.iter_mut().find(|file| std::ptr::eq(&*file.live, map)).unwrap();
-            file.write_back(range, || !cut_short || random.bool());
-            Ok(())
-        })
+        self.disk
+            .call("sync", |State { files, random, .. }, cut_short| {
+                let file = files
+                    .iter_mut()
+                    .find(|file| std::ptr::eq(&*file.live, map))
+                    .unwrap();
+                file.write_back(range, || !cut_short || random.bool());
+                Ok(())
+            })
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -274,7 +353,9 @@ impl Folder for Handle {
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        self.in_folder("remove", |names| names.get(name).map(|_| names.set(name, None)))
+        self.in_folder("remove", |names| {
+            names.get(name).map(|_| names.set(name, None))
+        })
     }
 
     fn sync_names(&self) -> io::Result<()> {
@@ -290,16 +371,23 @@ impl Folder for Handle {
 
     fn is_in_place(&self) -> io::Result<bool> {
         let root = &self.disk.state().root;
-        Ok(root.list().iter().any(|name| root.get(name).ok() == Some(self.folder)))
+        Ok(root
+            .list()
+            .iter()
+            .any(|name| root.get(name).ok() == Some(self.folder)))
     }
 
     fn replace(&self, id: &SessionId) -> io::Result<PathBuf> {
-        self.in_root("replace", |root| root.set(id.as_str(), Some(self.folder))).map(|()| PathBuf::new())
+        self.in_root("replace", |root| root.set(id.as_str(), Some(self.folder)))
+            .map(|()| PathBuf::new())
     }
 
     fn delete(&self) -> io::Result<()> {
         self.in_root("delete", |root| {
-            let name = root.list().into_iter().find(|name| root.get(name).ok() == Some(self.folder));
+            let name = root
+                .list()
+                .into_iter()
+                .find(|name| root.get(name).ok() == Some(self.folder));
             name.inspect(|name| root.set(name, None));
         })
     }

@@ -9,27 +9,51 @@ use crate::agents::Counter;
 use crate::journal::files::segment_name;
 use crate::journal::flusher::Groomer;
 use crate::journal::{Durability, Journal, Options, Store, repair};
-use crate::{Approver, Attach, CloseReason, Deadline, Error, Event, Host, Result, Session, SessionId, kind};
+use crate::{
+    Approver, Attach, CloseReason, Deadline, Error, Event, Host, Result, Session, SessionId, kind,
+};
 
 fn host(disk: &Disk) -> Host {
-    Host::builder().agent("counter", Counter::start).on(Box::new(disk.clone()), small())
+    Host::builder()
+        .agent("counter", Counter::start)
+        .on(Box::new(disk.clone()), small())
 }
 
 fn ask(session: &Session, prompt: &str) -> Result<String> {
-    Ok(session.prompt(prompt, Approver::allow_all(), Deadline::Never)?.wait()?.text().to_owned())
+    Ok(session
+        .prompt(prompt, Approver::allow_all(), Deadline::Never)?
+        .wait()?
+        .text()
+        .to_owned())
 }
 
 fn stored(disk: &Disk, id: &SessionId) -> Vec<(String, String)> {
     let records = read(&Journal::open_read_only(disk, id).unwrap());
-    records.iter().map(|record| (record.as_record().kind().into(), record.as_record().payload().into())).collect()
+    records
+        .iter()
+        .map(|record| {
+            (
+                record.as_record().kind().into(),
+                record.as_record().payload().into(),
+            )
+        })
+        .collect()
 }
 
 fn count(records: &[(String, String)], kind: &str, holding: &str) -> usize {
-    records.iter().filter(|record| record.0 == kind && record.1.contains(holding)).count()
+    records
+        .iter()
+        .filter(|record| record.0 == kind && record.1.contains(holding))
+        .count()
 }
 
-/// Runs `scenario` with its first call failed, then its second, and so on. Returns the kinds of call that were hit.
-fn with_each_call_failed(fault: Fault, prepare: impl Fn(&Disk), scenario: impl Fn(&Disk)) -> BTreeSet<&'static str> {
+/// Runs `scenario` with its first call failed, then its second, and so on. Returns the kinds of
+/// call that were hit.
+fn with_each_call_failed(
+    fault: Fault,
+    prepare: impl Fn(&Disk),
+    scenario: impl Fn(&Disk),
+) -> BTreeSet<&'static str> {
     let run = |calls: usize, seed: usize| {
         let disk = Disk::new((calls * 2 + seed) as u64);
         prepare(&disk);
@@ -37,7 +61,9 @@ fn with_each_call_failed(fault: Fault, prepare: impl Fn(&Disk), scenario: impl F
         scenario(&disk);
         disk.state().struck
     };
-    (0..).map_while(|calls| run(calls, 0).and(run(calls, 1))).collect()
+    (0..)
+        .map_while(|calls| run(calls, 0).and(run(calls, 1)))
+        .collect()
 }
 
 #[test]
@@ -45,13 +71,23 @@ fn any_one_failed_call_is_reported_by_its_cause_and_loses_nothing() {
     let scenario = |disk: &Disk| {
         let clear = |error: &Error| assert!(error.to_string().contains(FAILURE), "{error}");
         let first = host(disk);
-        let session = first.create("/").inspect_err(clear).or_else(|_| first.create("/")).unwrap();
+        let session = first
+            .create("/")
+            .inspect_err(clear)
+            .or_else(|_| first.create("/"))
+            .unwrap();
         let id = session.id().clone();
-        let mut answered = (0..2).filter(|_| ask(&session, "stream 12").inspect_err(clear).is_ok()).count();
+        let mut answered = (0..2)
+            .filter(|_| ask(&session, "stream 12").inspect_err(clear).is_ok())
+            .count();
         drop((session, first));
 
         let second = host(disk);
-        let session = second.open(&id).inspect_err(clear).or_else(|_| second.open(&id)).unwrap();
+        let session = second
+            .open(&id)
+            .inspect_err(clear)
+            .or_else(|_| second.open(&id))
+            .unwrap();
         answered += usize::from(ask(&session, "stream 12").inspect_err(clear).is_ok());
         drop(session);
         disk.restart();
@@ -62,12 +98,29 @@ fn any_one_failed_call_is_reported_by_its_cause_and_loses_nothing() {
 
         assert_eq!(disk.ids().unwrap(), std::slice::from_ref(&id));
         let records = stored(disk, &id);
-        assert_eq!(Journal::verify(disk, &id, &mut |_, _| {}).unwrap(), records.len() as u64);
+        assert_eq!(
+            Journal::verify(disk, &id, &mut |_, _| {}).unwrap(),
+            records.len() as u64
+        );
         assert!(count(&records, kind::TURN_COMPLETED, r#""completed""#) > answered);
-        assert_eq!(count(&records, kind::TURN_STARTED, ""), count(&records, kind::TURN_COMPLETED, ""));
+        assert_eq!(
+            count(&records, kind::TURN_STARTED, ""),
+            count(&records, kind::TURN_COMPLETED, "")
+        );
     };
     let struck = with_each_call_failed(Fault::Error, |_| (), scenario);
-    let expected = ["create", "draft", "lock", "map", "names", "open", "publish", "rename", "sync", "sync_names"];
+    let expected = [
+        "create",
+        "draft",
+        "lock",
+        "map",
+        "names",
+        "open",
+        "publish",
+        "rename",
+        "sync",
+        "sync_names",
+    ];
     assert!(struck.is_superset(&expected.into()), "{struck:?}");
 }
 
@@ -88,7 +141,10 @@ fn a_crash_anywhere_in_a_repair_leaves_the_old_session_or_the_whole_new_one() {
         disk.cut_power();
         assert!(mend(disk).unwrap().is_none() || !finished);
         let records = stored(disk, &id());
-        assert_eq!((verify(disk).unwrap(), count(&records, "note", "")), (60, 59));
+        assert_eq!(
+            (verify(disk).unwrap(), count(&records, "note", "")),
+            (60, 59)
+        );
     });
     assert!(struck.contains("replace"));
 }
@@ -101,7 +157,10 @@ fn a_full_disk_fails_the_turn_and_its_record_is_written_first_once_there_is_room
     disk.state().is_full = true;
 
     let error = ask(&session, "stream 1000").unwrap_err();
-    assert!(matches!(&error, Error::Io { cause, .. } if cause.kind() == std::io::ErrorKind::StorageFull), "{error}");
+    assert!(
+        matches!(&error, Error::Io { cause, .. } if cause.kind() == std::io::ErrorKind::StorageFull),
+        "{error}"
+    );
     assert!(error.to_string().contains(session.id().as_str()));
     assert!(matches!(session.append("note", "1"), Err(Error::Io { .. })));
     assert!(matches!(host.create("/"), Err(Error::Io { .. })));
@@ -132,7 +191,9 @@ fn a_session_stays_loaded_until_it_has_written_what_it_owes() {
 
     let mut subscription = host.attach(&core.id, Attach::tip()).unwrap();
     disk.state().is_full = false;
-    while !matches!(subscription.recv().unwrap(), Event::Record(record) if record.kind() == kind::TURN_COMPLETED) {}
+    while !matches!(subscription.recv().unwrap(), Event::Record(record) if record.kind() == kind::TURN_COMPLETED)
+    {
+    }
 }
 
 #[test]
@@ -145,8 +206,14 @@ fn a_shutdown_fails_just_when_records_did_not_reach_the_disk() {
         trouble(&disk, &session);
         [(); 2].map(|()| host.shutdown().is_ok())
     };
-    assert_eq!(shut_down_after(|disk, _| disk.arm(0, Fault::Error)), [false; 2]);
-    assert_eq!(shut_down_after(|disk, _| disk.state().is_full = true), [true; 2]);
+    assert_eq!(
+        shut_down_after(|disk, _| disk.arm(0, Fault::Error)),
+        [false; 2]
+    );
+    assert_eq!(
+        shut_down_after(|disk, _| disk.state().is_full = true),
+        [true; 2]
+    );
     let owe = |disk: &Disk, session: &Session| {
         disk.state().is_full = true;
         ask(session, "stream 1000").unwrap_err();
@@ -171,7 +238,10 @@ fn a_segment_that_could_not_be_made_ahead_is_made_when_it_is_needed() {
 fn a_failed_sync_poisons_the_journal_until_it_is_reopened() {
     for durability in [Durability::Standard, Durability::Strict] {
         let disk = Disk::new(1);
-        let options = Options { durability, ..small() };
+        let options = Options {
+            durability,
+            ..small()
+        };
         let journal = create(&disk, &options).unwrap();
         journal.append(&note("2")).unwrap();
         disk.arm(0, Fault::Error);
@@ -181,7 +251,14 @@ fn a_failed_sync_poisons_the_journal_until_it_is_reopened() {
         assert_eq!(journal.sync().unwrap_err().to_string(), cause);
         assert_eq!(journal.append(&note("3")).unwrap_err().to_string(), cause);
         assert!(journal.poisoned().try_recv().unwrap_err().is_disconnected());
-        assert_eq!(journal.high(), if durability == Durability::Strict { 1 } else { 2 });
+        assert_eq!(
+            journal.high(),
+            if durability == Durability::Strict {
+                1
+            } else {
+                2
+            }
+        );
         assert_eq!(journal.close().unwrap_err().to_string(), cause);
 
         let reopened = Journal::open(&disk, &id(), &options).unwrap();
@@ -198,8 +275,12 @@ fn poison_reaches_every_turn_and_subscriber() {
     let host = host(&disk);
     let session = host.create("/").unwrap();
     let mut subscription = host.attach(session.id(), Attach::tip()).unwrap();
-    let held = session.prompt("hold", Approver::allow_all(), Deadline::Never).unwrap();
-    while !matches!(subscription.recv().unwrap(), Event::Record(record) if record.payload().contains("tool_call")) {}
+    let held = session
+        .prompt("hold", Approver::allow_all(), Deadline::Never)
+        .unwrap();
+    while !matches!(subscription.recv().unwrap(), Event::Record(record) if record.payload().contains("tool_call"))
+    {
+    }
     session.append("note", "1").unwrap();
     disk.arm(0, Fault::Error);
     assert!(session.sync().is_err());
@@ -211,11 +292,18 @@ fn poison_reaches_every_turn_and_subscriber() {
         }
     };
     assert_eq!(reason, CloseReason::Failed);
-    assert_eq!(ask(&host.open(session.id()).unwrap(), "get").unwrap(), "count: 0");
-    assert_eq!(count(&stored(&disk, session.id()), kind::TURN_COMPLETED, ""), 2);
+    assert_eq!(
+        ask(&host.open(session.id()).unwrap(), "get").unwrap(),
+        "count: 0"
+    );
+    assert_eq!(
+        count(&stored(&disk, session.id()), kind::TURN_COMPLETED, ""),
+        2
+    );
 
     // The session that failed is long unloaded, but whoever shuts the host down still hears of it.
     let peer = Peer::new(Transport::Stdio);
-    let served = crate::Server::new(host).serve_and_shut_down(std::io::empty(), std::io::sink(), peer);
+    let served =
+        crate::Server::new(host).serve_and_shut_down(std::io::empty(), std::io::sink(), peer);
     assert!(served.unwrap_err().to_string().contains(FAILURE));
 }

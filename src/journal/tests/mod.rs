@@ -14,7 +14,13 @@ fn id() -> SessionId {
 
 /// Segments that roll after a few records, and no background threads.
 fn small() -> Options {
-    Options { first_segment: 1024, largest_segment: 4096, page: 512, background: false, ..Options::default() }
+    Options {
+        first_segment: 1024,
+        largest_segment: 4096,
+        page: 512,
+        background: false,
+        ..Options::default()
+    }
 }
 
 fn note(payload: &str) -> Entry<'_> {
@@ -37,6 +43,9 @@ fn read(journal: &Arc<Journal>) -> Vec<RecordBuf> {
 /// Appends up to offset `last`. Each payload is its own offset.
 fn fill(journal: &Journal, last: u64) {
     for offset in journal.with_state(|state| state.high) + 1..=last {
-        assert_eq!(journal.append(&note(&offset.to_string())).unwrap().get(), offset);
+        assert_eq!(
+            journal.append(&note(&offset.to_string())).unwrap().get(),
+            offset
+        );
     }
 }

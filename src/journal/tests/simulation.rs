@@ -24,7 +24,11 @@ struct Row {
 impl Row {
     fn of(stored: &RecordBuf) -> Self {
         let record = stored.as_record();
-        Self { kind: record.kind().into(), turn: record.turn(), payload: record.payload().into() }
+        Self {
+            kind: record.kind().into(),
+            turn: record.turn(),
+            payload: record.payload().into(),
+        }
     }
 }
 
@@ -51,7 +55,8 @@ struct Tally {
 struct World<'a> {
     random: Rng,
     disk: Disk,
-    /// The length of every record's text, so that a stale frame lies just where the next one is looked for.
+    /// The length of every record's text, so that a stale frame lies just where the next one is
+    /// looked for.
     equal_size: Option<usize>,
     serial: u32,
     appended: Vec<Row>,
@@ -94,16 +99,35 @@ impl World<'_> {
             journal => read(&journal.unwrap()).iter().map(Row::of).collect(),
         };
         assert_eq!(verify(&self.disk).unwrap(), stored.len() as u64);
-        let kept = stored.iter().zip(&self.appended).take_while(|(stored, appended)| stored == appended).count();
-        assert!(kept >= self.acknowledged.max(1), "kept {kept} of {} acknowledged records", self.acknowledged);
-        assert!(lost_power || kept == self.appended.len(), "a kill lost records");
+        let kept = stored
+            .iter()
+            .zip(&self.appended)
+            .take_while(|(stored, appended)| stored == appended)
+            .count();
+        assert!(
+            kept >= self.acknowledged.max(1),
+            "kept {kept} of {} acknowledged records",
+            self.acknowledged
+        );
+        assert!(
+            lost_power || kept == self.appended.len(),
+            "a kill lost records"
+        );
         self.tally.lost_tails += u64::from(kept < self.appended.len());
         self.appended.truncate(kept);
-        self.readers.iter_mut().for_each(|reader| reader.holds_lost_records |= reader.offset > kept as u64);
+        self.readers
+            .iter_mut()
+            .for_each(|reader| reader.holds_lost_records |= reader.offset > kept as u64);
 
         for row in stored.into_iter().skip(kept) {
-            assert!(after_host && row.payload.contains(r#""outcome":"orphaned""#), "never appended: {row:?}");
-            assert!(row.kind == kind::TURN_COMPLETED && self.open_turns().contains(&row.turn.unwrap()), "closed twice");
+            assert!(
+                after_host && row.payload.contains(r#""outcome":"orphaned""#),
+                "never appended: {row:?}"
+            );
+            assert!(
+                row.kind == kind::TURN_COMPLETED && self.open_turns().contains(&row.turn.unwrap()),
+                "closed twice"
+            );
             self.tally.orphans_closed += 1;
             self.appended.push(row);
         }
@@ -113,22 +137,39 @@ impl World<'_> {
     }
 
     fn open_turns(&self) -> BTreeSet<TurnId> {
-        let turns = |kind| self.appended.iter().filter(|row| row.kind == kind).filter_map(|row| row.turn).collect();
-        let (started, completed): (BTreeSet<_>, BTreeSet<_>) = (turns(kind::TURN_STARTED), turns(kind::TURN_COMPLETED));
+        let turns = |kind| {
+            self.appended
+                .iter()
+                .filter(|row| row.kind == kind)
+                .filter_map(|row| row.turn)
+                .collect()
+        };
+        let (started, completed): (BTreeSet<_>, BTreeSet<_>) =
+            (turns(kind::TURN_STARTED), turns(kind::TURN_COMPLETED));
         &started - &completed
     }
 
     /// A host opens the session, which closes its open turns, and every reader tries to resume.
     fn host(&mut self) -> Result<()> {
         let host = Host::builder().on(Box::new(self.disk.clone()), small());
-        let session = host.open(&id()).inspect_err(|_| self.tally.deaths_in_recovery += 1)?;
-        assert_eq!(session.high_watermark().get() as usize, self.appended.len() + self.open_turns().len());
+        let session = host
+            .open(&id())
+            .inspect_err(|_| self.tally.deaths_in_recovery += 1)?;
+        assert_eq!(
+            session.high_watermark().get() as usize,
+            self.appended.len() + self.open_turns().len()
+        );
         self.acknowledged = self.appended.len();
         for reader in &self.readers {
             let resume = Attach::from_offset(Offset(reader.offset + 1)).epoch(reader.epoch.clone());
             match host.attach(&id(), resume) {
-                Err(Error::Diverged { .. }) if reader.holds_lost_records => self.tally.diverged_readers += 1,
-                resumed => assert!(resumed.map(|_| !reader.holds_lost_records)?, "a lost tail went unnoticed"),
+                Err(Error::Diverged { .. }) if reader.holds_lost_records => {
+                    self.tally.diverged_readers += 1
+                }
+                resumed => assert!(
+                    resumed.map(|_| !reader.holds_lost_records)?,
+                    "a lost tail went unnoticed"
+                ),
             }
         }
         Ok(())
@@ -136,8 +177,15 @@ impl World<'_> {
 
     /// Opens the journal and works on it until the disk dies or the steps run out.
     fn writer(&mut self) -> Result<()> {
-        let durability = [Durability::Standard, Durability::Standard, Durability::Strict][self.random.usize(..3)];
-        let journal = self.open(&Options { durability, ..small() })?;
+        let durability = [
+            Durability::Standard,
+            Durability::Standard,
+            Durability::Strict,
+        ][self.random.usize(..3)];
+        let journal = self.open(&Options {
+            durability,
+            ..small()
+        })?;
         self.acknowledged = self.appended.len();
         self.assert_only_zeros_follow(&journal);
 
@@ -145,14 +193,20 @@ impl World<'_> {
         let appends = self.random.u8(6..60);
         for _ in 0..self.random.usize(..50) {
             match self.random.u8(..appends + 6) {
-                0 => journal.sync().map(|()| self.acknowledged = self.appended.len())?,
+                0 => journal
+                    .sync()
+                    .map(|()| self.acknowledged = self.appended.len())?,
                 1 => {
-                    // Every record has the time 0, and only a young one may be left to the next flush.
+                    // Every record has the time 0, and only a young one may be left to the next
+                    // flush.
                     let now_ms = [0, 50][self.random.usize(..2)];
                     flusher.flush(&journal, now_ms);
                     if !self.disk.state().is_dead {
                         let synced = journal.files.mark()?.synced as usize;
-                        assert!(synced == self.appended.len() || now_ms == 0, "an old record was left");
+                        assert!(
+                            synced == self.appended.len() || now_ms == 0,
+                            "an old record was left"
+                        );
                         self.tally.short_flushes += u64::from(synced < self.appended.len());
                         self.acknowledged = self.acknowledged.max(synced);
                     }
@@ -160,7 +214,9 @@ impl World<'_> {
                 2 => journal.sync_mark()?,
                 3 => self.disk.leak(),
                 4 | 5 => groomer.groom(&journal),
-                _ => self.append(&journal).inspect_err(|_| self.tally.deaths_in_rolls += 1)?,
+                _ => self
+                    .append(&journal)
+                    .inspect_err(|_| self.tally.deaths_in_rolls += 1)?,
             }
             if self.disk.state().is_dead {
                 break;
@@ -170,22 +226,38 @@ impl World<'_> {
             }
             if self.random.u8(..8) == 0 {
                 let epoch = journal.with_state(|state| state.epoch());
-                self.readers.push(Reader { epoch, offset: journal.high(), holds_lost_records: false });
+                self.readers.push(Reader {
+                    epoch,
+                    offset: journal.high(),
+                    holds_lost_records: false,
+                });
             }
         }
         if self.random.u8(..5) == 0 {
-            journal.close().map(|()| self.acknowledged = self.appended.len())?;
+            journal
+                .close()
+                .map(|()| self.acknowledged = self.appended.len())?;
         }
         Ok(())
     }
 
     fn open(&mut self, options: &Options) -> Result<Arc<Journal>> {
         if !self.appended.is_empty() {
-            return Journal::open(&self.disk, &id(), options).inspect_err(|_| self.tally.deaths_in_recovery += 1);
+            return Journal::open(&self.disk, &id(), options)
+                .inspect_err(|_| self.tally.deaths_in_recovery += 1);
         }
         // A creation that fails may still have happened.
-        self.appended.push(Row { kind: kind::SESSION_CREATED.into(), turn: None, payload: "{}".into() });
-        Journal::create(&self.disk, &id(), &Entry::new(kind::SESSION_CREATED, Taint::System, "{}"), options)
+        self.appended.push(Row {
+            kind: kind::SESSION_CREATED.into(),
+            turn: None,
+            payload: "{}".into(),
+        });
+        Journal::create(
+            &self.disk,
+            &id(),
+            &Entry::new(kind::SESSION_CREATED, Taint::System, "{}"),
+            options,
+        )
     }
 
     /// Epochs would hide a tail that was not zeroed, so that is checked by itself.
@@ -193,7 +265,10 @@ impl World<'_> {
         let (last, end) = journal.with_state(|state| (state.last_segment(), state.end()));
         for (number, from) in [(last, end), (last + 1, SEGMENT_START)] {
             for content in self.disk.durable(&id(), &segment_name(number)) {
-                assert!(content[from..] == vec![0; content.len() - from], "a discarded tail is still on disk");
+                assert!(
+                    content[from..] == vec![0; content.len() - from],
+                    "a discarded tail is still on disk"
+                );
             }
         }
     }
@@ -201,17 +276,40 @@ impl World<'_> {
     fn append(&mut self, journal: &Journal) -> Result<()> {
         self.serial += 1;
         let (kind, turn, nesting) = match self.random.u8(..10) {
-            0 => (kind::TURN_STARTED, Some(TurnId(self.serial)), Nesting::Enter),
-            1 if !self.open_turns().is_empty() => {
-                (kind::TURN_COMPLETED, self.random.choice(self.open_turns()), Nesting::End)
-            }
+            0 => (
+                kind::TURN_STARTED,
+                Some(TurnId(self.serial)),
+                Nesting::Enter,
+            ),
+            1 if !self.open_turns().is_empty() => (
+                kind::TURN_COMPLETED,
+                self.random.choice(self.open_turns()),
+                Nesting::End,
+            ),
             _ => ("note", None, Nesting::Level),
         };
         let most = if self.random.u8(..20) == 0 { 6000 } else { 400 };
-        let size = self.equal_size.unwrap_or_else(|| self.random.usize(24..most));
-        let payload = format!("\"{:x<width$}\"", self.serial, width = size - kind.len() - 2);
-        let offset = journal.append_at(&Entry { turn, nesting, ..Entry::new(kind, Taint::Agent, &payload) }, 0)?;
-        self.appended.push(Row { kind: kind.into(), turn, payload });
+        let size = self
+            .equal_size
+            .unwrap_or_else(|| self.random.usize(24..most));
+        let payload = format!(
+            "\"{:x<width$}\"",
+            self.serial,
+            width = size - kind.len() - 2
+        );
+        let offset = journal.append_at(
+            &Entry {
+                turn,
+                nesting,
+                ..Entry::new(kind, Taint::Agent, &payload)
+            },
+            0,
+        )?;
+        self.appended.push(Row {
+            kind: kind.into(),
+            turn,
+            payload,
+        });
         assert_eq!(offset.get(), self.appended.len() as u64);
         Ok(())
     }
@@ -223,22 +321,40 @@ struct Seed(u64);
 impl Drop for Seed {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("to run this case alone: REJOIN_FIRST_SEED={} REJOIN_SEEDS=1", self.0);
+            eprintln!(
+                "to run this case alone: REJOIN_FIRST_SEED={} REJOIN_SEEDS=1",
+                self.0
+            );
         }
     }
 }
 
 #[test]
 fn power_cuts_and_kills_leave_a_prefix_with_everything_acknowledged() {
-    let setting = |name, default| std::env::var(name).map_or(default, |text: String| text.parse::<u64>().unwrap());
-    let (first, count) = (setting("REJOIN_FIRST_SEED", 0), setting("REJOIN_SEEDS", 300));
+    let setting = |name, default| {
+        std::env::var(name).map_or(default, |text: String| text.parse::<u64>().unwrap())
+    };
+    let (first, count) = (
+        setting("REJOIN_FIRST_SEED", 0),
+        setting("REJOIN_SEEDS", 300),
+    );
     let mut tally = Tally::default();
     for seed in (first..first + count).map(Seed) {
         let mut random = Rng::with_seed(seed.0);
         let disk = Disk::new(random.u64(..));
         let equal_size = [Some(24), Some(88), Some(216), Some(472), None][random.usize(..5)];
         let (appended, readers) = Default::default();
-        World { random, disk, equal_size, serial: 0, appended, acknowledged: 0, readers, tally: &mut tally }.run();
+        World {
+            random,
+            disk,
+            equal_size,
+            serial: 0,
+            appended,
+            acknowledged: 0,
+            readers,
+            tally: &mut tally,
+        }
+        .run();
     }
     println!("{count} seeds: {tally:?}");
     let cases = [

@@ -7,7 +7,9 @@ use std::time::{Duration, SystemTime};
 use super::{create, fill, id, note, read, small, verify};
 use crate::journal::files::{Files, segment_name};
 use crate::journal::flusher::{Flusher, Groomer};
-use crate::journal::{Cursor, Directory, Durability, Entry, Journal, Memory, Nesting, Options, Store, Taint, repair};
+use crate::journal::{
+    Cursor, Directory, Durability, Entry, Journal, Memory, Nesting, Options, Store, Taint, repair,
+};
 use crate::{Error, TurnId};
 
 macro_rules! on_both_stores {
@@ -31,7 +33,10 @@ macro_rules! on_both_stores {
 }
 
 fn assert_numbered(journal: &std::sync::Arc<Journal>, last: u64) {
-    let payloads: Vec<u64> = read(journal).iter().map(|record| record.as_record().payload().parse().unwrap()).collect();
+    let payloads: Vec<u64> = read(journal)
+        .iter()
+        .map(|record| record.as_record().payload().parse().unwrap())
+        .collect();
     assert_eq!(payloads, Vec::from_iter(1..=last));
 }
 
@@ -222,21 +227,32 @@ fn a_folder_that_a_repair_has_set_aside_cannot_be_locked_for_writing() {
     create(&store, &small()).unwrap().close().unwrap();
     let overtaken = Files::open(&store, &id()).unwrap();
     fs::remove_file(dir.path().join("session/mark.rj")).unwrap();
-    repair(&store, &id(), "lost", &small(), &mut |_, _| {}).unwrap().unwrap();
+    repair(&store, &id(), "lost", &small(), &mut |_, _| {})
+        .unwrap()
+        .unwrap();
     assert!(matches!(overtaken.lock(), Err(Error::Locked(_))));
 }
 
 #[test]
 fn what_a_crash_left_of_a_creation_or_deletion_is_removed_but_a_draft_in_use_is_not() {
     let dir = tempfile::tempdir().unwrap();
-    let [abandoned, young, held, deleted] = [".draft-a", ".draft-y", ".draft-h", ".deleted-d"].map(|name| {
-        fs::create_dir(dir.path().join(name)).unwrap();
-        (dir.path().join(name), File::open(dir.path().join(name)).unwrap())
-    });
+    let [abandoned, young, held, deleted] =
+        [".draft-a", ".draft-y", ".draft-h", ".deleted-d"].map(|name| {
+            fs::create_dir(dir.path().join(name)).unwrap();
+            (
+                dir.path().join(name),
+                File::open(dir.path().join(name)).unwrap(),
+            )
+        });
     for (_, folder) in [&abandoned, &held] {
-        folder.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
+        folder
+            .set_modified(SystemTime::now() - Duration::from_secs(3600))
+            .unwrap();
     }
     held.1.lock().unwrap();
     Directory::writable(dir.path()).unwrap();
-    assert_eq!([abandoned, young, held, deleted].map(|(path, _)| path.exists()), [false, true, true, false]);
+    assert_eq!(
+        [abandoned, young, held, deleted].map(|(path, _)| path.exists()),
+        [false, true, true, false]
+    );
 }

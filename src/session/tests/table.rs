@@ -75,12 +75,20 @@ impl Model {
             Step::Prompt { deadline } => {
                 let turn = TurnId(self.turns.len() as u32 + 1);
                 self.turns.insert(turn, History::default());
-                Input::Prompt { turn, deadline: deadline.map(|seconds| self.now + Duration::from_secs(seconds.into())) }
+                Input::Prompt {
+                    turn,
+                    deadline: deadline
+                        .map(|seconds| self.now + Duration::from_secs(seconds.into())),
+                }
             }
-            Step::Reply(n) => Input::Reply { turn: self.pick(n), result: Ok(Answer::new("inline")) },
+            Step::Reply(n) => Input::Reply {
+                turn: self.pick(n),
+                result: Ok(Answer::new("inline")),
+            },
             Step::StartWork(n) => Input::StartWork { turn: self.pick(n) },
             Step::Message(n) => {
-                let is_live = |turn: &History| turn.spawned && turn.fenced_at.is_none() && !turn.finished;
+                let is_live =
+                    |turn: &History| turn.spawned && turn.fenced_at.is_none() && !turn.finished;
                 return assert_eq!(
                     self.table.is_working(self.pick(n)),
                     self.turns.get(&self.pick(n)).is_some_and(is_live)
@@ -88,28 +96,48 @@ impl Model {
             }
             Step::WorkReturns(n) | Step::WorkPanics(n) => {
                 let turn = self.pick(n);
-                let Some(history) = self.turns.get_mut(&turn).filter(|turn| turn.spawned && !turn.thread_ended) else {
+                let Some(history) = self
+                    .turns
+                    .get_mut(&turn)
+                    .filter(|turn| turn.spawned && !turn.thread_ended)
+                else {
                     return;
                 };
                 history.thread_ended = true;
                 Input::WorkEnded {
                     turn,
-                    result: if matches!(step, Step::WorkPanics(_)) { Err(failed()) } else { Ok("work".into()) },
+                    result: if matches!(step, Step::WorkPanics(_)) {
+                        Err(failed())
+                    } else {
+                        Ok("work".into())
+                    },
                 }
             }
             Step::Cancel(n) => {
                 let turn = self.pick(n);
-                self.turns.entry(turn).and_modify(|history| history.cancelled_first |= history.fenced_at.is_none());
-                Input::Abort { turn, cause: Error::Cancelled }
+                self.turns
+                    .entry(turn)
+                    .and_modify(|history| history.cancelled_first |= history.fenced_at.is_none());
+                Input::Abort {
+                    turn,
+                    cause: Error::Cancelled,
+                }
             }
-            Step::DropHandle(n) => Input::Abort { turn: self.pick(n), cause: failed() },
+            Step::DropHandle(n) => Input::Abort {
+                turn: self.pick(n),
+                cause: failed(),
+            },
             Step::AgentReady(concurrency) => {
                 self.concurrency = concurrency.into();
-                Input::AgentReady { concurrency: self.concurrency }
+                Input::AgentReady {
+                    concurrency: self.concurrency,
+                }
             }
             Step::AgentDies => {
                 self.concurrency = 1;
-                Input::AgentDied { cause: Error::AgentDown("it died".into()) }
+                Input::AgentDied {
+                    cause: Error::AgentDown("it died".into()),
+                }
             }
             Step::Wait(seconds) => return self.wait(Duration::from_secs(seconds.into())),
         };
@@ -133,7 +161,11 @@ impl Model {
             | Effect::Finish { turn: id, .. }) = effect;
             let turn = self.turns.get_mut(&id).unwrap();
             assert!(!turn.finished, "{effect:?} follows the answer");
-            assert_eq!(turn.begun, !matches!(effect, Effect::Begin(_)), "it is journaled first, and once");
+            assert_eq!(
+                turn.begun,
+                !matches!(effect, Effect::Begin(_)),
+                "it is journaled first, and once"
+            );
             match effect {
                 Effect::Begin(_) => turn.begun = true,
                 Effect::Deliver(_) => {
@@ -145,18 +177,35 @@ impl Model {
                     turn.delivered = true;
                 }
                 Effect::Spawn(_) => {
-                    assert!(turn.delivered && !turn.cancelled_first && !std::mem::replace(&mut turn.spawned, true))
+                    assert!(
+                        turn.delivered
+                            && !turn.cancelled_first
+                            && !std::mem::replace(&mut turn.spawned, true)
+                    )
                 }
-                Effect::Fence(_) => assert!(turn.spawned && turn.fenced_at.replace(self.now).is_none()),
-                Effect::Finish { result, abandoned, tell, .. } => {
-                    let answered_inline =
-                        !turn.spawned && result.as_ref().is_ok_and(|answer| answer.text() == "inline");
-                    assert_eq!(tell, !answered_inline, "the agent is told of each turn that it did not answer");
+                Effect::Fence(_) => {
+                    assert!(turn.spawned && turn.fenced_at.replace(self.now).is_none())
+                }
+                Effect::Finish {
+                    result,
+                    abandoned,
+                    tell,
+                    ..
+                } => {
+                    let answered_inline = !turn.spawned
+                        && result
+                            .as_ref()
+                            .is_ok_and(|answer| answer.text() == "inline");
+                    assert_eq!(
+                        tell, !answered_inline,
+                        "the agent is told of each turn that it did not answer"
+                    );
                     assert_eq!(abandoned, turn.spawned && !turn.thread_ended);
                     assert!(!abandoned || self.now >= turn.fenced_at.unwrap() + GRACE);
                     assert!(!turn.cancelled_first || matches!(result, Err(Error::Cancelled)));
                     assert!(
-                        turn.fenced_at.is_none() || !result.is_ok_and(|answer| answer.text() == "work"),
+                        turn.fenced_at.is_none()
+                            || !result.is_ok_and(|answer| answer.text() == "work"),
                         "fenced work answered"
                     );
                     turn.finished = true;

@@ -23,7 +23,10 @@ pub(crate) struct Pulse {
 
 impl Pulse {
     pub(crate) fn new(interval: Duration) -> Self {
-        Self { interval, last: Mutex::new(Instant::now()) }
+        Self {
+            interval,
+            last: Mutex::new(Instant::now()),
+        }
     }
 
     pub(super) fn is_beating(&self) -> bool {
@@ -32,14 +35,41 @@ impl Pulse {
 }
 
 pub(crate) fn split(socket: &Arc<TcpStream>, role: Role, pulse: Arc<Pulse>) -> (Messages, Frames) {
-    let config = WebSocketConfig::default().read_buffer_size(4096).max_message_size(None).max_frame_size(None);
-    let output = Output { socket: Arc::clone(socket), is_closed: Arc::default(), is_last: false };
-    let (interval, socket) = (pulse.interval, BufReader::new(Input { socket: Arc::clone(socket), pulse }));
+    let config = WebSocketConfig::default()
+        .read_buffer_size(4096)
+        .max_message_size(None)
+        .max_frame_size(None);
+    let output = Output {
+        socket: Arc::clone(socket),
+        is_closed: Arc::default(),
+        is_last: false,
+    };
+    let (interval, socket) = (
+        pulse.interval,
+        BufReader::new(Input {
+            socket: Arc::clone(socket),
+            pulse,
+        }),
+    );
     let (header, to_pass, to_skip, message, limit) = Default::default();
-    let sieve = Sieve { socket, output: output.clone(), header, to_pass, to_skip, message, limit };
-    let frames =
-        Frames { link: WebSocket::from_raw_socket(output, role, Some(config)), interval, last_ping: Instant::now() };
-    (Messages(WebSocket::from_raw_socket(sieve, role, Some(config))), frames)
+    let sieve = Sieve {
+        socket,
+        output: output.clone(),
+        header,
+        to_pass,
+        to_skip,
+        message,
+        limit,
+    };
+    let frames = Frames {
+        link: WebSocket::from_raw_socket(output, role, Some(config)),
+        interval,
+        last_ping: Instant::now(),
+    };
+    (
+        Messages(WebSocket::from_raw_socket(sieve, role, Some(config))),
+        frames,
+    )
 }
 
 pub(crate) struct Messages(WebSocket<Sieve>);
@@ -61,7 +91,9 @@ impl Source for Messages {
                     return Ok(Line::End);
                 }
                 Ok(_) => {}
-                Err(tungstenite::Error::ConnectionClosed | tungstenite::Error::AlreadyClosed) => return Ok(Line::End),
+                Err(tungstenite::Error::ConnectionClosed | tungstenite::Error::AlreadyClosed) => {
+                    return Ok(Line::End);
+                }
                 Err(error) => return Err(into_io(error)),
             }
         }
@@ -76,7 +108,10 @@ pub(crate) struct Frames {
 
 impl Sink for Frames {
     fn write(&mut self, lines: &[u8]) -> io::Result<()> {
-        for line in str::from_utf8(lines).map_err(io::Error::other)?.split_terminator('\n') {
+        for line in str::from_utf8(lines)
+            .map_err(io::Error::other)?
+            .split_terminator('\n')
+        {
             self.link.write(Message::text(line)).map_err(into_io)?;
         }
         self.link.flush().map_err(into_io)
@@ -85,7 +120,9 @@ impl Sink for Frames {
     fn keep_alive(&mut self) -> io::Result<Option<Instant>> {
         if self.last_ping.elapsed() >= self.interval {
             self.last_ping = Instant::now();
-            self.link.send(Message::Ping(Default::default())).map_err(into_io)?;
+            self.link
+                .send(Message::Ping(Default::default()))
+                .map_err(into_io)?;
         }
         Ok(self.last_ping.checked_add(self.interval))
     }
@@ -95,7 +132,10 @@ impl Sink for Frames {
         let socket = Arc::clone(&self.link.get_ref().socket);
         drop(socket.set_write_timeout(Some(Duration::from_secs(1))));
         self.link.get_mut().is_last = true;
-        drop(self.link.close(Some(CloseFrame { code: CloseCode::Normal, reason: "".into() })));
+        drop(self.link.close(Some(CloseFrame {
+            code: CloseCode::Normal,
+            reason: "".into(),
+        })));
         drop(socket.shutdown(Shutdown::Both));
     }
 }
@@ -154,8 +194,9 @@ impl Read for Input {
     }
 }
 
-/// Cuts a message short at the limit, and passes text off as binary. `tungstenite` would end the connection over a
-/// long message or bad UTF-8, where we answer with an error that has the request's id.
+/// Cuts a message short at the limit, and passes text off as binary. `tungstenite` would end the
+/// connection over a long message or bad UTF-8, where we answer with an error that has the
+/// request's id.
 ///
 /// It hands on one frame at a time, so `message` is the one which `tungstenite` has just returned.
 struct Sieve {
@@ -177,7 +218,10 @@ struct Sifted {
 
 impl Sieve {
     fn next_frame(&mut self) -> io::Result<()> {
-        io::copy(&mut self.socket.by_ref().take(std::mem::take(&mut self.to_skip)), &mut io::sink())?;
+        io::copy(
+            &mut self.socket.by_ref().take(std::mem::take(&mut self.to_skip)),
+            &mut io::sink(),
+        )?;
         let mut bytes = Vec::new();
         let (mut header, len) = loop {
             let mut byte = [0];
@@ -188,14 +232,23 @@ impl Sieve {
             }
         };
         self.to_pass = match header.opcode {
-            OpCode::Control(_) if len > 125 => return Err(io::Error::other("a control frame is too long")),
+            OpCode::Control(_) if len > 125 => {
+                return Err(io::Error::other("a control frame is too long"));
+            }
             OpCode::Control(_) => len,
             OpCode::Data(data) => {
                 if data != Data::Continue {
-                    self.message = Sifted { is_text: data == Data::Text, len: 0 };
+                    self.message = Sifted {
+                        is_text: data == Data::Text,
+                        len: 0,
+                    };
                     header.opcode = OpCode::Data(Data::Binary);
                 }
-                let room = if self.message.is_text { self.limit.saturating_sub(self.message.len) } else { 0 };
+                let room = if self.message.is_text {
+                    self.limit.saturating_sub(self.message.len)
+                } else {
+                    0
+                };
                 self.message.len = self.message.len.saturating_add(len);
                 len.min(room)
             }

@@ -31,31 +31,52 @@ pub struct WebSocketOptions {
 }
 
 impl WebSocketOptions {
-    /// Connections are judged by `policy`, usually a [`TokenPolicy`](crate::access::TokenPolicy), and never by the host's.
+    /// Connections are judged by `policy`, usually a [`TokenPolicy`](crate::access::TokenPolicy),
+    /// and never by the host's.
     pub fn new(policy: impl Policy) -> Self {
-        Self { admission: Admission::Custom(Arc::new(policy)), origins: Vec::new() }
+        Self {
+            admission: Admission::Custom(Arc::new(policy)),
+            origins: Vec::new(),
+        }
     }
 
     /// Lets web pages of this origin connect, such as `https://example.com`. By default none may.
     pub fn allow_origin(mut self, origin: impl Into<String>) -> Self {
-        self.origins.push(origin.into().trim_end_matches('/').to_owned());
+        self.origins
+            .push(origin.into().trim_end_matches('/').to_owned());
         self
     }
 }
 
 impl Server {
-    /// Listens for WebSocket clients at `ws://ADDRESS/acp`. There is no TLS; leave that to a proxy or a tunnel.
-    pub fn listen_websocket(&self, address: impl ToSocketAddrs, options: WebSocketOptions) -> Result<Listener> {
+    /// Listens for WebSocket clients at `ws://ADDRESS/acp`. There is no TLS; leave that to a proxy
+    /// or a tunnel.
+    pub fn listen_websocket(
+        &self,
+        address: impl ToSocketAddrs,
+        options: WebSocketOptions,
+    ) -> Result<Listener> {
         let bind = || {
-            TcpListener::bind(address)
-                .and_then(|socket| Ok((socket.set_nonblocking(true).and(socket.local_addr())?, socket)))
+            TcpListener::bind(address).and_then(|socket| {
+                Ok((
+                    socket.set_nonblocking(true).and(socket.local_addr())?,
+                    socket,
+                ))
+            })
         };
-        let (address, socket) = bind().map_err(|error| Error::io("listen for WebSockets", error))?;
+        let (address, socket) =
+            bind().map_err(|error| Error::io("listen for WebSockets", error))?;
         let limits = self.host().limits();
         let guests = Quota::new("guest_connections", limits.guest_connections);
         let share = Quota::new("connections", limits.connections - limits.connections / 16);
         Listener::start(
-            Bound { socket, server: self.clone(), options: Arc::new(options), guests, share },
+            Bound {
+                socket,
+                server: self.clone(),
+                options: Arc::new(options),
+                guests,
+                share,
+            },
             Some(address),
         )
     }
@@ -66,7 +87,8 @@ struct Bound {
     server: Server,
     options: Arc<WebSocketOptions>,
     guests: Quota,
-    /// Less than all of the server's connections, so that the holder of a token cannot lock the owner out.
+    /// Less than all of the server's connections, so that the holder of a token cannot lock the
+    /// owner out.
     share: Quota,
 }
 
@@ -81,21 +103,36 @@ impl Acceptor for Bound {
         let socket = Arc::new(self.socket.accept()?.0);
         socket.set_nonblocking(false)?;
         socket.set_nodelay(true)?;
-        let take = || Ok::<_, Error>((self.guests.take()?, [self.share.take()?, self.server.connections.take()?]));
+        let take = || {
+            Ok::<_, Error>((
+                self.guests.take()?,
+                [self.share.take()?, self.server.connections.take()?],
+            ))
+        };
         let (guest, permit) = match take() {
             Ok(permits) => permits,
             Err(limit) => {
                 let why = limit.to_string();
-                let refusal = format!("HTTP/1.1 503 Service Unavailable\r\nContent-Length: {}\r\n\r\n{why}", why.len());
+                let refusal = format!(
+                    "HTTP/1.1 503 Service Unavailable\r\nContent-Length: {}\r\n\r\n{why}",
+                    why.len()
+                );
                 drop(io::Write::write_all(&mut &*socket, refusal.as_bytes()));
                 return Ok(None);
             }
         };
         let limits = self.server.host().limits();
-        let (standing, pulse) = (Arc::<Standing>::default(), Arc::new(Pulse::new(limits.ping_interval)));
+        let (standing, pulse) = (
+            Arc::<Standing>::default(),
+            Arc::new(Pulse::new(limits.ping_interval)),
+        );
         let guest = Arc::new(Mutex::new(Some(guest)));
         let watch = {
-            let (standing, pulse, guest) = (Arc::clone(&standing), Arc::clone(&pulse), Arc::downgrade(&guest));
+            let (standing, pulse, guest) = (
+                Arc::clone(&standing),
+                Arc::clone(&pulse),
+                Arc::downgrade(&guest),
+            );
             let (timeout, mut last_grant) = (limits.guest_timeout, Instant::now());
             move || {
                 if standing.holds_grant() {
@@ -105,7 +142,11 @@ impl Acceptor for Bound {
                 last_grant.elapsed() < timeout && pulse.is_beating()
             }
         };
-        let (server, options, stream) = (self.server.clone(), Arc::clone(&self.options), Arc::clone(&socket));
+        let (server, options, stream) = (
+            self.server.clone(),
+            Arc::clone(&self.options),
+            Arc::clone(&socket),
+        );
         let serve = move || {
             // In this order, so that a connection which is no longer counted holds no other place.
             let _permits = (guest, permit);
@@ -113,7 +154,11 @@ impl Acceptor for Bound {
                 tracing::debug!(%error, "a connection failed");
             }
         };
-        Ok(Some(Accepted { socket, serve: Box::new(serve), watch: Some(Box::new(watch)) }))
+        Ok(Some(Accepted {
+            socket,
+            serve: Box::new(serve),
+            watch: Some(Box::new(watch)),
+        }))
     }
 }
 
@@ -125,13 +170,21 @@ fn upgrade_and_serve(
     pulse: Arc<Pulse>,
 ) -> Result<()> {
     let mut peer = Peer::new(Transport::WebSocket);
-    let upgrade = Upgrade { options, connection_id: random_hex::<16>()?, peer: &mut peer };
+    let upgrade = Upgrade {
+        options,
+        connection_id: random_hex::<16>()?,
+        peer: &mut peer,
+    };
     // The handshake's own error may quote the request, and with it a token.
     let config = tungstenite::protocol::WebSocketConfig::default().read_buffer_size(0);
     tungstenite::accept_hdr_with_config(&**socket, upgrade, Some(config))
         .map_err(|_| Error::invalid("the upgrade was refused"))?;
     let (source, mut sink) = split(socket, Role::Server, pulse);
-    let terms = Terms { admission: options.admission.clone(), standing: Some(standing), ..server.terms(peer) };
+    let terms = Terms {
+        admission: options.admission.clone(),
+        standing: Some(standing),
+        ..server.terms(peer)
+    };
     acp::serve(&server.service, terms, source, &mut sink)
 }
 
@@ -142,11 +195,17 @@ struct Upgrade<'a> {
 }
 
 impl Callback for Upgrade<'_> {
-    fn on_request(self, request: &Request, mut response: Response) -> Result<Response, ErrorResponse> {
+    fn on_request(
+        self,
+        request: &Request,
+        mut response: Response,
+    ) -> Result<Response, ErrorResponse> {
         let refuse = |status: StatusCode, why: &str| {
             let mut refusal = ErrorResponse::new(Some(why.to_owned()));
             *refusal.status_mut() = status;
-            refusal.headers_mut().insert(header::CONTENT_LENGTH, why.len().into());
+            refusal
+                .headers_mut()
+                .insert(header::CONTENT_LENGTH, why.len().into());
             refusal
         };
         if request.uri().path() != "/acp" {
@@ -154,19 +213,33 @@ impl Callback for Upgrade<'_> {
         }
         // A browser lets any page open a WebSocket to localhost, but always says whose page it is.
         let is_allowed = |origin: &HeaderValue| {
-            self.options.origins.iter().any(|ok| ok.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
+            self.options
+                .origins
+                .iter()
+                .any(|ok| ok.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
         };
-        if !request.headers().get_all(header::ORIGIN).iter().all(is_allowed) {
+        if !request
+            .headers()
+            .get_all(header::ORIGIN)
+            .iter()
+            .all(is_allowed)
+        {
             return Err(refuse(StatusCode::FORBIDDEN, "this origin is not allowed"));
         }
-        let credentials =
-            request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        if let Some((_, token)) = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
+        let credentials = request
+            .headers()
+            .get(header::AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.split_once(' '));
+        if let Some((_, token)) =
+            credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        {
             *self.peer = self.peer.clone().with_token(token.trim());
         }
-        response
-            .headers_mut()
-            .extend(self.connection_id.parse().map(|id| (header::HeaderName::from_static("acp-connection-id"), id)));
+        response.headers_mut().extend(
+            self.connection_id
+                .parse()
+                .map(|id| (header::HeaderName::from_static("acp-connection-id"), id)),
+        );
         Ok(response)
     }
 }

@@ -52,7 +52,10 @@ impl Rig {
     }
 
     pub fn on(host: Host) -> Self {
-        Self { server: Server::new(host.clone()), host }
+        Self {
+            server: Server::new(host.clone()),
+            host,
+        }
     }
 
     /// The client's end of a socket pair that is being served.
@@ -82,7 +85,8 @@ impl Rig {
         self.host.open(&id.parse().unwrap()).unwrap()
     }
 
-    /// A session with this many records of 1 KiB after its first ones. A thousand overfill a socket's buffer.
+    /// A session with this many records of 1 KiB after its first ones. A thousand overfill a
+    /// socket's buffer.
     pub fn filled(&self, records: usize) -> String {
         let session = self.host.create("/").unwrap();
         let payload = json!("x".repeat(1024)).to_string();
@@ -100,7 +104,10 @@ impl Rig {
 
     /// The journal, read in process, in the form that [`record`] gives a frame.
     pub fn journal(&self, id: &str) -> Vec<Value> {
-        let mut subscription = self.host.attach(&id.parse().unwrap(), Attach::from_start()).unwrap();
+        let mut subscription = self
+            .host
+            .attach(&id.parse().unwrap(), Attach::from_start())
+            .unwrap();
         let mut records = Vec::new();
         while let Event::Record(record) = subscription.recv().unwrap() {
             records.push(json!({
@@ -132,26 +139,46 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
 
 pub struct Decide<F>(pub F);
 
-impl<F: Fn(&AccessRequest) -> Result<Grant, BoxError> + Send + Sync + 'static> Policy for Decide<F> {
+impl<F: Fn(&AccessRequest) -> Result<Grant, BoxError> + Send + Sync + 'static> Policy
+    for Decide<F>
+{
     fn authorize(&self, request: &AccessRequest) -> Result<Grant, BoxError> {
         self.0(request)
     }
 }
 
-/// Local peers own the host. Any other gets, in a session, what its capability says: `ACTOR SCOPE [MILLISECONDS]`.
+/// Local peers own the host. Any other gets, in a session, what its capability says:
+/// `ACTOR SCOPE [MILLISECONDS]`.
 pub struct Honour;
 
 impl Policy for Honour {
     fn authorize(&self, request: &AccessRequest) -> Result<Grant, BoxError> {
         if matches!(request.transport(), Transport::Process | Transport::Stdio) {
-            return Ok(Grant::new(request.session(), Actor::new("owner"), Scope::Control, "local"));
+            return Ok(Grant::new(
+                request.session(),
+                Actor::new("owner"),
+                Scope::Control,
+                "local",
+            ));
         }
-        let words: Vec<&str> = request.capability().unwrap_or_default().split(' ').collect();
-        let [actor, scope, lifetime @ ..] = &words[..] else { return Err("no capability".into()) };
-        let grant =
-            Grant::new(Some(request.session().ok_or("no session")?), Actor::new(*actor), scope.parse()?, "word");
+        let words: Vec<&str> = request
+            .capability()
+            .unwrap_or_default()
+            .split(' ')
+            .collect();
+        let [actor, scope, lifetime @ ..] = &words[..] else {
+            return Err("no capability".into());
+        };
+        let grant = Grant::new(
+            Some(request.session().ok_or("no session")?),
+            Actor::new(*actor),
+            scope.parse()?,
+            "word",
+        );
         Ok(match lifetime {
-            [millis] => grant.with_expiry(SystemTime::now() + Duration::from_millis(millis.parse()?)),
+            [millis] => {
+                grant.with_expiry(SystemTime::now() + Duration::from_millis(millis.parse()?))
+            }
             _ => grant,
         })
     }
@@ -166,11 +193,21 @@ pub struct Keys {
 
 impl Keys {
     pub fn new() -> Self {
-        let (dir, key, mut keyring) =
-            (tempfile::tempdir().unwrap(), PrivateKey::generate().unwrap(), Keyring::default());
+        let (dir, key, mut keyring) = (
+            tempfile::tempdir().unwrap(),
+            PrivateKey::generate().unwrap(),
+            Keyring::default(),
+        );
         let ring = dir.path().join("ring.json");
-        keyring.insert("k1", &key.public_key()).and_then(|()| keyring.save(&ring)).unwrap();
-        Self { key, ring, _dir: dir }
+        keyring
+            .insert("k1", &key.public_key())
+            .and_then(|()| keyring.save(&ring))
+            .unwrap();
+        Self {
+            key,
+            ring,
+            _dir: dir,
+        }
     }
 
     pub fn policy(&self) -> TokenPolicy {
@@ -178,6 +215,9 @@ impl Keys {
     }
 
     pub fn token(&self, session: &str, scope: Scope) -> String {
-        TokenBuilder::new(&session.parse().unwrap(), Actor::new("guest")).scope(scope).sign("k1", &self.key).unwrap()
+        TokenBuilder::new(&session.parse().unwrap(), Actor::new("guest"))
+            .scope(scope)
+            .sign("k1", &self.key)
+            .unwrap()
     }
 }

@@ -1,4 +1,5 @@
-//! The counter, with a login, settings, extension methods, and prompts that reach the rest of the agent's API.
+//! The counter, with a login, settings, extension methods, and prompts that reach the rest of the
+//! agent's API.
 
 use rejoin::agents::Counter;
 use rejoin::{Agent, AgentFactory, Answer, BoxError, Call, Context, Description};
@@ -9,7 +10,8 @@ pub struct Probe;
 
 impl AgentFactory for Probe {
     fn describe(&self) -> Result<Description, BoxError> {
-        let capabilities = json!({"promptCapabilities": {"image": true}, "sessionCapabilities": {"fork": {}}});
+        let capabilities =
+            json!({"promptCapabilities": {"image": true}, "sessionCapabilities": {"fork": {}}});
         Ok(Description::new("probe", "1")
             .with_field("authMethods", json!([{"id": "key", "name": "Key"}]))
             .with_field("agentCapabilities", capabilities))
@@ -19,7 +21,10 @@ impl AgentFactory for Probe {
         if context.settings()?.is_empty() {
             context.set_settings(&settings("ask", "small"))?;
         }
-        Ok(Box::new(Probing { counter: Counter::start(context.clone())?, context }))
+        Ok(Box::new(Probing {
+            counter: Counter::start(context.clone())?,
+            context,
+        }))
     }
 
     fn call(&self, call: Call) {
@@ -61,15 +66,20 @@ impl Agent for Probing {
             "fail" => turn.fail("out of cheese"),
             "login" => turn.fail(RpcError::auth_required()),
             "die" => _ = turn.start(die_and_wait(self.context.clone())),
-            "fields" => turn.answer(Answer::default().with_field("_meta", prompt.fields().clone().into())),
-            // What a wrapped agent would be told of a choice shows only in `Debug`.
-            "approve" => {
-                drop(turn.start(|work| Ok(format!("{:?}", work.approve(&ToolCall::new("x").sensitive())?).into())))
+            "fields" => {
+                turn.answer(Answer::default().with_field("_meta", prompt.fields().clone().into()))
             }
+            // What a wrapped agent would be told of a choice shows only in `Debug`.
+            "approve" => drop(turn.start(|work| {
+                Ok(format!("{:?}", work.approve(&ToolCall::new("x").sensitive())?).into())
+            })),
             // A list of `[update, meta]`.
             "emit" => drop(turn.start(move |work| {
                 for pair in argument.as_array().unwrap() {
-                    work.update_json(&pair[0].to_string(), pair.get(1).map(Value::to_string).as_deref())?;
+                    work.update_json(
+                        &pair[0].to_string(),
+                        pair.get(1).map(Value::to_string).as_deref(),
+                    )?;
                 }
                 Ok(Answer::default())
             })),
@@ -96,7 +106,9 @@ impl Agent for Probing {
         let text = |name: &str| call.params()[name].as_str().unwrap_or_default();
         let result = match call.method() {
             "session/set_mode" => {
-                self.context.set_settings(&settings(text("modeId"), "small")).unwrap();
+                self.context
+                    .set_settings(&settings(text("modeId"), "small"))
+                    .unwrap();
                 let update = json!({"sessionUpdate": "current_mode_update", "currentModeId": text("modeId")});
                 self.context.update(&update).unwrap();
                 Ok(json!({}))
@@ -108,7 +120,9 @@ impl Agent for Probing {
             }
             "_probe/echo" => Ok(call.params().clone()),
             "_probe/setup" => Ok(self.context.setup().into()),
-            "_probe/notify" => Ok(json!({"sent": self.context.notify("_probe/news", json!({"n": 1})).is_ok()})),
+            "_probe/notify" => {
+                Ok(json!({"sent": self.context.notify("_probe/news", json!({"n": 1})).is_ok()}))
+            }
             _ => Err(RpcError::method_not_found()),
         };
         call.respond(result);

@@ -1,4 +1,5 @@
-//! A client that shares no code with the library. It fails on a frame that breaks the schema, and on a second answer.
+//! A client that shares no code with the library. It fails on a frame that breaks the schema, and
+//! on a second answer.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, ErrorKind, Write};
@@ -21,7 +22,9 @@ pub trait Link: Send {
 
 impl Link for BufReader<UnixStream> {
     fn send(&mut self, message: &[u8]) {
-        self.get_ref().write_all(&[message, b"\n"].concat()).unwrap();
+        self.get_ref()
+            .write_all(&[message, b"\n"].concat())
+            .unwrap();
     }
 
     fn receive(&mut self) -> Option<String> {
@@ -54,11 +57,19 @@ impl Raw {
 
 impl<L: Link> Raw<L> {
     pub fn new(link: L) -> Self {
-        Self { link, inbox: Vec::new(), open: HashMap::new(), last_id: 0 }
+        Self {
+            link,
+            inbox: Vec::new(),
+            open: HashMap::new(),
+            last_id: 0,
+        }
     }
 
     pub fn initialized(mut self, capabilities: Value) -> Self {
-        self.ok("initialize", json!({"protocolVersion": 1, "clientCapabilities": capabilities}));
+        self.ok(
+            "initialize",
+            json!({"protocolVersion": 1, "clientCapabilities": capabilities}),
+        );
         self
     }
 
@@ -93,7 +104,10 @@ impl<L: Link> Raw<L> {
             schema::check_call(method, frame.get("id").is_some(), &frame["params"]);
         } else {
             let method = frame["id"].as_u64().and_then(|id| self.open.remove(&id));
-            schema::check_response(&method.unwrap_or_else(|| panic!("nobody waits for {frame}")), &frame);
+            schema::check_response(
+                &method.unwrap_or_else(|| panic!("nobody waits for {frame}")),
+                &frame,
+            );
         }
         Some(frame)
     }
@@ -138,13 +152,19 @@ impl<L: Link> Raw<L> {
     #[track_caller]
     pub fn result(&mut self, id: u64) -> Value {
         let frame = self.take(answers(id));
-        frame.get("result").unwrap_or_else(|| panic!("not a result: {frame}")).clone()
+        frame
+            .get("result")
+            .unwrap_or_else(|| panic!("not a result: {frame}"))
+            .clone()
     }
 
     #[track_caller]
     pub fn error(&mut self, id: u64) -> Value {
         let frame = self.take(answers(id));
-        frame.get("error").unwrap_or_else(|| panic!("not an error: {frame}")).clone()
+        frame
+            .get("error")
+            .unwrap_or_else(|| panic!("not an error: {frame}"))
+            .clone()
     }
 
     #[track_caller]
@@ -161,7 +181,10 @@ impl<L: Link> Raw<L> {
 
     /// Creates a session as a stock client.
     pub fn create(&mut self) -> String {
-        self.ok("session/new", json!({"cwd": "/", "mcpServers": []}))["sessionId"].as_str().unwrap().to_owned()
+        self.ok("session/new", json!({"cwd": "/", "mcpServers": []}))["sessionId"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     /// Attaches, and returns the frames up to and including the response.
@@ -228,7 +251,11 @@ pub fn denial() -> Value {
 pub fn record(frame: &Value) -> Option<Value> {
     let params = &frame["params"];
     let (place, kind, payload) = match frame["method"].as_str()? {
-        "session/update" => (&params["_meta"]["raxol.io"], "session_update", &params["update"]),
+        "session/update" => (
+            &params["_meta"]["raxol.io"],
+            "session_update",
+            &params["update"],
+        ),
         "_raxol/session.record" => (params, params["kind"].as_str()?, &params["payload"]),
         _ => return None,
     };
@@ -243,13 +270,19 @@ pub fn records(frames: &[Value]) -> Vec<Value> {
 }
 
 pub fn offsets(frames: &[Value]) -> Vec<u64> {
-    records(frames).iter().map(|record| record["offset"].as_u64().unwrap()).collect()
+    records(frames)
+        .iter()
+        .map(|record| record["offset"].as_u64().unwrap())
+        .collect()
 }
 
 /// The texts of the updates of one kind.
 pub fn texts<'a>(frames: &'a [Value], kind: &str) -> Vec<&'a str> {
     let updates = frames.iter().map(|frame| &frame["params"]["update"]);
-    updates.filter(|update| update["sessionUpdate"] == kind).filter_map(|one| one["content"]["text"].as_str()).collect()
+    updates
+        .filter(|update| update["sessionUpdate"] == kind)
+        .filter_map(|one| one["content"]["text"].as_str())
+        .collect()
 }
 
 pub fn said(frames: &[Value]) -> String {
@@ -258,5 +291,8 @@ pub fn said(frames: &[Value]) -> String {
 
 #[track_caller]
 pub fn assert_error(error: &Value, code: i32, naming: &str) {
-    assert!(error["code"] == code && error["message"].as_str().unwrap().contains(naming), "{error}");
+    assert!(
+        error["code"] == code && error["message"].as_str().unwrap().contains(naming),
+        "{error}"
+    );
 }

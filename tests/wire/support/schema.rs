@@ -5,13 +5,22 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// The official types skip an optional field that is malformed, so each one must also come out again.
+/// The official types skip an optional field that is malformed, so each one must also come out
+/// again.
 fn decode<T: DeserializeOwned + Serialize>(sent: &Value) {
-    let decoded: T = serde_json::from_value(sent.clone()).unwrap_or_else(|error| panic!("{error} in {sent}"));
+    let decoded: T =
+        serde_json::from_value(sent.clone()).unwrap_or_else(|error| panic!("{error} in {sent}"));
     let kept = serde_json::to_value(decoded).unwrap();
     for (name, value) in sent.as_object().unwrap() {
-        assert!(value.is_null() || kept.get(name).is_some(), "the schema drops `{name}` of {sent}");
-        assert_eq!(value.as_array().map(Vec::len), kept[name].as_array().map(Vec::len), "`{name}` of {sent}");
+        assert!(
+            value.is_null() || kept.get(name).is_some(),
+            "the schema drops `{name}` of {sent}"
+        );
+        assert_eq!(
+            value.as_array().map(Vec::len),
+            kept[name].as_array().map(Vec::len),
+            "`{name}` of {sent}"
+        );
     }
 }
 
@@ -23,7 +32,12 @@ pub fn check_call(method: &str, is_request: bool, params: &Value) {
         "fs/read_text_file" => (decode::<acp::ReadTextFileRequest>, true),
         "fs/write_text_file" => (decode::<acp::WriteTextFileRequest>, true),
         "terminal/create" => (decode::<acp::CreateTerminalRequest>, true),
-        _ => return assert!(method.starts_with('_'), "{method} is neither standard nor an extension"),
+        _ => {
+            return assert!(
+                method.starts_with('_'),
+                "{method} is neither standard nor an extension"
+            );
+        }
     };
     assert_eq!(is_request, needs_id, "{method}");
     check(params);
