@@ -10,8 +10,8 @@ use serde_json::{Map, Value};
 
 use crate::access::Capability;
 use crate::acp::rider::{HistoryPolicy, Rider};
-use crate::acp::rpc::{self, Message};
 use crate::journal::{self, Cursor, Entry, Journal, Memory, Nesting, Options, Store};
+use crate::jsonrpc::{self, Message};
 use crate::session::{Created, VENDOR, title};
 use crate::{Error, RecordBuf, Result, SessionId, Taint, TurnId, kind};
 
@@ -24,10 +24,10 @@ pub fn line(line: &[u8]) {
             "{reply}"
         );
     };
-    let answer = |rejection: rpc::Rejection| {
-        is_one_line(rpc::response(&rejection.id, Err(&rejection.error)))
+    let answer = |rejection: jsonrpc::Rejection| {
+        is_one_line(jsonrpc::response(&rejection.id, Err(&rejection.error)))
     };
-    answer(rpc::over_limit(
+    answer(jsonrpc::over_limit(
         line,
         &Error::Limit {
             name: "message_bytes",
@@ -37,7 +37,7 @@ pub fn line(line: &[u8]) {
 
     let is_json =
         str::from_utf8(line).is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok());
-    let text = match rpc::clean(line, 16) {
+    let text = match jsonrpc::clean(line, 16) {
         Ok(Some(text)) => text,
         Ok(None) => return assert!(!is_json),
         Err(rejection) => {
@@ -47,9 +47,9 @@ pub fn line(line: &[u8]) {
     };
     assert!(is_json);
     is_one_line(format!("{text}\n"));
-    match rpc::parse(&text) {
+    match jsonrpc::parse(&text) {
         Ok(Message::Call { id, method, params }) => {
-            is_one_line(rpc::response(id.unwrap_or("null"), Ok(&method.into())));
+            is_one_line(jsonrpc::response(id.unwrap_or("null"), Ok(&method.into())));
             is_one_line(format!("{params}\n"));
         }
         Ok(Message::Response { id, result }) => {

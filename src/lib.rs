@@ -32,6 +32,7 @@ mod host;
 mod id;
 mod journal;
 mod json;
+mod jsonrpc;
 mod limits;
 mod session;
 mod threads;

@@ -9,7 +9,6 @@ use std::time::UNIX_EPOCH;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::lines::{Sink, Source};
 use super::outbox::{Outbox, PromptKey};
 use super::pump::Pump;
 use super::reader;
@@ -18,6 +17,7 @@ use crate::access::{AccessRequest, Admission, Grant, Peer, Scope};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::id::{SessionId, TurnId};
+use crate::jsonrpc::{Sink, Source};
 use crate::session::{ClientRequest, Detacher, PromptHandle, Question};
 use crate::threads::{self, Quota, unix_millis};
 

@@ -10,10 +10,10 @@ use super::connection::{Asked, Connection};
 use super::frames::Frames;
 use super::merge::Merger;
 use super::outbox::{Charge, Held, Reply, Then};
-use super::rpc;
 use crate::error::{Error, Result};
 use crate::id::{Offset, SessionId};
 use crate::journal::{Record, Taint};
+use crate::jsonrpc;
 use crate::session::{CloseReason, Event, Subscription, kind};
 
 /// How much is gathered for one write.
@@ -168,13 +168,13 @@ impl Feed {
                 params["sessionId"] = self.session().as_str().into();
                 let scope = self.subscription.grant().scope();
                 let id = self.remember(connection, question.id(), Asked::Question(question, scope));
-                out.extend(rpc::call(Some(id), "session/request_permission", &params).bytes());
+                out.extend(jsonrpc::call(Some(id), "session/request_permission", &params).bytes());
             }
             Ok(Some(Event::Request(request))) => {
                 let (method, params) = (request.method().to_owned(), request.params().clone());
                 let id = (!request.is_notification())
                     .then(|| self.remember(connection, request.id(), Asked::Request(request)));
-                out.extend(rpc::call(id, &method, &params).bytes());
+                out.extend(jsonrpc::call(id, &method, &params).bytes());
             }
             Ok(Some(Event::Withdrawn(errand))) => self
                 .asked
@@ -201,7 +201,7 @@ impl Feed {
         if projection.audience == Audience::OffsetAware && !self.responds_first {
             let params =
                 json!({"sessionId": projection.session, "offset": projection.watermark.next()});
-            out.extend(rpc::call(None, "_raxol/session.caught_up", &params).bytes());
+            out.extend(jsonrpc::call(None, "_raxol/session.caught_up", &params).bytes());
         }
         self.respond(out, Ok(()));
     }
@@ -247,7 +247,7 @@ impl Feed {
         let is_told = self.failure.is_some() && !self.has_responded();
         if reason != CloseReason::Detached && !is_replaced && !is_told {
             let params = json!({"sessionId": self.session(), "reason": reason});
-            out.extend(rpc::call(None, "_raxol/session.closed", &params).bytes());
+            out.extend(jsonrpc::call(None, "_raxol/session.closed", &params).bytes());
         }
         let error = self.failure.take().unwrap_or(match reason {
             CloseReason::Revoked => Error::Denied,
@@ -278,6 +278,6 @@ pub(super) fn release(connection: &Connection, out: &mut Vec<u8>, held: Held) {
 fn withdraw(connection: &Connection, out: &mut Vec<u8>, id: u64) {
     let unanswered = connection.asked.lock().remove(&id);
     if unanswered.is_some() {
-        out.extend(rpc::call(None, "$/cancel_request", &json!({"requestId": id})).bytes());
+        out.extend(jsonrpc::call(None, "$/cancel_request", &json!({"requestId": id})).bytes());
     }
 }

@@ -8,7 +8,6 @@
 mod connection;
 mod feed;
 mod frames;
-mod lines;
 mod merge;
 mod method;
 mod methods;
@@ -17,9 +16,7 @@ mod pump;
 mod reader;
 mod responses;
 pub(crate) mod rider;
-pub(crate) mod rpc;
 
 #[cfg(feature = "websocket")]
 pub(crate) use self::connection::Standing;
 pub(crate) use self::connection::{AtEnd, Service, Terms, serve};
-pub(crate) use self::lines::{Line, Lines, Sink, Source, Writes};

@@ -8,9 +8,9 @@ use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 
 use super::feed::Feed;
-use super::rpc;
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Offset, SessionId};
+use crate::jsonrpc;
 use crate::session::Detacher;
 use crate::threads::Permit;
 
@@ -102,7 +102,9 @@ impl Outbox {
 
     /// Answers what could not be accepted as a request.
     pub(super) fn refuse(&self, id: &str, error: &RpcError) {
-        self.post(Out::Now(self.unsent(rpc::response(id, Err(error)), None)));
+        self.post(Out::Now(
+            self.unsent(jsonrpc::response(id, Err(error)), None),
+        ));
     }
 
     /// A pump that ends drops what it has not sent, so this ends too.
@@ -184,7 +186,7 @@ impl Reply {
     pub(super) fn line(&mut self, result: Result<Value>) -> Option<Unsent> {
         let (id, permit) = self.request.take()?;
         Some(self.outbox.unsent(
-            rpc::response(&id, result.map_err(RpcError::from).as_ref()),
+            jsonrpc::response(&id, result.map_err(RpcError::from).as_ref()),
             Some(permit),
         ))
     }

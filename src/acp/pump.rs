@@ -9,9 +9,9 @@ use crossbeam_channel::{Receiver, select};
 
 use super::connection::Connection;
 use super::feed::{BATCH_BYTES, Feed, Progress, release};
-use super::lines::Sink;
 use super::outbox::Out;
 use crate::id::SessionId;
+use crate::jsonrpc::Sink;
 use crate::session::CloseReason;
 use crate::threads::alarm;
 

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use serde_json::{Map, Value};
 
 use super::connection::{Asked, AtEnd, Connection};
-use super::lines::{Line, Source};
 use super::method::{Method, Need};
 use super::methods::{self, Request};
 use super::outbox::{Out, Reply};
 use super::rider::Rider;
-use super::rpc::{self, Message, Rejection, Shape};
 use crate::access::Scope;
 use crate::error::{Error, Result, RpcError};
+use crate::jsonrpc::{self, Message, Rejection, Shape};
+use crate::jsonrpc::{Line, Source};
 use crate::session::{Approval, Decision};
 
 /// How long the end of the input waits for requests in progress, such as a slow agent's start,
@@ -40,7 +40,7 @@ pub(super) fn run(connection: &Weak<Connection>, mut source: impl Source) {
                 } else {
                     "guest_message_bytes"
                 };
-                Err(rpc::over_limit(
+                Err(jsonrpc::over_limit(
                     &buffer,
                     &Error::Limit { name, value: limit },
                 ))
@@ -81,10 +81,10 @@ fn finish(connection: &Connection) {
 }
 
 fn handle(connection: &Arc<Connection>, line: &[u8]) -> Result<(), Rejection> {
-    let Some(line) = rpc::clean(line, connection.host().limits().json_depth)? else {
+    let Some(line) = jsonrpc::clean(line, connection.host().limits().json_depth)? else {
         return Ok(());
     };
-    match rpc::parse(&line)? {
+    match jsonrpc::parse(&line)? {
         Message::Response { id, result } => respond(connection, id, result),
         Message::Call { id, method, params } => {
             match id.map(|id| connection.requests.take().map(|permit| (id, permit))) {

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::link::HangUp;
-use crate::acp::{Lines, Sink, Source, Writes};
 use crate::error::{Error, Result};
+use crate::jsonrpc::{Lines, Sink, Source, Writes};
 use crate::session::VENDOR;
 use crate::transport::{Shared, SocketSink, connect_unix};
 

@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 use super::endpoint::Endpoint;
 use super::link::{self, Incoming, LOAD_ID, Link};
 use super::{ClientEvent, Shared};
-use crate::acp::rpc::{self, Message};
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Epoch, Offset, SessionId, TurnId};
 use crate::journal::{Entry, Record, RecordBuf, Taint};
+use crate::jsonrpc::{self, Message};
 use crate::session::{Answer, CloseReason, StopReason, ToolCall, VENDOR, kind};
 
 const FIRST_RETRY: Duration = Duration::from_millis(20);
@@ -182,7 +182,7 @@ impl Follower {
                     );
                     question
                         .is_none()
-                        .then(|| rpc::response(wire_id, Err(&RpcError::method_not_found())))
+                        .then(|| jsonrpc::response(wire_id, Err(&RpcError::method_not_found())))
                 }));
                 question
                     .into_iter()

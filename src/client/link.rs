@@ -7,10 +7,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::endpoint::Endpoint;
-use crate::acp::rpc::{self, Message};
-use crate::acp::{Line, Sink, Source};
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Epoch, Offset};
+use crate::jsonrpc::{self, Message};
+use crate::jsonrpc::{Line, Sink, Source};
 use crate::session::VENDOR;
 
 /// The id of the calls that are waited for, one at a time.
@@ -63,7 +63,7 @@ impl Incoming {
         }
         Ok(str::from_utf8(&self.line)
             .ok()
-            .and_then(|line| rpc::parse(line.trim()).ok()))
+            .and_then(|line| jsonrpc::parse(line.trim()).ok()))
     }
 }
 
@@ -100,7 +100,7 @@ impl Link {
 
     pub(super) fn send(&mut self, id: u64, method: &str, params: &Value) -> Result<()> {
         self.sink
-            .write(rpc::call(Some(id), method, params).as_bytes())
+            .write(jsonrpc::call(Some(id), method, params).as_bytes())
             .map_err(lost)
     }
 

@@ -40,10 +40,10 @@ use serde_json::{Value, json};
 pub use self::endpoint::Endpoint;
 use self::follower::Follower;
 use self::link::Link;
-use crate::acp::{Sink, rpc};
 use crate::error::{Error, Result};
 use crate::id::{Epoch, Offset, SessionId};
 use crate::journal::RecordBuf;
+use crate::jsonrpc::{self, Sink};
 use crate::session::{Answer, CloseReason, Decision, Prompt, ToolCall};
 use crate::threads::{self, Latch};
 
@@ -226,7 +226,7 @@ impl Client {
             outgoing
                 .prompts
                 .insert(id)
-                .then(|| rpc::call(Some(id), "session/prompt", &params))
+                .then(|| jsonrpc::call(Some(id), "session/prompt", &params))
         })?;
         Ok(id)
     }
@@ -234,7 +234,7 @@ impl Client {
     /// Cancels all of the session's turns.
     pub fn cancel(&self) -> Result<()> {
         self.shared.send(|_| {
-            Some(rpc::call(
+            Some(jsonrpc::call(
                 None,
                 "session/cancel",
                 &json!({"sessionId": self.session()}),
@@ -250,7 +250,7 @@ impl Client {
                 .iter()
                 .position(|(id, ..)| *id == question)?;
             let (_, wire_id, call) = outgoing.questions.remove(index);
-            Some(rpc::response(
+            Some(jsonrpc::response(
                 &wire_id,
                 Ok(&json!({"outcome": call.resolve(decision).outcome()})),
             ))

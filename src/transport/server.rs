@@ -9,9 +9,10 @@ use std::path::Path;
 use super::listener::Listener;
 use super::unix;
 use crate::access::{Peer, Transport};
-use crate::acp::{self, AtEnd, Lines, Service, Terms, Writes};
+use crate::acp::{self, AtEnd, Service, Terms};
 use crate::error::{Error, Result};
 use crate::host::Host;
+use crate::jsonrpc::{Lines, Writes};
 use crate::threads::Quota;
 
 /// Serves a [`Host`] over the Agent Client Protocol. Clones share their limits.

@@ -12,9 +12,10 @@ use std::sync::Arc;
 use super::listener::{Accepted, Acceptor, Listener, Shared};
 use super::server::Server;
 use crate::access::{Peer, Transport};
-use crate::acp::{self, Lines, Sink, rpc};
+use crate::acp::{self};
 use crate::error::{Error, Result};
 use crate::id::random_hex;
+use crate::jsonrpc::{self, Lines, Sink};
 
 /// Connects to a Unix socket, however long its path is.
 pub fn connect_unix(path: impl AsRef<Path>) -> io::Result<UnixStream> {
@@ -90,7 +91,7 @@ impl Acceptor for Bound {
         let permit = match self.server.connections.take() {
             Ok(permit) => permit,
             Err(limit) => {
-                drop(sink.write(rpc::response("null", Err(&limit.into())).as_bytes()));
+                drop(sink.write(jsonrpc::response("null", Err(&limit.into())).as_bytes()));
                 return Ok(None);
             }
         };

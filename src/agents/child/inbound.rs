@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 
 use super::process::Process;
 use super::settings;
-use crate::acp::rpc::{self, Message, Rejection, Shape};
-use crate::acp::{Line, Lines, Source};
 use crate::error::{Error, Result, RpcError};
 use crate::id::SessionId;
+use crate::jsonrpc::{self, Message, Rejection, Shape};
+use crate::jsonrpc::{Line, Lines, Source};
 use crate::limits::Limits;
 use crate::session::{Approval, Context, Prompt, ToolCall, Work};
 use crate::threads::{self, Latch};
@@ -283,7 +283,7 @@ pub(super) fn read(process: &Arc<Process>, stdout: ChildStdout, limits: &Limits)
         buffer.shrink_to(64 << 10);
         let handled = match lines.read(&mut buffer, limits.message_bytes) {
             Ok(Line::Whole) => handle(process, &buffer, limits.json_depth),
-            Ok(Line::TooLong) => Err(rpc::over_limit(
+            Ok(Line::TooLong) => Err(jsonrpc::over_limit(
                 &buffer,
                 &Error::Limit {
                     name: "message_bytes",
@@ -304,7 +304,7 @@ pub(super) fn read(process: &Arc<Process>, stdout: ChildStdout, limits: &Limits)
                 id,
                 error,
                 shape: Shape::Request,
-            }) if id != "null" => drop(process.send(rpc::response(&id, Err(&error)))),
+            }) if id != "null" => drop(process.send(jsonrpc::response(&id, Err(&error)))),
             Err(_) => skip(buffer.len()),
         }
     }
@@ -318,10 +318,10 @@ fn skip(bytes: usize) {
 }
 
 fn handle(process: &Arc<Process>, line: &[u8], depth: usize) -> Result<(), Rejection> {
-    let Some(line) = rpc::clean(line, depth)? else {
+    let Some(line) = jsonrpc::clean(line, depth)? else {
         return Ok(());
     };
-    match rpc::parse(&line)? {
+    match jsonrpc::parse(&line)? {
         Message::Response { id, result } => reply(process, id, result),
         Message::Call {
             id: None,
@@ -378,7 +378,10 @@ fn start_request(
 ) {
     let respond = |process: &Process, id: &str, result: Result<Value>| {
         process.routes.0.lock().asking.remove(id);
-        drop(process.send(rpc::response(id, result.map_err(RpcError::from).as_ref())));
+        drop(process.send(jsonrpc::response(
+            id,
+            result.map_err(RpcError::from).as_ref(),
+        )));
     };
     if method.starts_with("fs/") || method.starts_with("terminal/") {
         return respond(process, id, Err(RpcError::method_not_found().into()));
@@ -396,7 +399,7 @@ fn start_request(
             .then(|| Error::invalid("a request with this id is open")),
     };
     if let Some(refusal) = refusal {
-        return drop(process.send(rpc::response(id, Err(&refusal.into()))));
+        return drop(process.send(jsonrpc::response(id, Err(&refusal.into()))));
     }
     state.asking.insert(id.to_owned(), Arc::clone(&withdrawn));
     drop(state);

@@ -12,8 +12,8 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use serde_json::{Value, json};
 
 use super::inbound::{self, Routes};
-use crate::acp::rpc;
 use crate::error::{Error, Result};
+use crate::jsonrpc;
 use crate::limits::Limits;
 use crate::session::{Call, ProcessGroup};
 use crate::threads::{self, Latch};
@@ -164,7 +164,7 @@ impl Process {
         requests.next_id += 1;
         requests.open.insert(id, Box::new(on_reply));
         drop(requests);
-        if let Err(error) = self.send(rpc::call(Some(id), method, params)) {
+        if let Err(error) = self.send(jsonrpc::call(Some(id), method, params)) {
             self.reply(id, Err(error));
         }
     }
@@ -202,7 +202,7 @@ impl Process {
     ) {
         let method = call.method().to_owned();
         if call.is_notification() {
-            return drop(self.send(rpc::call(None, &method, params)));
+            return drop(self.send(jsonrpc::call(None, &method, params)));
         }
         self.request(&method, params, move |result| {
             call.respond(result.inspect(on_success).map_err(Into::into))

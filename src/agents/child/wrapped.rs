@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::restore::{self, Binding, RefusedThrough};
 use super::{Supervisor, settings};
-use crate::acp::rpc;
 use crate::error::{BoxError, Error, Result, RpcError};
+use crate::jsonrpc;
 use crate::session::{Agent, Answer, Call, Context, Prompt, Turn, Work};
 
 /// How often a session whose agent is stuck looks whether the other sessions' turns have ended.
@@ -150,7 +150,7 @@ fn run_turn(
     select! {
         recv(replied) -> result => Ok(Answer::from_response(result?.inspect_err(report_death)?)),
         recv(work.cancelled()) -> _ => {
-            process.send(rpc::call(None, "session/cancel", &json!({"sessionId": id})))?;
+            process.send(jsonrpc::call(None, "session/cancel", &json!({"sessionId": id})))?;
             select! {
                 recv(replied) -> _ => {}
                 recv(work.answered()) -> _ => {}

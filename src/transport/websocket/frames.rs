@@ -13,7 +13,7 @@ use tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
 use tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 use tungstenite::{Message, WebSocket};
 
-use crate::acp::{Line, Sink, Source};
+use crate::jsonrpc::{Line, Sink, Source};
 
 /// When the peer was last heard from.
 pub(crate) struct Pulse {
