@@ -15,6 +15,12 @@ pub(crate) trait Source: Send {
     fn read(&mut self, buffer: &mut Vec<u8>, limit: usize) -> io::Result<Line>;
 }
 
+impl Source for Box<dyn Source> {
+    fn read(&mut self, buffer: &mut Vec<u8>, limit: usize) -> io::Result<Line> {
+        (**self).read(buffer, limit)
+    }
+}
+
 pub(crate) trait Sink: Send {
     /// Sends a batch of whole messages, each ended by LF.
     fn write(&mut self, lines: &[u8]) -> io::Result<()>;

@@ -67,14 +67,17 @@ pub(crate) fn clean(line: &[u8], depth: usize) -> Result<Option<Cow<'_, str>>, R
     if line.trim_ascii().is_empty() {
         return Ok(None);
     }
-    let text = simdutf8::basic::from_utf8(line)
-        .map_err(|_| reject("null", RpcError::PARSE, "the line is not UTF-8"))?;
-    json::clean(text, depth)
+    json::clean(utf8(line)?, depth)
         .map(Some)
         .map_err(|flaw| match flaw {
             Flaw::Syntax { .. } => reject("null", RpcError::PARSE, Error::from(flaw)),
             Flaw::TooDeep { .. } => over_limit(line, &flaw.into()),
         })
+}
+
+pub(super) fn utf8(line: &[u8]) -> Result<&str, Rejection> {
+    simdutf8::basic::from_utf8(line)
+        .map_err(|_| reject("null", RpcError::PARSE, "the line is not UTF-8"))
 }
 
 pub(crate) fn parse(line: &str) -> Result<Message<'_>, Rejection> {
@@ -209,32 +212,4 @@ pub(crate) fn call(id: Option<u64>, method: &str, params: &impl Serialize) -> St
         "{{\"jsonrpc\":\"2.0\",{id}\"method\":{}{params}}}\n",
         Value::from(method)
     )
-}
-
-/// What a client is told of an error.
-impl From<Error> for RpcError {
-    fn from(error: Error) -> Self {
-        let (code, data) = match &error {
-            Error::Rpc(theirs) => return theirs.clone(),
-            Error::Denied => (Self::AUTH_REQUIRED, None),
-            Error::UnknownSession => (Self::NOT_FOUND, None),
-            Error::Invalid(_) => (Self::INVALID_PARAMS, None),
-            Error::Limit { .. } => (Self::INVALID_REQUEST, None),
-            Error::Cancelled => (Self::CANCELLED, None),
-            Error::PastEnd { high_watermark } => (
-                Self::INVALID_PARAMS,
-                Some(json!({"highWatermark": high_watermark})),
-            ),
-            Error::Diverged { high_watermark } => (
-                Self::INVALID_PARAMS,
-                Some(json!({"highWatermark": high_watermark, "reason": "diverged"})),
-            ),
-            _ => (Self::INTERNAL, None),
-        };
-        Self {
-            code,
-            message: error.to_string(),
-            data: data.map(Box::new),
-        }
-    }
 }

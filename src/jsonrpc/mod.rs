@@ -1,10 +1,20 @@
 //! JSON-RPC lines and envelopes, for the server, the client and wrapped agents alike. It knows
 //! nothing of ACP's methods.
 
+mod cancel;
+mod errors;
 mod lines;
 mod message;
+mod pending;
+mod reader;
+mod writer;
 
+pub(crate) use self::cancel::cancelled_id;
+pub(crate) use self::errors::Reason;
 pub(crate) use self::lines::{Line, Lines, Sink, Source, Writes};
 pub(crate) use self::message::{
     Message, Rejection, Shape, call, clean, over_limit, parse, response,
 };
+pub(crate) use self::pending::Pending;
+pub(crate) use self::reader::Reader;
+pub(crate) use self::writer::Writer;
