@@ -1,38 +1,48 @@
-//! The client's thread: it turns frames into events, and attaches again when the connection is
-//! lost.
+//! The client's thread: it turns the server's messages into events, and attaches again when the
+//! connection is lost.
 
-use std::collections::BTreeMap;
-use std::ops::ControlFlow;
-use std::time::Duration;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Instant;
 
-use crossbeam_channel::{Sender, select};
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::endpoint::Endpoint;
-use super::link::{self, Incoming, LOAD_ID, Link};
-use super::{ClientEvent, Shared};
+use super::event::ClientEvent;
+use super::event_queue::EventQueue;
+use super::incoming::{Incoming, ServerMessage, epoch_of};
+use super::link::Link;
+use super::outgoing::{OpenQuestion, Request};
+use super::retry::Retry;
+use super::state::State;
 use crate::error::{Error, Result, RpcError};
-use crate::id::{Epoch, Offset, SessionId, TurnId};
-use crate::journal::{Entry, Record, RecordBuf, Taint};
-use crate::jsonrpc::{self, Message};
-use crate::session::{Answer, CloseReason, StopReason, ToolCall, VENDOR, kind};
+use crate::id::{Epoch, Offset, SessionId};
+use crate::journal::RecordBuf;
+use crate::jsonrpc;
+use crate::session::{Answer, CloseReason, StopReason};
 
-const FIRST_RETRY: Duration = Duration::from_millis(20);
-const LONGEST_RETRY: Duration = Duration::from_secs(3);
+const LOAD: &str = "_raxol/session.load";
 
 pub(super) struct Follower {
     endpoint: Endpoint,
     next: Offset,
     /// The server's present epoch. It becomes ours with the first record that we get in it.
-    present: Option<Epoch>,
+    next_epoch: Option<Epoch>,
+    /// The server has announced an epoch during this attach, which the load's response must not
+    /// replace.
+    is_epoch_announced: bool,
     /// A new session has no history to wait for.
     is_new: bool,
+    retry: Retry,
 }
 
-/// `Break` holds the last event, or `None` to connect again.
-type Flow = ControlFlow<Option<Result<CloseReason>>>;
+/// Why the client leaves a connection.
+enum Ending {
+    Reconnect,
+    Final(Result<CloseReason>),
+}
+
+/// What comes of one message: the end of the connection, or perhaps an event.
+type Step = ControlFlow<Ending, Option<ClientEvent>>;
 
 impl Follower {
     pub(super) fn created(endpoint: Endpoint) -> Self {
@@ -46,8 +56,10 @@ impl Follower {
         Self {
             endpoint,
             next: from.max(Offset::FIRST),
-            present: None,
+            next_epoch: None,
+            is_epoch_announced: false,
             is_new: false,
+            retry: Retry::default(),
         }
     }
 
@@ -60,283 +72,184 @@ impl Follower {
         epoch: Option<&Epoch>,
     ) -> Result<Epoch> {
         let params = |rider| json!({"sessionId": session, "_meta": self.endpoint.meta(rider)});
-        let present = link::epoch(&link.call(
-            "_raxol/session.load",
-            &params(json!({"historyPolicy": "none"})),
-        )?);
-        link.send(
-            LOAD_ID,
-            "_raxol/session.load",
-            &params(json!({"fromOffset": self.next, "epoch": epoch})),
-        )?;
-        if let Some(Message::Response {
+        let present = epoch_of(&link.call(LOAD, &params(json!({"historyPolicy": "none"})))?);
+        let rider = json!({"fromOffset": self.next, "epoch": epoch});
+        link.send(Request::Load, LOAD, &params(rider))?;
+        if let ServerMessage::Response {
             result: Err(refusal),
             ..
-        }) = link.incoming.next()?
+        } = link.incoming.peek()?
         {
-            return Err(link::typed(refusal));
+            return Err(refusal.clone());
         }
-        link.incoming.repeat = true;
-        Ok(self.present.insert(present).clone())
+        self.next_epoch = Some(present.clone());
+        self.is_epoch_announced = false;
+        Ok(present)
     }
 
-    pub(super) fn run(
-        mut self,
-        shared: &Shared,
-        mut incoming: Incoming,
-        events: &Sender<ClientEvent>,
-    ) {
-        let emit = |event| {
-            select! {
-                send(events, event) -> _ => {}
-                recv(shared.dropped.channel()) -> _ => {}
-            }
-        };
+    pub(super) fn run(mut self, state: &State, mut incoming: Incoming, mut queue: EventQueue) {
+        let mut emit = |event, size| queue.push(event, size, &state.dropped);
         if self.is_new {
-            emit(ClientEvent::CaughtUp);
+            emit(ClientEvent::CaughtUp, 0);
         }
-        let ending = loop {
-            let ending = loop {
-                let flow = match incoming.next() {
-                    Ok(message) if !shared.dropped.is_set() => {
-                        message.map_or(Flow::Continue(()), |m| self.handle(shared, m, &emit))
-                    }
-                    _ => Flow::Break(None),
-                };
-                if let Flow::Break(ending) = flow {
-                    break ending;
-                }
-            };
-            shared.hang_up.lock().take().as_ref().map(link::HangUp::now);
-            let outgoing = shared.outgoing.lock().take();
-            if let Some(outgoing) = outgoing {
-                outgoing
-                    .questions
-                    .iter()
-                    .for_each(|(id, ..)| emit(ClientEvent::Withdrawn(*id)));
-                outgoing.prompts.iter().for_each(|&prompt| {
-                    emit(ClientEvent::Answer {
-                        prompt,
-                        result: Err(Error::Disconnected),
-                    })
-                });
+        let result = loop {
+            let ending = self.follow(state, incoming, &mut emit);
+            for event in disconnect(state) {
+                emit(event, 0);
             }
-            if let Some(ending) = ending {
-                break ending;
+            if let Ending::Final(result) = ending {
+                break result;
             }
-            emit(ClientEvent::Disconnected);
-            match self.reconnect(shared) {
-                Ok(link) => incoming = shared.adopt(link),
+            emit(ClientEvent::Disconnected, 0);
+            match self.reconnect(state) {
+                Ok(next) => incoming = next,
                 Err(refusal) => break Err(refusal),
             }
         };
-        emit(ClientEvent::Closed(ending));
+        emit(ClientEvent::Closed(result), 0);
     }
 
-    fn reconnect(&mut self, shared: &Shared) -> Result<Link> {
-        let mut pause = FIRST_RETRY;
-        while !shared.dropped.wait_for(pause) {
-            pause = LONGEST_RETRY.min(pause * 2);
-            let epoch = shared.epoch.lock().clone();
-            match Link::open(&self.endpoint).and_then(|mut link| {
-                self.attach(&mut link, &shared.session, Some(&epoch))
-                    .map(|_| link)
-            }) {
-                // A server that is restarting is unreachable, closed or locked out for a while.
-                Err(Error::Io { .. }) => {}
-                Err(Error::Rpc(error)) if !error.message.contains("damaged") => {}
+    fn follow(
+        &mut self,
+        state: &State,
+        mut incoming: Incoming,
+        emit: &mut impl FnMut(ClientEvent, usize),
+    ) -> Ending {
+        while !state.is_closed()
+            && let Ok(message) = incoming.next()
+        {
+            match self.handle(state, message) {
+                Continue(Some(event)) => emit(event, incoming.last_len()),
+                Continue(None) => {}
+                Break(ending) => return ending,
+            }
+        }
+        Ending::Reconnect
+    }
+
+    fn reconnect(&mut self, state: &State) -> Result<Incoming> {
+        while !state.dropped.wait_for(self.retry.next_pause()) {
+            match self.connect(state) {
+                Err(error) if self.retry.allows_after(&error) => {}
                 settled => return settled,
             }
         }
         Err(Error::Closed)
     }
 
-    fn handle(
-        &mut self,
-        shared: &Shared,
-        message: Message<'_>,
-        emit: &impl Fn(ClientEvent),
-    ) -> Flow {
+    fn connect(&mut self, state: &State) -> Result<Incoming> {
+        let epoch = state.epoch.lock().clone();
+        let mut link = Link::open(&self.endpoint)?;
+        self.attach(&mut link, &state.session, Some(&epoch))?;
+        state.set_outgoing(link.outgoing)?;
+        Ok(link.incoming)
+    }
+
+    fn handle(&mut self, state: &State, message: ServerMessage) -> Step {
         match message {
-            Message::Call {
-                id: None,
-                method,
-                params,
-            } => return self.notified(shared, &method, params, emit),
-            Message::Call {
-                id: Some(wire_id),
-                method,
-                params,
-            } => {
-                let request = serde_json::from_str(params)
-                    .ok()
-                    .filter(|_| method == "session/request_permission");
-                let question = request
-                    .and_then(|request| ToolCall::from_request(request).ok())
-                    .map(|call| (shared.next_id(), call));
-                drop(shared.send(|outgoing| {
-                    outgoing.questions.extend(
-                        question
-                            .clone()
-                            .map(|(id, call)| (id, wire_id.to_owned(), call)),
-                    );
-                    question
-                        .is_none()
-                        .then(|| jsonrpc::response(wire_id, Err(&RpcError::method_not_found())))
-                }));
-                question
-                    .into_iter()
-                    .for_each(|(id, call)| emit(ClientEvent::Question { id, call }));
+            ServerMessage::Record(record) => self.on_record(state, record),
+            ServerMessage::Epoch(epoch) => {
+                self.next_epoch = Some(epoch);
+                self.is_epoch_announced = true;
+                Continue(None)
             }
-            Message::Response { id, result } => {
-                let result = result
-                    .map(|result| serde_json::from_str::<Value>(result).unwrap_or_default())
-                    .map_err(link::typed);
-                match (id.parse::<u64>(), result) {
-                    (Ok(LOAD_ID), Ok(response)) => {
-                        self.present = None;
-                        *shared.epoch.lock() = link::epoch(&response);
-                        emit(ClientEvent::CaughtUp);
+            ServerMessage::Closed(reason) => self.on_closed(reason),
+            ServerMessage::Question { wire_id, call } => {
+                let number = state.next_number();
+                let question = OpenQuestion {
+                    number,
+                    wire_id,
+                    call: call.clone(),
+                };
+                let opened = state.with_outgoing(|outgoing| outgoing.questions.push(question));
+                let event = ClientEvent::Question { id: number, call };
+                Continue(opened.is_ok().then_some(event))
+            }
+            ServerMessage::Withdrawn { wire_id } => {
+                let number = state.with_outgoing(|outgoing| outgoing.withdraw(&wire_id));
+                Continue(number.ok().flatten().map(ClientEvent::Withdrawn))
+            }
+            ServerMessage::UnknownRequest { wire_id } => {
+                let line = jsonrpc::response(&wire_id, Err(&RpcError::method_not_found()));
+                // It fails only if the server is not reading.
+                drop(state.with_outgoing(|outgoing| outgoing.send_urgent(line)));
+                Continue(None)
+            }
+            ServerMessage::Response { wire_id, result } => {
+                match state.with_outgoing(|outgoing| outgoing.requests.take(&wire_id)) {
+                    Ok(Some(Request::Load)) => self.on_loaded(state, result),
+                    Ok(Some(Request::Prompt(prompt))) => {
+                        let result = result.and_then(answer);
+                        Continue(Some(ClientEvent::Answer { prompt, result }))
                     }
-                    (Ok(LOAD_ID), Err(error)) => return Flow::Break(Some(Err(error))),
-                    (Ok(prompt), result)
-                        if shared
-                            .outgoing
-                            .lock()
-                            .as_mut()
-                            .is_some_and(|open| open.prompts.remove(&prompt)) =>
-                    {
-                        let answer = result.map(Answer::from_response);
-                        let cancelled = answer
-                            .as_ref()
-                            .is_ok_and(|answer| answer.stop_reason() == StopReason::Cancelled);
-                        emit(ClientEvent::Answer {
-                            prompt,
-                            result: if cancelled {
-                                Err(Error::Cancelled)
-                            } else {
-                                answer
-                            },
-                        });
-                    }
-                    _ => {}
+                    _ => Continue(None),
                 }
             }
+            ServerMessage::Ignored => Continue(None),
         }
-        Flow::Continue(())
     }
 
-    fn notified(
-        &mut self,
-        shared: &Shared,
-        method: &str,
-        params: &str,
-        emit: &impl Fn(ClientEvent),
-    ) -> Flow {
-        match method {
-            "session/update" | "_raxol/session.record" => match read_record(params) {
-                Some(record) if record.as_record().offset() == self.next => {
-                    self.next = self.next.next();
-                    self.present
-                        .take()
-                        .into_iter()
-                        .for_each(|epoch| *shared.epoch.lock() = epoch);
-                    emit(ClientEvent::Record(record));
-                }
-                _ => {
-                    return Flow::Break(Some(Err(Error::Invalid(format!(
-                        "the server did not send record {}",
-                        self.next
-                    )))));
-                }
-            },
-            "$/cancel_request" => {
-                let wire_id =
-                    serde_json::from_str::<Value>(params).unwrap_or_default()["requestId"]
-                        .to_string();
-                let withdrawn = shared.outgoing.lock().as_mut().and_then(|open| {
-                    let index = open
-                        .questions
-                        .iter()
-                        .position(|(_, other, _)| *other == wire_id)?;
-                    Some(open.questions.remove(index).0)
-                });
-                withdrawn
-                    .into_iter()
-                    .for_each(|id| emit(ClientEvent::Withdrawn(id)));
-            }
-            "_raxol/session.closed" => {
-                let reason = CloseReason::deserialize(
-                    &serde_json::from_str::<Value>(params).unwrap_or_default()["reason"],
-                );
-                match reason.unwrap_or(CloseReason::Failed) {
-                    // The answers to our prompts may still follow, and then the server hangs up.
-                    CloseReason::Shutdown => {}
-                    CloseReason::Failed => return Flow::Break(None),
-                    reason => return Flow::Break(Some(Ok(reason))),
-                }
-            }
-            _ => {}
+    fn on_record(&mut self, state: &State, record: Option<RecordBuf>) -> Step {
+        let Some(record) = record.filter(|record| record.as_record().offset() == self.next) else {
+            let why = format!("the server did not send record {}", self.next);
+            return Break(Ending::Final(Err(Error::Invalid(why))));
+        };
+        self.next = self.next.next();
+        self.retry.reset();
+        if let Some(epoch) = self.next_epoch.take() {
+            *state.epoch.lock() = epoch;
         }
-        Flow::Continue(())
+        Continue(Some(ClientEvent::Record(record)))
+    }
+
+    fn on_loaded(&mut self, state: &State, result: Result<Value>) -> Step {
+        match result {
+            Ok(response) => {
+                if !self.is_epoch_announced {
+                    self.next_epoch = None;
+                    *state.epoch.lock() = epoch_of(&response);
+                }
+                self.retry.reset();
+                Continue(Some(ClientEvent::CaughtUp))
+            }
+            Err(error) if self.retry.allows_after(&error) => Break(Ending::Reconnect),
+            Err(error) => Break(Ending::Final(Err(error))),
+        }
+    }
+
+    fn on_closed(&mut self, reason: CloseReason) -> Step {
+        match reason {
+            // The answers to our prompts may still follow, and then the server disconnects.
+            CloseReason::Shutdown => Continue(None),
+            CloseReason::Failed if self.retry.allows_after_failure(Instant::now()) => {
+                Break(Ending::Reconnect)
+            }
+            reason => Break(Ending::Final(Ok(reason))),
+        }
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Position {
-    offset: Offset,
-    ts: u64,
-    taint: Taint,
-    turn_id: Option<TurnId>,
+fn answer(response: Value) -> Result<Answer> {
+    let answer = Answer::from_response(response);
+    match answer.stop_reason() {
+        StopReason::Cancelled => Err(Error::Cancelled),
+        _ => Ok(answer),
+    }
 }
 
-#[derive(Deserialize)]
-struct Frame<'a> {
-    kind: Option<String>,
-    #[serde(borrow, alias = "update")]
-    payload: &'a RawValue,
-    #[serde(borrow, default, rename = "_meta")]
-    meta: BTreeMap<String, &'a RawValue>,
-}
-
-fn read_record(params: &str) -> Option<RecordBuf> {
-    let Frame {
-        kind,
-        payload,
-        mut meta,
-    } = serde_json::from_str(params).ok()?;
-    let position = if kind.is_some() {
-        params
-    } else {
-        meta.remove(VENDOR)?.get()
-    };
-    let Position {
-        offset,
-        ts,
-        taint,
-        turn_id,
-    } = serde_json::from_str(position).ok()?;
-    let meta = if meta.is_empty() {
-        String::new()
-    } else {
-        serde_json::to_string(&meta).ok()?
-    };
-    let entry = Entry::new(
-        kind.as_deref().unwrap_or(kind::SESSION_UPDATE),
-        taint,
-        payload.get(),
-    );
-    Some(
-        Record {
-            offset,
-            ts,
-            entry: Entry {
-                turn: turn_id,
-                meta: &meta,
-                ..entry
-            },
+/// Closes the connection, and returns the events that settle what was open on it.
+fn disconnect(state: &State) -> Vec<ClientEvent> {
+    let mut events = Vec::new();
+    if let Some(mut outgoing) = state.take_outgoing() {
+        for question in &outgoing.questions {
+            events.push(ClientEvent::Withdrawn(question.number));
         }
-        .to_buf(),
-    )
+        for request in outgoing.requests.drain() {
+            if let Request::Prompt(prompt) = request {
+                let result = Err(Error::Disconnected);
+                events.push(ClientEvent::Answer { prompt, result });
+            }
+        }
+    }
+    events
 }

@@ -16,8 +16,8 @@ use rustix::net::Shutdown;
 use crate::error::{Error, Result};
 use crate::threads;
 
-/// How long connections get to send what they owe when the listener closes.
-const LINGER: Duration = Duration::from_secs(2);
+/// How long a closing listener waits for the threads of the connections that it has cut off.
+const CUT_OFF_TIMEOUT: Duration = Duration::from_secs(2);
 /// How often watched connections are looked at. With none, the listener sleeps.
 const WATCH_INTERVAL: Timespec = Timespec {
     tv_sec: 0,
@@ -30,6 +30,12 @@ const ACCEPT_BACKOFF: Timespec = Timespec {
 
 /// A listening socket, in non-blocking mode.
 pub(super) trait Acceptor: AsFd + Send + 'static {
+    /// How long connections get to send what they owe when the listener closes.
+    const LINGER: Duration;
+    /// Whether its connections stop reading once it is dropped. If not, the listener shuts their
+    /// sockets down for reading.
+    const ENDS_INPUT_ON_DROP: bool;
+
     /// `None` if the connection was turned away.
     fn accept(&mut self) -> io::Result<Option<Accepted>>;
 }
@@ -60,7 +66,8 @@ impl Open {
 }
 
 /// A socket that is being served. Dropping it stops accepting and ends its connections; their turns
-/// go on.
+/// go on. The drop waits for clients to read what they are owed: up to 2 s on a Unix socket, and
+/// 5 s on a WebSocket.
 ///
 /// To answer open turns as well, shut the host down first.
 #[must_use = "dropping a listener closes it"]
@@ -69,10 +76,12 @@ pub struct Listener {
     /// Closing this wakes the accepting thread.
     running: Option<(OwnedFd, JoinHandle<()>)>,
     connections: Arc<Connections>,
+    linger: Duration,
+    acceptor_ends_input: bool,
 }
 
 impl Listener {
-    pub(super) fn start(acceptor: impl Acceptor, address: Option<SocketAddr>) -> Result<Self> {
+    pub(super) fn start<A: Acceptor>(acceptor: A, address: Option<SocketAddr>) -> Result<Self> {
         let (stopped, stop) = io::pipe().map_err(|error| Error::io("listen", error))?;
         let connections = Arc::<Connections>::default();
         let shared = Arc::clone(&connections);
@@ -83,6 +92,8 @@ impl Listener {
             address,
             running: Some((stop.into(), thread)),
             connections,
+            linger: A::LINGER,
+            acceptor_ends_input: A::ENDS_INPUT_ON_DROP,
         })
     }
 
@@ -116,9 +127,8 @@ fn accept_until(mut acceptor: impl Acceptor, stopped: &OwnedFd, connections: &Ar
             }
         }
         match acceptor.accept() {
-            Ok(accepted) => accepted
-                .into_iter()
-                .for_each(|accepted| start(accepted, next_id, connections)),
+            Ok(Some(accepted)) => start(accepted, next_id, connections),
+            Ok(None) => {}
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(error) => {
                 // With no descriptor left the socket stays readable, and this loop would spin.
@@ -142,23 +152,21 @@ fn start(
     id: u64,
     connections: &Arc<Connections>,
 ) {
-    struct Entered(Arc<Connections>, u64);
+    struct RemoveOnDrop(Arc<Connections>, u64);
 
-    impl Drop for Entered {
+    impl Drop for RemoveOnDrop {
         fn drop(&mut self) {
-            self.0
-                .open
-                .lock()
-                .remove(&self.1)
-                .inspect(|open| open.shut(Shutdown::Both));
+            if let Some(open) = self.0.open.lock().remove(&self.1) {
+                open.shut(Shutdown::Both);
+            }
             self.0.one_ended.notify_all();
         }
     }
 
     connections.open.lock().insert(id, Open { socket, watch });
-    let entered = Entered(Arc::clone(connections), id);
+    let entry = RemoveOnDrop(Arc::clone(connections), id);
     let started = threads::spawn("pump", move || {
-        let _entered = entered;
+        let _entry = entry;
         serve();
     });
     if let Err(error) = started {
@@ -173,12 +181,17 @@ impl Drop for Listener {
             threads::join(thread);
         }
         let mut open = self.connections.open.lock();
-        for how in [Shutdown::Read, Shutdown::Both] {
-            open.values().for_each(|connection| connection.shut(how));
-            self.connections
-                .one_ended
-                .wait_while_for(&mut open, |open| !open.is_empty(), LINGER);
+        if !self.acceptor_ends_input {
+            for connection in open.values() {
+                connection.shut(Shutdown::Read);
+            }
         }
+        let one_ended = &self.connections.one_ended;
+        one_ended.wait_while_for(&mut open, |open| !open.is_empty(), self.linger);
+        for connection in open.values() {
+            connection.shut(Shutdown::Both);
+        }
+        one_ended.wait_while_for(&mut open, |open| !open.is_empty(), CUT_OFF_TIMEOUT);
     }
 }
 
@@ -187,17 +200,5 @@ impl fmt::Debug for Listener {
         f.debug_struct("Listener")
             .field("address", &self.address)
             .finish_non_exhaustive()
-    }
-}
-
-/// Lets a socket's reader, its writer and the listener share one descriptor.
-pub(crate) struct Shared<S>(pub(crate) Arc<S>);
-
-impl<S> io::Read for Shared<S>
-where
-    for<'a> &'a S: io::Read,
-{
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        (&*self.0).read(buffer)
     }
 }

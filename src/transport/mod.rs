@@ -3,14 +3,14 @@
 
 mod listener;
 mod server;
+mod socket;
 mod unix;
 #[cfg(feature = "websocket")]
 pub(crate) mod websocket;
 
 pub use self::listener::Listener;
-pub(crate) use self::listener::Shared;
 pub use self::server::Server;
-pub(crate) use self::unix::SocketSink;
+pub(crate) use self::socket::{SocketReader, SocketSink};
 pub use self::unix::connect_unix;
 #[cfg(feature = "websocket")]
 pub use self::websocket::WebSocketOptions;

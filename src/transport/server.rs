@@ -4,10 +4,8 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::sync::Arc;
 
-use super::listener::Listener;
-use super::unix;
 use crate::access::{Peer, Transport};
 use crate::acp::{self, AtEnd, Service, Terms};
 use crate::error::{Error, Result};
@@ -93,12 +91,6 @@ impl Server {
         self.serve_and_shut_down(io::stdin(), File::from(stdout), Peer::new(Transport::Stdio))
     }
 
-    /// Listens on a Unix socket of mode 0600. A stale socket is replaced, and the path may be of
-    /// any length.
-    pub fn listen_unix(&self, path: impl AsRef<Path>) -> Result<Listener> {
-        unix::listen(self, path.as_ref())
-    }
-
     fn serve_pair(
         &self,
         reader: impl Read + Send + 'static,
@@ -119,8 +111,8 @@ impl Server {
     }
 
     pub(super) fn terms(&self, peer: Peer) -> Terms {
-        let standing = matches!(peer.transport, Transport::WebSocket | Transport::Unknown)
-            .then(Default::default);
+        let standing =
+            matches!(peer.transport, Transport::WebSocket | Transport::Unknown).then(Arc::default);
         Terms {
             peer,
             admission: self.host().inner.admission.clone(),

@@ -2,17 +2,18 @@
 
 use std::fs::{self, Permissions};
 use std::io;
-use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::listener::{Accepted, Acceptor, Listener, Shared};
+use super::listener::{Accepted, Acceptor, Listener};
 use super::server::Server;
+use super::socket::{SocketReader, SocketSink};
 use crate::access::{Peer, Transport};
-use crate::acp::{self};
+use crate::acp;
 use crate::error::{Error, Result};
 use crate::id::random_hex;
 use crate::jsonrpc::{self, Lines, Sink};
@@ -42,7 +43,15 @@ fn by_short_path<T>(path: &Path, using: impl FnOnce(&Path) -> io::Result<T>) -> 
     fs::remove_file(link).and(used)
 }
 
-pub(super) fn listen(server: &Server, path: &Path) -> Result<Listener> {
+impl Server {
+    /// Listens on a Unix socket of mode 0600. A stale socket is replaced, and the path may be of
+    /// any length.
+    pub fn listen_unix(&self, path: impl AsRef<Path>) -> Result<Listener> {
+        listen(self, path.as_ref())
+    }
+}
+
+fn listen(server: &Server, path: &Path) -> Result<Listener> {
     let bind = || {
         let is_socket = fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket());
         if is_socket
@@ -52,7 +61,7 @@ pub(super) fn listen(server: &Server, path: &Path) -> Result<Listener> {
             fs::remove_file(path)?;
         }
         let socket = by_short_path(path, |path| UnixListener::bind(path))?;
-        let bound = Bound {
+        let bound = UnixAcceptor {
             socket,
             server: server.clone(),
             inode: fs::metadata(path)?.ino(),
@@ -69,20 +78,23 @@ pub(super) fn listen(server: &Server, path: &Path) -> Result<Listener> {
     )
 }
 
-struct Bound {
+struct UnixAcceptor {
     socket: UnixListener,
     server: Server,
     path: PathBuf,
     inode: u64,
 }
 
-impl AsFd for Bound {
+impl AsFd for UnixAcceptor {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
 }
 
-impl Acceptor for Bound {
+impl Acceptor for UnixAcceptor {
+    const LINGER: Duration = Duration::from_secs(2);
+    const ENDS_INPUT_ON_DROP: bool = false;
+
     fn accept(&mut self) -> io::Result<Option<Accepted>> {
         let socket = Arc::new(self.socket.accept()?.0);
         // On macOS it would inherit the listener's mode.
@@ -100,7 +112,7 @@ impl Acceptor for Bound {
         }));
         let (service, source) = (
             self.server.service.clone(),
-            Lines::new(Shared(Arc::clone(&socket))),
+            Lines::new(SocketReader(Arc::clone(&socket))),
         );
         let serve = move || {
             let _permit = permit;
@@ -116,7 +128,7 @@ impl Acceptor for Bound {
     }
 }
 
-impl Drop for Bound {
+impl Drop for UnixAcceptor {
     fn drop(&mut self) {
         // A successor may have put its own socket there.
         if fs::metadata(&self.path).is_ok_and(|found| found.ino() == self.inode) {
@@ -137,26 +149,4 @@ fn peer_uid(socket: &UnixStream) -> Option<u32> {
     nix::unistd::getpeereid(socket)
         .ok()
         .map(|(uid, _)| uid.as_raw())
-}
-
-/// Writes without SIGPIPE, which a C host does not ignore.
-pub(crate) struct SocketSink(pub(crate) Arc<UnixStream>);
-
-impl Sink for SocketSink {
-    fn write(&mut self, mut lines: &[u8]) -> io::Result<()> {
-        #[cfg(not(target_vendor = "apple"))]
-        let flags = rustix::net::SendFlags::NOSIGNAL;
-        #[cfg(target_vendor = "apple")]
-        let flags = rustix::net::sockopt::set_socket_nosigpipe(&*self.0, true)
-            .map(|()| rustix::net::SendFlags::empty())?;
-        while !lines.is_empty() {
-            lines =
-                &lines[rustix::io::retry_on_intr(|| rustix::net::send(&*self.0, lines, flags))?..];
-        }
-        Ok(())
-    }
-
-    fn close(&mut self) {
-        drop(self.0.shutdown(Shutdown::Both));
-    }
 }

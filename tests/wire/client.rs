@@ -74,7 +74,6 @@ macro_rules! next {
         $crate::client::until(&$client, $seen, |event| matches!(event, rejoin::client::ClientEvent::$($event)+))
     };
 }
-#[cfg(feature = "websocket")]
 pub(crate) use next;
 
 fn question(client: &Client) -> u64 {
@@ -330,4 +329,32 @@ fn a_client_whose_events_nobody_takes_can_be_dropped() {
     eventually(|| client.events().is_full());
     drop(client);
     eventually(|| rig.server.connections() == 0 && rig.host.stats().subscribers == 0);
+}
+
+#[test]
+fn a_client_can_pipeline_megabytes_before_it_takes_an_event() {
+    const PROMPTS: usize = 30_000;
+    let rig = Rig::of(builder().policy(Honour));
+    // Each prompt is denied, which is the cheapest way to a long queue of answers.
+    let endpoint = Cable::to(&rig).endpoint(Transport::Unknown);
+    let session = rig.filled(0).parse().unwrap();
+    let client = Client::attach(endpoint.with_token("ann attach"), &session).unwrap();
+    let (done, pipelined) = rejoin::crossbeam_channel::bounded(1);
+    std::thread::spawn(move || {
+        for _ in 0..PROMPTS {
+            client.prompt("get").unwrap();
+        }
+        done.send(client)
+    });
+    let client = pipelined.recv_timeout(PATIENCE).expect("a prompt blocked");
+    for _ in 0..PROMPTS {
+        next!(
+            client,
+            &mut Vec::new(),
+            Answer {
+                result: Err(Error::Denied),
+                ..
+            }
+        );
+    }
 }

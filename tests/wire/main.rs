@@ -5,6 +5,7 @@ mod admission;
 mod agent_calls;
 mod attach;
 mod client;
+mod client_script;
 mod expiry;
 mod keys;
 mod lifecycle;
@@ -18,3 +19,5 @@ mod support;
 mod tokens;
 #[cfg(feature = "websocket")]
 mod websocket;
+#[cfg(feature = "websocket")]
+mod websocket_closing;

@@ -16,7 +16,7 @@ use crate::client::next;
 use crate::limits::padded;
 use crate::support::*;
 
-type Socket = WebSocket<TcpStream>;
+pub type Socket = WebSocket<TcpStream>;
 
 impl Link for Socket {
     fn send(&mut self, message: &[u8]) {
@@ -41,15 +41,15 @@ fn fragment(bytes: &[u8], data: Data, is_final: bool) -> Message {
     Message::Frame(Frame::message(bytes.to_vec(), OpCode::Data(data), is_final))
 }
 
-struct Site {
-    listener: Listener,
-    rig: Rig,
-    keys: Keys,
-    session: String,
+pub struct Site {
+    pub listener: Listener,
+    pub rig: Rig,
+    pub keys: Keys,
+    pub session: String,
 }
 
 impl Site {
-    fn new(change: impl FnOnce(&mut Limits)) -> Self {
+    pub fn new(change: impl FnOnce(&mut Limits)) -> Self {
         let (rig, keys) = (Rig::limited(change), Keys::new());
         let options = WebSocketOptions::new(keys.policy()).allow_origin("https://good.example/");
         Self {
@@ -60,11 +60,11 @@ impl Site {
         }
     }
 
-    fn url(&self) -> String {
+    pub fn url(&self) -> String {
         format!("ws://{}", self.listener.local_addr().unwrap())
     }
 
-    fn dial(&self) -> TcpStream {
+    pub fn dial(&self) -> TcpStream {
         let socket = TcpStream::connect(self.listener.local_addr().unwrap()).unwrap();
         socket
             .set_read_timeout(Some(PATIENCE))
@@ -74,7 +74,7 @@ impl Site {
     }
 
     /// A refusal is its HTTP status.
-    fn upgrade(&self, path: &str, headers: &[(&str, &str)]) -> Result<(Socket, Response), u16> {
+    pub fn upgrade(&self, path: &str, headers: &[(&str, &str)]) -> Result<(Socket, Response), u16> {
         let request = ClientRequestBuilder::new((self.url() + path).parse().unwrap());
         let request = headers.iter().fold(request, |request, (name, value)| {
             request.with_header(*name, *value)
@@ -85,11 +85,11 @@ impl Site {
         })
     }
 
-    fn connect(&self, headers: &[(&str, &str)]) -> Raw<Socket> {
+    pub fn connect(&self, headers: &[(&str, &str)]) -> Raw<Socket> {
         Raw::new(self.upgrade("/acp", headers).unwrap().0).initialized(json!({}))
     }
 
-    fn admitted(&self) -> Raw<Socket> {
+    pub fn admitted(&self) -> Raw<Socket> {
         let mut guest = self.connect(&[]);
         let frames = guest.load(
             LOAD,
@@ -180,7 +180,7 @@ fn binary_frames_are_ignored_fragments_are_joined_and_pings_are_answered() {
             .unwrap()
             .starts_with(r#"{"jsonrpc":"2.0","id":"é","#)
     );
-    assert_eq!(guest.exchange(b"\"\xff\"")["error"]["code"], -32700);
+    assert_eq!(guest.exchange("{")["error"]["code"], -32700);
     assert_eq!(
         guest.exchange("{\n\"jsonrpc\": \"2.0\",\n\"id\": 5,\n\"method\": \"x\"\n}")["id"],
         5
@@ -278,7 +278,7 @@ fn either_side_closes_with_one_close_frame() {
     site.rig.host.shutdown().unwrap();
     assert_eq!(staying.take(is(CLOSED))["params"]["reason"], "shutdown");
     assert!(
-        matches!(staying.link.read().unwrap(), Message::Close(Some(frame)) if u16::from(frame.code) == 1000)
+        matches!(staying.link.read().unwrap(), Message::Close(Some(frame)) if u16::from(frame.code) == 1001)
     );
 }
 

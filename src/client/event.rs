@@ -1,0 +1,42 @@
+//! What a client yields.
+
+use crate::error::Result;
+use crate::journal::RecordBuf;
+use crate::session::{Answer, CloseReason, ToolCall};
+
+/// What a [`Client`](crate::client::Client) yields.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum ClientEvent {
+    /// The next record.
+    Record(RecordBuf),
+    /// What follows is live. It comes after each attach, the first and those after a lost
+    /// connection.
+    CaughtUp,
+    /// A permission request, for [`Client::choose`](crate::client::Client::choose).
+    #[non_exhaustive]
+    Question {
+        /// Its id.
+        id: u64,
+        /// The call in question.
+        call: ToolCall,
+    },
+    /// The question with this id needs no answer. One that a lost connection withdrew is asked
+    /// again if it is open.
+    Withdrawn(u64),
+    /// The answer to one of this client's prompts. Its text came as records. If the connection was
+    /// lost first it is `Error::Disconnected`; the turn goes on, and its `turn_completed` record
+    /// tells how it ended.
+    #[non_exhaustive]
+    Answer {
+        /// What [`Client::prompt`](crate::client::Client::prompt) returned.
+        prompt: u64,
+        /// The answer.
+        result: Result<Answer>,
+    },
+    /// The connection was lost, and the client is trying again.
+    Disconnected,
+    /// The last event: the server ended the attach for good, or refused to resume it. A session
+    /// whose storage keeps failing ends with [`CloseReason::Failed`].
+    Closed(Result<CloseReason>),
+}

@@ -1,0 +1,173 @@
+//! The caller's end of a client.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use crossbeam_channel::Receiver;
+use serde_json::{Value, json};
+
+use super::endpoint::Endpoint;
+use super::event::ClientEvent;
+use super::event_queue::EventQueue;
+use super::follower::Follower;
+use super::incoming::epoch_of;
+use super::link::Link;
+use super::outgoing::Request;
+use super::state::State;
+use crate::error::{Error, Result};
+use crate::id::{Epoch, Offset, SessionId};
+use crate::jsonrpc;
+use crate::session::{Decision, Prompt};
+use crate::threads;
+
+/// A connection to one session. Dropping it disconnects, and leaves the session's turns running.
+///
+/// The drop waits until what was sent is written, or until 5 s pass with no message written.
+pub struct Client {
+    state: Arc<State>,
+    events: Receiver<ClientEvent>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Client {
+    /// Creates a session in the absolute directory `cwd`, and follows it.
+    pub fn create(endpoint: Endpoint, cwd: impl AsRef<Path>) -> Result<Self> {
+        let cwd = cwd
+            .as_ref()
+            .to_str()
+            .ok_or_else(|| Error::invalid("`cwd` is not UTF-8"))?;
+        let mut link = Link::open(&endpoint)?;
+        let created = link.call(
+            "session/new",
+            &json!({"cwd": cwd, "mcpServers": [], "_meta": endpoint.meta(json!({}))}),
+        )?;
+        let session = created["sessionId"].as_str().unwrap_or_default().parse()?;
+        let epoch = epoch_of(&created);
+        Self::follow(Follower::created(endpoint), link, session, epoch)
+    }
+
+    /// Follows a session from its first record.
+    pub fn attach(endpoint: Endpoint, session: &SessionId) -> Result<Self> {
+        Self::resume(endpoint, session, Offset::FIRST, None)
+    }
+
+    /// Follows a session from `from`. With the [`epoch`](Self::epoch) of an earlier client, a lost
+    /// tail is reported as [`Error::Diverged`].
+    pub fn resume(
+        endpoint: Endpoint,
+        session: &SessionId,
+        from: Offset,
+        epoch: Option<Epoch>,
+    ) -> Result<Self> {
+        let mut link = Link::open(&endpoint)?;
+        let mut follower = Follower::resuming(endpoint, from);
+        let present = follower.attach(&mut link, session, epoch.as_ref())?;
+        Self::follow(follower, link, session.clone(), epoch.unwrap_or(present))
+    }
+
+    /// The ids of the sessions that the server's agent has, newest first. A token does not allow
+    /// this.
+    pub fn list(endpoint: &Endpoint) -> Result<Vec<SessionId>> {
+        let mut link = Link::open(endpoint)?;
+        let mut ids = Vec::new();
+        let mut cursor = Value::Null;
+        loop {
+            let mut page = link.call(
+                "session/list",
+                &json!({"cursor": cursor, "_meta": endpoint.meta(json!({}))}),
+            )?;
+            let sessions = page["sessions"].as_array().into_iter().flatten();
+            ids.extend(
+                sessions
+                    .filter_map(|session| session["sessionId"].as_str()?.parse::<SessionId>().ok()),
+            );
+            cursor = page
+                .get_mut("nextCursor")
+                .map(Value::take)
+                .unwrap_or_default();
+            if cursor.is_null() {
+                return Ok(ids);
+            }
+        }
+    }
+
+    fn follow(follower: Follower, link: Link, session: SessionId, epoch: Epoch) -> Result<Self> {
+        let Link { incoming, outgoing } = link;
+        let state = Arc::new(State::new(session, epoch, outgoing));
+        let (queue, events) = EventQueue::new();
+        let shared = Arc::clone(&state);
+        let thread = threads::spawn("client", move || follower.run(&shared, incoming, queue))?;
+        Ok(Self {
+            state,
+            events,
+            thread: Some(thread),
+        })
+    }
+
+    /// The session that is followed.
+    pub fn session(&self) -> &SessionId {
+        &self.state.session
+    }
+
+    /// The epoch in which the latest record came.
+    pub fn epoch(&self) -> Epoch {
+        self.state.epoch.lock().clone()
+    }
+
+    /// The events, in order, to iterate over or for your own `select!`. While 256 of them or
+    /// 16 MiB are unread the client stops reading, which loses nothing.
+    pub fn events(&self) -> &Receiver<ClientEvent> {
+        &self.events
+    }
+
+    /// Sends a prompt, and returns the number that its [`ClientEvent::Answer`] will have. The
+    /// server decides who its actor is.
+    ///
+    /// It never waits for the server. It fails with [`Error::Limit`] while more than 64 MiB are
+    /// unsent, and with [`Error::Disconnected`] until a lost connection is back. Nothing is kept
+    /// for a later connection.
+    pub fn prompt(&self, prompt: impl Into<Prompt>) -> Result<u64> {
+        let prompt = prompt.into();
+        let mut params = prompt.fields().clone();
+        params.insert("sessionId".to_owned(), json!(self.session()));
+        params.insert("prompt".to_owned(), json!(prompt.blocks()));
+        let number = self.state.next_number();
+        self.state.with_outgoing(|outgoing| {
+            outgoing.request(Request::Prompt(number), "session/prompt", &params)
+        })??;
+        Ok(number)
+    }
+
+    /// Cancels all of the session's turns, those of the prompts sent so far included.
+    pub fn cancel(&self) -> Result<()> {
+        let params = json!({"sessionId": self.session()});
+        let line = jsonrpc::call(None, "session/cancel", &params);
+        self.state
+            .with_outgoing(|outgoing| outgoing.send_urgent(line))?
+    }
+
+    /// Answers a question. One that is no longer open is ignored.
+    pub fn choose(&self, question: u64, decision: &Decision) -> Result<()> {
+        self.state
+            .with_outgoing(|outgoing| outgoing.choose(question, decision))?
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        // A caller's own pair of streams cannot be interrupted. Its thread ends with its next read.
+        if self.state.close()
+            && let Some(thread) = self.thread.take()
+        {
+            threads::join(thread);
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Client").field(self.session()).finish()
+    }
+}

@@ -1,0 +1,236 @@
+//! The WebSocket listener, and its limits on connections that hold no grant or have gone silent.
+
+use std::io::{self, BufReader, PipeReader, PipeWriter};
+use std::net::{TcpListener, TcpStream, ToSocketAddrs};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tungstenite::http::StatusCode;
+use tungstenite::protocol::Role;
+use tungstenite::protocol::frame::coding::CloseCode;
+
+use super::connection::{CLOSE_TIMEOUT, Connection};
+use super::input::{Input, Wait};
+use super::upgrade::{self, REFUSAL_TIMEOUT, Refusal};
+use crate::access::{Admission, Policy};
+use crate::acp::{self, Standing, Terms};
+use crate::error::{Error, Result};
+use crate::threads::{Permit, Quota};
+use crate::transport::listener::{Accepted, Acceptor, Listener};
+use crate::transport::server::Server;
+
+/// Connections that have a thread only so that they can read their 503.
+const MOST_REFUSALS: usize = 32;
+/// How long a peer that is past a time limit gets to answer our Close.
+const OVERDUE_CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Who may connect to a WebSocket listener.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct WebSocketOptions {
+    admission: Admission,
+    origins: Vec<String>,
+}
+
+impl WebSocketOptions {
+    /// Connections are judged by `policy`, usually a [`TokenPolicy`](crate::access::TokenPolicy),
+    /// and never by the host's.
+    pub fn new(policy: impl Policy) -> Self {
+        Self {
+            admission: Admission::Custom(Arc::new(policy)),
+            origins: Vec::new(),
+        }
+    }
+
+    /// Lets web pages of this origin connect, such as `https://example.com`. By default none may.
+    pub fn allow_origin(mut self, origin: impl Into<String>) -> Self {
+        self.origins
+            .push(origin.into().trim_end_matches('/').to_owned());
+        self
+    }
+}
+
+impl Server {
+    /// Listens for WebSocket clients at `ws://ADDRESS/acp`. There is no TLS; leave that to a proxy
+    /// or a tunnel.
+    pub fn listen_websocket(
+        &self,
+        address: impl ToSocketAddrs,
+        options: WebSocketOptions,
+    ) -> Result<Listener> {
+        let failed = |error| Error::io("listen for WebSockets", error);
+        let socket = TcpListener::bind(address).map_err(failed)?;
+        socket.set_nonblocking(true).map_err(failed)?;
+        let address = socket.local_addr().map_err(failed)?;
+        let (stopped, stop) = io::pipe().map_err(failed)?;
+        let limits = self.host().limits();
+        let acceptor = WebSocketAcceptor {
+            socket,
+            server: self.clone(),
+            options: Arc::new(options),
+            guests: Quota::new("guest_connections", limits.guest_connections),
+            share: Quota::new("connections", limits.connections - limits.connections / 16),
+            refusals: Quota::new("refusals", MOST_REFUSALS),
+            stopped: Arc::new(stopped),
+            _stop: stop,
+        };
+        Listener::start(acceptor, Some(address))
+    }
+}
+
+struct WebSocketAcceptor {
+    socket: TcpListener,
+    server: Server,
+    options: Arc<WebSocketOptions>,
+    guests: Quota,
+    /// Less than all of the server's connections, so that the holder of a token cannot lock the
+    /// owner out.
+    share: Quota,
+    refusals: Quota,
+    /// Every connection's reads wait on this pipe too, so dropping its other end ends their input.
+    stopped: Arc<PipeReader>,
+    _stop: PipeWriter,
+}
+
+impl AsFd for WebSocketAcceptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl Acceptor for WebSocketAcceptor {
+    const LINGER: Duration = CLOSE_TIMEOUT;
+    const ENDS_INPUT_ON_DROP: bool = true;
+
+    fn accept(&mut self) -> io::Result<Option<Accepted>> {
+        let socket = Arc::new(self.socket.accept()?.0);
+        socket.set_nonblocking(false)?;
+        socket.set_nodelay(true)?;
+        let input = Input::new(&socket, Wait::UntilClosed(Arc::clone(&self.stopped)));
+        let (guest, permits) = match self.take_permits() {
+            Ok(permits) => permits,
+            Err(limit) => return Ok(self.refuse(socket, input, &limit)),
+        };
+        let state = Arc::new(State {
+            standing: Arc::default(),
+            guest: Mutex::new(Some(guest)),
+            connection: OnceLock::new(),
+        });
+        let limits = self.server.host().limits();
+        let mut watch = Watch {
+            state: Arc::clone(&state),
+            guest_timeout: limits.guest_timeout,
+            longest_silence: limits.ping_interval.saturating_mul(3),
+            last_grant: Instant::now(),
+            last_heard: input.last_heard(),
+            closing_since: None,
+        };
+        let (server, options) = (self.server.clone(), Arc::clone(&self.options));
+        let serve = move || {
+            if let Err(error) = upgrade_and_serve(&server, &options, input, &state) {
+                tracing::debug!(%error, "a connection failed");
+            }
+            // In this order, so that a connection which is no longer counted holds no other place.
+            *state.guest.lock() = None;
+            drop(permits);
+        };
+        Ok(Some(Accepted {
+            socket,
+            serve: Box::new(serve),
+            watch: Some(Box::new(move || watch.may_stay())),
+        }))
+    }
+}
+
+impl WebSocketAcceptor {
+    /// A guest's place, and the places that the connection keeps to its end.
+    fn take_permits(&self) -> Result<(Permit, [Permit; 2])> {
+        let guest = self.guests.take()?;
+        Ok((guest, [self.share.take()?, self.server.connections.take()?]))
+    }
+
+    fn refuse(&self, socket: Arc<TcpStream>, mut input: Input, limit: &Error) -> Option<Accepted> {
+        let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, limit);
+        let Ok(permit) = self.refusals.take() else {
+            refusal.send(&mut input, Duration::ZERO);
+            return None;
+        };
+        let serve = move || {
+            refusal.send(&mut input, REFUSAL_TIMEOUT);
+            drop(permit);
+        };
+        Some(Accepted {
+            socket,
+            serve: Box::new(serve),
+            watch: None,
+        })
+    }
+}
+
+/// What a connection's thread shares with its [`Watch`].
+struct State {
+    standing: Arc<Standing>,
+    /// Given back with the first grant.
+    guest: Mutex<Option<Permit>>,
+    /// Set after the upgrade.
+    connection: OnceLock<Arc<Connection>>,
+}
+
+fn upgrade_and_serve(
+    server: &Server,
+    options: &WebSocketOptions,
+    input: Input,
+    state: &State,
+) -> Result<()> {
+    let mut input = BufReader::new(input);
+    let Some(peer) = upgrade::accept(&mut input, &options.origins)? else {
+        return Ok(());
+    };
+    let connection = state
+        .connection
+        .get_or_init(|| Connection::new(input, Role::Server));
+    let (source, mut sink) = Arc::clone(connection).split(server.host().limits().ping_interval);
+    let terms = Terms {
+        admission: options.admission.clone(),
+        standing: Some(Arc::clone(&state.standing)),
+        ..server.terms(peer)
+    };
+    acp::serve(&server.service, terms, source, &mut sink)
+}
+
+/// The time limits of one connection. It runs on the listener's thread, so it must not block.
+struct Watch {
+    state: Arc<State>,
+    guest_timeout: Duration,
+    longest_silence: Duration,
+    last_grant: Instant,
+    last_heard: Arc<Mutex<Instant>>,
+    closing_since: Option<Instant>,
+}
+
+impl Watch {
+    fn may_stay(&mut self) -> bool {
+        if let Some(since) = self.closing_since {
+            return since.elapsed() < OVERDUE_CLOSE_TIMEOUT;
+        }
+        if self.state.standing.holds_grant() {
+            self.last_grant = Instant::now();
+            *self.state.guest.lock() = None;
+        }
+        let code = if self.last_grant.elapsed() >= self.guest_timeout {
+            CloseCode::Policy
+        } else if self.last_heard.lock().elapsed() >= self.longest_silence {
+            CloseCode::Away
+        } else {
+            return true;
+        };
+        let Some(connection) = self.state.connection.get() else {
+            return false;
+        };
+        connection.start_closing(code);
+        self.closing_since = Some(Instant::now());
+        true
+    }
+}
