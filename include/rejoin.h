@@ -40,8 +40,9 @@
 
 #define REJOIN_VERSION_PATCH 0
 
-// An agent's name and callbacks. Each session has a thread that makes its callbacks one at a time, so they should
-// return soon and leave slow things to rejoin_turn_start. Different sessions call back at the same time.
+// An agent's name and callbacks. Each session has a thread that makes its callbacks one at a time,
+// so they should return soon and leave slow things to rejoin_turn_start. Different sessions call
+// back at the same time.
 typedef struct rejoin_agent rejoin_agent;
 
 // An agent's answer. Its text, if any, is journaled as the turn's last message chunk.
@@ -65,7 +66,8 @@ typedef struct rejoin_claims rejoin_claims;
 // The settings of a host. One may serve for many hosts.
 typedef struct rejoin_config rejoin_config;
 
-// An agent's access to its session. Once that agent has stopped, writes fail with REJOIN_ERR_CLOSED.
+// An agent's access to its session. Once that agent has stopped, writes fail with
+// REJOIN_ERR_CLOSED.
 typedef struct rejoin_context rejoin_context;
 
 // A policy's yes.
@@ -116,35 +118,40 @@ typedef struct rejoin_tool_call rejoin_tool_call;
 // What a tool has to show.
 typedef struct rejoin_tool_output rejoin_tool_output;
 
-// The agent's key to a turn: the only thing that can answer it or start its work. The turn fails if its last handle
-// goes before either.
+// The agent's key to a turn: the only thing that can answer it or start its work. The turn fails
+// if its last handle goes before either.
 typedef struct rejoin_turn rejoin_turn;
 
-// A running turn, as its work sees it. After a cancel its calls return REJOIN_ERR_CANCELLED, blocked ones included.
+// A running turn, as its work sees it. After a cancel its calls return REJOIN_ERR_CANCELLED,
+// blocked ones included.
 typedef struct rejoin_work rejoin_work;
 
-// REJOIN_OK or one of REJOIN_ERR_*. A number never changes its meaning; later releases may add numbers.
+// REJOIN_OK or one of REJOIN_ERR_*. A number never changes its meaning; later releases may add
+// numbers.
 typedef int32_t rejoin_status;
 
-// A turn has begun. Answer it, start its work, or keep it with rejoin_turn_clone; otherwise it fails.
+// A turn has begun. Answer it, start its work, or keep it with rejoin_turn_clone; otherwise it
+// fails.
 typedef void (*rejoin_prompt_callback)(void *state,
                                        const struct rejoin_context *context,
                                        const struct rejoin_prompt *prompt,
                                        const struct rejoin_turn *turn);
 
-// Releases user data. It may be NULL. It runs exactly once, on any thread, after the last callback that was given the
-// data, and also if the call that took the data fails. It may free handles, and must not block.
+// Releases user data. It may be NULL. It runs exactly once, on any thread, after the last callback
+// that was given the data, and also if the call that took the data fails. It may free handles, and
+// must not block.
 typedef void (*rejoin_destructor)(void *user_data);
 
-// `len` bytes at `ptr`, with no NUL after them. Print it with "%.*s". `ptr` may be NULL if `len` is 0.
+// A session's agent is starting. Store what its other callbacks are to get in `state`. Any status
+// but REJOIN_OK refuses the start, and `state` is then ignored.
+typedef rejoin_status (*rejoin_start_callback)(void *user_data, const struct rejoin_context *context, void **state);
+
+// `len` bytes at `ptr`, with no NUL after them. Print it with "%.*s". `ptr` may be NULL if `len`
+// is 0.
 typedef struct rejoin_str {
     const char *ptr;
     size_t len;
 } rejoin_str;
-
-// A session's agent is starting. Store what its other callbacks are to get in `state`. Any status but REJOIN_OK
-// refuses the start, and `state` is then ignored.
-typedef rejoin_status (*rejoin_start_callback)(void *user_data, const struct rejoin_context *context, void **state);
 
 // A turn's work has sent these bytes with rejoin_work_send.
 typedef void (*rejoin_message_callback)(void *state,
@@ -155,19 +162,19 @@ typedef void (*rejoin_message_callback)(void *state,
 // How a turn ended.
 typedef int32_t rejoin_outcome;
 
-// A turn has ended other than by an answer given before any work started, so forget it. The id may be of a prompt that
-// was cancelled while it waited, and never came.
+// A turn has ended other than by an answer given before any work started, so forget it. The id may
+// be of a prompt that was cancelled while it waited, and never came.
 typedef void (*rejoin_turn_ended_callback)(void *state,
                                            const struct rejoin_context *context,
                                            uint64_t turn_id,
                                            rejoin_outcome outcome);
 
-// A client has called session/set_mode, session/set_config_option or an extension method for this session. Respond, or
-// keep it with rejoin_call_clone; otherwise it fails.
+// A client has called session/set_mode, session/set_config_option or an extension method for this
+// session. Respond, or keep it with rejoin_call_clone; otherwise it fails.
 typedef void (*rejoin_call_callback)(void *state, const struct rejoin_context *context, const struct rejoin_call *call);
 
-// A client has called authenticate, logout or an extension method that names no session. It runs on any thread,
-// perhaps on several at once, and may block.
+// A client has called authenticate, logout or an extension method that names no session. It runs
+// on any thread, perhaps on several at once, and may block.
 typedef void (*rejoin_host_call_callback)(void *user_data, const struct rejoin_call *call);
 
 // Why an agent stopped.
@@ -176,8 +183,9 @@ typedef int32_t rejoin_stop_reason;
 // An approver's choice. A value that is not listed denies.
 typedef int32_t rejoin_decision;
 
-// Decides on one tool call. It runs on the thread that asked, so it holds up only that turn; turns that share an
-// approver may call it at the same time. `call` and `approval` last until it returns.
+// Decides on one tool call. It runs on the thread that asked, so it holds up only that turn; turns
+// that share an approver may call it at the same time. `call` and `approval` last until it
+// returns.
 typedef rejoin_decision (*rejoin_approver_callback)(void *user_data,
                                                     const struct rejoin_tool_call *call,
                                                     const struct rejoin_approval *approval);
@@ -188,10 +196,11 @@ typedef int32_t rejoin_durability;
 // How a client is connected. It comes from the connection, never from the client.
 typedef int32_t rejoin_transport;
 
-// What a policy decides on. Only the library makes these, and a later release may add fields at the end.
+// What a policy decides on. Only the library makes these, and a later release may add fields at
+// the end.
 typedef struct rejoin_access_request {
-    // The session as the client named it; it need not exist. NULL asks for the owner's rights, such as to create and
-    // list sessions.
+    // The session as the client named it; it need not exist. NULL asks for the owner's rights,
+    // such as to create and list sessions.
     const char *session_id;
     // Who the host says that the client is, or NULL.
     const char *actor;
@@ -204,8 +213,9 @@ typedef struct rejoin_access_request {
     rejoin_transport transport;
 } rejoin_access_request;
 
-// Admits a request by storing a grant, which the library takes, and returning REJOIN_OK. Anything else denies, and so
-// does taking longer than the limit policy_timeout. It runs on a thread of its own, perhaps on several at once.
+// Admits a request by storing a grant, which the library takes, and returning REJOIN_OK. Anything
+// else denies, and so does taking longer than the limit policy_timeout. It runs on a thread of its
+// own, perhaps on several at once.
 typedef rejoin_status (*rejoin_policy_callback)(void *user_data,
                                                 const struct rejoin_access_request *request,
                                                 struct rejoin_grant **grant);
@@ -258,7 +268,8 @@ typedef struct rejoin_session_info {
 // How much a log line matters.
 typedef int32_t rejoin_log_level;
 
-// Takes one line, which has no newline at its end and lasts until it returns. It runs on the logger's own thread.
+// Takes one line, which has no newline at its end and lasts until it returns. It runs on the
+// logger's own thread.
 typedef void (*rejoin_log_callback)(void *user_data, rejoin_log_level level, const char *line);
 
 // What rejoin_pending_cancel_and_wait found.
@@ -273,11 +284,12 @@ typedef int32_t rejoin_event;
 // Why a subscription ended.
 typedef int32_t rejoin_close_reason;
 
-// Runs a tool, on the calling thread. Any status but REJOIN_OK fails the call. `output` lasts until it returns.
+// Runs a tool, on the calling thread. Any status but REJOIN_OK fails the call. `output` lasts
+// until it returns.
 typedef rejoin_status (*rejoin_tool_callback)(void *user_data, struct rejoin_tool_output *output);
 
-// A turn's work, on a thread of its own. REJOIN_OK answers the turn with `answer`, which starts out empty. Any other
-// status fails it: return that of a failed call, or of rejoin_fail.
+// A turn's work, on a thread of its own. REJOIN_OK answers the turn with `answer`, which starts
+// out empty. Any other status fails it: return that of a failed call, or of rejoin_fail.
 typedef rejoin_status (*rejoin_work_callback)(void *user_data,
                                               const struct rejoin_work *work,
                                               const struct rejoin_prompt *prompt,
@@ -304,7 +316,8 @@ typedef void (*rejoin_cancel_callback)(void *user_data);
 
 #define REJOIN_STOP_REFUSAL 3
 
-// The agent gave up of its own accord. A turn that the caller cancels is REJOIN_ERR_CANCELLED instead.
+// The agent gave up of its own accord. A turn that the caller cancels is REJOIN_ERR_CANCELLED
+// instead.
 #define REJOIN_STOP_CANCELLED 4
 
 #define REJOIN_DENY 0
@@ -340,7 +353,8 @@ typedef void (*rejoin_cancel_callback)(void *user_data);
 // The turn is answered, and its thread, if it had one, has ended.
 #define REJOIN_CANCEL_STOPPED 0
 
-// The turn is answered, but its work ignored the cancel for the whole grace period and is still running.
+// The turn is answered, but its work ignored the cancel for the whole grace period and is still
+// running.
 #define REJOIN_CANCEL_ABANDONED 1
 
 // The turn was over already.
@@ -452,7 +466,8 @@ typedef void (*rejoin_cancel_callback)(void *user_data);
 // A JSON-RPC error. See rejoin_last_rpc_code.
 #define REJOIN_ERR_RPC 23
 
-// The handle is past the point at which this call makes sense, or another thread is reading from it.
+// The handle is past the point at which this call makes sense, or another thread is reading from
+// it.
 #define REJOIN_ERR_STATE 24
 
 // A bug in the library was caught before it reached your code.
@@ -499,9 +514,10 @@ extern "C" {
 // Threads: exclusive. Ownership: takes `string`.
 void rejoin_string_free(char *string);
 
-// An agent. Its name is stored with each session, and only an agent of that name may be prompted there. Unless it has
-// a start callback, every `state` is `user_data`.
-// Threads: any. Ownership: takes `user_data`, until every handle and turn that came of it is gone; gives `out`.
+// An agent. Its name is stored with each session, and only an agent of that name may be prompted
+// there. Unless it has a start callback, every `state` is `user_data`.
+// Threads: any. Ownership: takes `user_data`, until every handle and turn that came of it is gone;
+// gives `out`.
 rejoin_status rejoin_agent_new(const char *name,
                                const char *version,
                                rejoin_prompt_callback callback,
@@ -513,7 +529,8 @@ rejoin_status rejoin_agent_new(const char *name,
 // Threads: exclusive. Ownership: takes `agent`.
 void rejoin_agent_free(struct rejoin_agent *agent);
 
-// How many turns of one session may be open at once. Further prompts wait in order. The default is 1.
+// How many turns of one session may be open at once. Further prompts wait in order. The default is
+// 1.
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_agent_set_concurrency(struct rejoin_agent *agent, size_t turns);
 
@@ -521,8 +538,8 @@ rejoin_status rejoin_agent_set_concurrency(struct rejoin_agent *agent, size_t tu
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_agent_set_field(struct rejoin_agent *agent, const char *name, struct rejoin_str json);
 
-// Gives each session a state of its own. `destroy` gets it when that session's agent has stopped and the last of its
-// work has returned.
+// Gives each session a state of its own. `destroy` gets it when that session's agent has stopped
+// and the last of its work has returned.
 // Threads: exclusive. Ownership: takes each `state` that `callback` makes.
 rejoin_status rejoin_agent_set_start_callback(struct rejoin_agent *agent,
                                               rejoin_start_callback callback,
@@ -576,7 +593,8 @@ bool rejoin_answer_usage(const struct rejoin_answer *answer, uint64_t *input_tok
 struct rejoin_str rejoin_answer_fields(const struct rejoin_answer *answer);
 
 // An approver of your own.
-// Threads: any. Ownership: takes `user_data`, until this handle and those of its turns are freed; gives `out`.
+// Threads: any. Ownership: takes `user_data`, until this handle and those of its turns are freed;
+// gives `out`.
 rejoin_status rejoin_approver_new(rejoin_approver_callback callback,
                                   void *user_data,
                                   rejoin_destructor destroy,
@@ -598,11 +616,13 @@ const struct rejoin_approver *rejoin_approver_deny_all(void);
 // Threads: any. Ownership: the result is static.
 const struct rejoin_approver *rejoin_approver_deny_sensitive(void);
 
-// Puts sensitive calls to the session's clients and subscribers, waiting for one if need be, and allows the rest.
+// Puts sensitive calls to the session's clients and subscribers, waiting for one if need be, and
+// allows the rest.
 // Threads: any. Ownership: the result is static.
 const struct rejoin_approver *rejoin_approver_ask_clients(void);
 
-// Sleeps, or returns REJOIN_ERR_CANCELLED as soon as the turn is cancelled. An approver that waits should call it.
+// Sleeps, or returns REJOIN_ERR_CANCELLED as soon as the turn is cancelled. An approver that waits
+// should call it.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_approval_sleep(const struct rejoin_approval *approval, uint64_t milliseconds);
 
@@ -633,7 +653,8 @@ rejoin_status rejoin_call_respond(const struct rejoin_call *call, struct rejoin_
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_call_fail(const struct rejoin_call *call, int32_t rpc_code, const char *message);
 
-// The default settings: no agent, the default limits, and a policy that admits this process and this user.
+// The default settings: no agent, the default limits, and a policy that admits this process and
+// this user.
 // Threads: any. Ownership: gives `out`.
 rejoin_status rejoin_config_new(struct rejoin_config **out);
 
@@ -642,10 +663,12 @@ rejoin_status rejoin_config_new(struct rejoin_config **out);
 void rejoin_config_free(struct rejoin_config *config);
 
 // Sets the agent. With none, a host still stores, reads and serves sessions.
-// Threads: exclusive. Ownership: borrows; `agent` is copied as it is now, and the copy shares its user data.
+// Threads: exclusive. Ownership: borrows; `agent` is copied as it is now, and the copy shares its
+// user data.
 rejoin_status rejoin_config_set_agent(struct rejoin_config *config, const struct rejoin_agent *agent);
 
-// Sets the reference agent, which needs no model. Its prompts: get, increment, reset, hold, release, stream N [MS].
+// Sets the reference agent, which needs no model. Its prompts: get, increment, reset, hold,
+// release, stream N [MS].
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_config_set_counter_agent(struct rejoin_config *config);
 
@@ -661,14 +684,15 @@ rejoin_status rejoin_config_set_read_only(struct rejoin_config *config, bool rea
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_config_set_merge_replay(struct rejoin_config *config, bool merge);
 
-// Sets a limit by its name. Sizes and counts: message_bytes, guest_message_bytes, json_depth, connections,
-// attaches_per_connection, requests_per_connection, waiting_prompts, turn_threads, turn_stack_bytes, policy_threads,
-// loaded_sessions, idle_sessions. Milliseconds: idle_timeout, cancel_grace, approval_timeout, policy_timeout.
+// Sets a limit by its name. Sizes and counts: message_bytes, guest_message_bytes, json_depth,
+// connections, attaches_per_connection, requests_per_connection, waiting_prompts, turn_threads,
+// turn_stack_bytes, policy_threads, loaded_sessions, idle_sessions. Milliseconds: idle_timeout,
+// cancel_grace, approval_timeout, policy_timeout.
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_config_set_limit(struct rejoin_config *config, const char *name, uint64_t value);
 
-// Replaces the policy by one that admits only the holders of tokens, in this process too. The keyring file is read now
-// and for each request, so removing a key shuts out its tokens.
+// Replaces the policy by one that admits only the holders of tokens, in this process too. The
+// keyring file is read now and for each request, so removing a key shuts out its tokens.
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_config_set_keyring(struct rejoin_config *config, const char *path);
 
@@ -693,7 +717,8 @@ const char *rejoin_context_session_id(const struct rejoin_context *context);
 // Threads: any. Ownership: lends the result for the life of `context`.
 const char *rejoin_context_cwd(const struct rejoin_context *context);
 
-// "mcpServers" and the other fields of the owner's latest session/new, load or resume, as a JSON object.
+// "mcpServers" and the other fields of the owner's latest session/new, load or resume, as a JSON
+// object.
 // Threads: any. Ownership: gives `out`, for rejoin_string_free.
 rejoin_status rejoin_context_setup(const struct rejoin_context *context, char **out);
 
@@ -710,13 +735,15 @@ rejoin_status rejoin_context_latest(const struct rejoin_context *context,
                                     struct rejoin_str kind,
                                     struct rejoin_record **out);
 
-// Emits an ACP session update that belongs to no turn. `meta` is its notification's _meta object, or empty.
+// Emits an ACP session update that belongs to no turn. `meta` is its notification's _meta object,
+// or empty.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_context_update(const struct rejoin_context *context,
                                     struct rejoin_str update,
                                     struct rejoin_str meta);
 
-// Stores the JSON object, such as of "modes" and "configOptions", that session/new, load and resume are answered with.
+// Stores the JSON object, such as of "modes" and "configOptions", that session/new, load and
+// resume are answered with.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_context_set_settings(const struct rejoin_context *context, struct rejoin_str settings);
 
@@ -737,8 +764,8 @@ rejoin_status rejoin_context_notify(const struct rejoin_context *context,
                                     const char *method,
                                     struct rejoin_str params);
 
-// Reports that the agent has died. Its open turns end with REJOIN_ERR_AGENT_DOWN, and the next prompt starts a new
-// one.
+// Reports that the agent has died. Its open turns end with REJOIN_ERR_AGENT_DOWN, and the next
+// prompt starts a new one.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_context_die(const struct rejoin_context *context, const char *cause);
 
@@ -752,14 +779,15 @@ rejoin_status rejoin_host_new(const struct rejoin_config *config_or_null,
 // Threads: any. Ownership: gives `out`.
 rejoin_status rejoin_host_new_in_memory(const struct rejoin_config *config_or_null, struct rejoin_host **out);
 
-// Cancels and answers every turn, syncs, and wakes every blocked read, wait and serve. It takes at most about twice
-// the cancel grace, and may be repeated. From an agent's or a turn's callback it is REJOIN_ERR_WOULD_DEADLOCK.
-// REJOIN_ERR_IO means that the host is closed, but that a session's last records did not reach the disk.
+// Cancels and answers every turn, syncs, and wakes every blocked read, wait and serve. It takes at
+// most about twice the cancel grace, and may be repeated. From an agent's or a turn's callback it
+// is REJOIN_ERR_WOULD_DEADLOCK. REJOIN_ERR_IO means that the host is closed, but that a session's
+// last records did not reach the disk.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_host_close(const struct rejoin_host *host);
 
-// Closes the host and frees it; from a callback, the closing goes on in the background. Its other handles stay valid
-// until they are freed, and report REJOIN_ERR_CLOSED.
+// Closes the host and frees it; from a callback, the closing goes on in the background. Its other
+// handles stay valid until they are freed, and report REJOIN_ERR_CLOSED.
 // Threads: exclusive. Ownership: takes `host`.
 void rejoin_host_free(struct rejoin_host *host);
 
@@ -771,8 +799,8 @@ rejoin_status rejoin_host_delete(const struct rejoin_host *host, const char *ses
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_host_verify(const struct rejoin_host *host, const char *session_id, uint64_t *records_or_null);
 
-// Rebuilds a damaged session from the records that can be read, counts those that cannot, and keeps the damaged files
-// aside. A session that is whole is left alone.
+// Rebuilds a damaged session from the records that can be read, counts those that cannot, and
+// keeps the damaged files aside. A session that is whole is left alone.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_host_repair(const struct rejoin_host *host, const char *session_id, uint64_t *lost_or_null);
 
@@ -795,8 +823,8 @@ size_t rejoin_session_list_count(const struct rejoin_session_list *list);
 // Threads: any. Ownership: lends the result for the life of `list`.
 const struct rejoin_session_info *rejoin_session_list_get(const struct rejoin_session_list *list, size_t index);
 
-// Starts to deliver the lines of `level` and graver. They never hold prompts, payloads or tokens. A callback that
-// falls 1,024 lines behind loses lines, and is told how many.
+// Starts to deliver the lines of `level` and graver. They never hold prompts, payloads or tokens.
+// A callback that falls 1,024 lines behind loses lines, and is told how many.
 // Threads: any. Ownership: takes `user_data`; gives `out`.
 rejoin_status rejoin_logger_new(rejoin_log_level level,
                                 rejoin_log_callback callback,
@@ -804,12 +832,13 @@ rejoin_status rejoin_logger_new(rejoin_log_level level,
                                 rejoin_destructor destroy,
                                 struct rejoin_logger **out);
 
-// Waits until the lines logged so far are delivered and the user data is released; from the callback, it does not
-// wait.
+// Waits until the lines logged so far are delivered and the user data is released; from the
+// callback, it does not wait.
 // Threads: exclusive. Ownership: takes `logger`.
 void rejoin_logger_free(struct rejoin_logger *logger);
 
-// Starts a turn, which gets exactly one answer. It is cancelled `deadline_ms` from now, unless that is REJOIN_FOREVER.
+// Starts a turn, which gets exactly one answer. It is cancelled `deadline_ms` from now, unless
+// that is REJOIN_FOREVER.
 // Threads: any. Ownership: gives `out`; the turn shares the approver's user data.
 rejoin_status rejoin_session_prompt(const struct rejoin_session *session,
                                     const struct rejoin_prompt *prompt,
@@ -837,8 +866,9 @@ rejoin_status rejoin_pending_detach(struct rejoin_pending *pending);
 // Threads: any. Ownership: borrows.
 uint64_t rejoin_pending_turn_id(const struct rejoin_pending *pending);
 
-// Waits for the answer, and may be repeated. After REJOIN_ERR_TIMEOUT or REJOIN_ERR_WOULD_DEADLOCK the turn goes on.
-// A turn that has no answer gives its error, such as REJOIN_ERR_CANCELLED, REJOIN_ERR_FAILED or REJOIN_ERR_AGENT_DOWN.
+// Waits for the answer, and may be repeated. After REJOIN_ERR_TIMEOUT or REJOIN_ERR_WOULD_DEADLOCK
+// the turn goes on. A turn that has no answer gives its error, such as REJOIN_ERR_CANCELLED,
+// REJOIN_ERR_FAILED or REJOIN_ERR_AGENT_DOWN.
 // Threads: any. Ownership: gives `answer_or_null`.
 rejoin_status rejoin_pending_wait(const struct rejoin_pending *pending,
                                   uint64_t timeout_ms,
@@ -848,8 +878,8 @@ rejoin_status rejoin_pending_wait(const struct rejoin_pending *pending,
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_pending_cancel(const struct rejoin_pending *pending);
 
-// Cancels the turn and waits for its end, which takes at most the cancel grace. After REJOIN_ERR_WOULD_DEADLOCK the
-// turn is cancelled all the same.
+// Cancels the turn and waits for its end, which takes at most the cancel grace. After
+// REJOIN_ERR_WOULD_DEADLOCK the turn is cancelled all the same.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_pending_cancel_and_wait(const struct rejoin_pending *pending, rejoin_cancellation *found_or_null);
 
@@ -927,7 +957,8 @@ uint64_t rejoin_question_id(const struct rejoin_question *question);
 // Threads: any. Ownership: lends the result for the life of `question`.
 const struct rejoin_tool_call *rejoin_question_call(const struct rejoin_question *question);
 
-// Allows the call once if `decision` is REJOIN_ALLOW, and else rejects it. A late choice is REJOIN_ERR_STATE.
+// Allows the call once if `decision` is REJOIN_ALLOW, and else rejects it. A late choice is
+// REJOIN_ERR_STATE.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_question_decide(const struct rejoin_question *question, rejoin_decision decision);
 
@@ -939,7 +970,8 @@ rejoin_status rejoin_question_select(const struct rejoin_question *question, con
 // Threads: exclusive. Ownership: takes `record`.
 void rejoin_record_free(struct rejoin_record *record);
 
-// A peer on this transport. Use REJOIN_TRANSPORT_UNKNOWN for one that must prove itself to the policy.
+// A peer on this transport. Use REJOIN_TRANSPORT_UNKNOWN for one that must prove itself to the
+// policy.
 // Threads: any. Ownership: gives `out`.
 rejoin_status rejoin_peer_new(rejoin_transport transport, struct rejoin_peer **out);
 
@@ -954,18 +986,21 @@ rejoin_status rejoin_peer_set_actor(struct rejoin_peer *peer, const char *actor)
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_peer_set_token(struct rejoin_peer *peer, const char *token);
 
-// Serves one ACP client until its input ends, it vanishes or the host closes. Its turns go on. The descriptors may be
-// the same, and blocking or not; SIGPIPE is never raised. With no peer the client counts as REJOIN_TRANSPORT_STDIO, to
-// which the default policy gives full control.
-// Threads: any. Ownership: borrows; the descriptors stay open, and are not touched once it returns.
+// Serves one ACP client until its input ends, it vanishes or the host closes. Its turns go on. The
+// descriptors may be the same, and blocking or not; SIGPIPE is never raised. With no peer the
+// client counts as REJOIN_TRANSPORT_STDIO, to which the default policy gives full control.
+// Threads: any. Ownership: borrows; the descriptors stay open, and are not touched once it
+// returns.
 rejoin_status rejoin_host_serve(const struct rejoin_host *host,
                                 int input,
                                 int output,
                                 const struct rejoin_peer *peer_or_null);
 
-// Like rejoin_host_serve, for a process that lives for one client, as on descriptors 0 and 1. When the input ends it
-// closes the host, which cancels open turns, and answers every request that it has read.
-// Threads: any. Ownership: borrows; the descriptors stay open, and are not touched once it returns.
+// Like rejoin_host_serve, for a process that lives for one client, as on descriptors 0 and 1. When
+// the input ends it closes the host, which cancels open turns, and answers every request that it
+// has read.
+// Threads: any. Ownership: borrows; the descriptors stay open, and are not touched once it
+// returns.
 rejoin_status rejoin_host_serve_and_close(const struct rejoin_host *host,
                                           int input,
                                           int output,
@@ -975,15 +1010,18 @@ rejoin_status rejoin_host_serve_and_close(const struct rejoin_host *host,
 // Threads: any. Ownership: gives `out`.
 rejoin_status rejoin_listener_new(const struct rejoin_host *host, const char *path, struct rejoin_listener **out);
 
-// Removes the socket and ends its connections. Their turns go on; to answer those too, close the host first.
+// Removes the socket and ends its connections. Their turns go on; to answer those too, close the
+// host first.
 // Threads: exclusive. Ownership: takes `listener`.
 void rejoin_listener_free(struct rejoin_listener *listener);
 
-// Creates a session, which is on disk when this returns, and starts its agent. `cwd` is an absolute path.
+// Creates a session, which is on disk when this returns, and starts its agent. `cwd` is an
+// absolute path.
 // Threads: any. Ownership: gives `out`.
 rejoin_status rejoin_session_new(const struct rejoin_host *host, const char *cwd, struct rejoin_session **out);
 
-// Opens a stored session. If a process died with it open, this recovers it and closes its open turns.
+// Opens a stored session. If a process died with it open, this recovers it and closes its open
+// turns.
 // Threads: any. Ownership: gives `out`.
 rejoin_status rejoin_session_open(const struct rejoin_host *host, const char *session_id, struct rejoin_session **out);
 
@@ -999,8 +1037,9 @@ const char *rejoin_session_id(const struct rejoin_session *session);
 // Threads: any. Ownership: borrows.
 uint64_t rejoin_session_high_watermark(const struct rejoin_session *session);
 
-// Appends a record whose payload is JSON. With strict durability it waits for the sync. A kind is 1 to 64 ASCII
-// letters, digits and characters of "_-.:/". The prefixes session_, turn_, permission_ and record_ are reserved.
+// Appends a record whose payload is JSON. With strict durability it waits for the sync. A kind is
+// 1 to 64 ASCII letters, digits and characters of "_-.:/". The prefixes session_, turn_,
+// permission_ and record_ are reserved.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_session_append(const struct rejoin_session *session,
                                     struct rejoin_str kind,
@@ -1022,15 +1061,17 @@ rejoin_status rejoin_session_latest(const struct rejoin_session *session,
 rejoin_status rejoin_session_cancel(const struct rejoin_session *session);
 
 // Describes the last call that failed on this thread; "" if none has. Success does not clear it.
-// Threads: any. Ownership: lends the result until this thread's next call, other than of this function.
+// Threads: any. Ownership: lends the result until this thread's next call, other than of this
+// function.
 const char *rejoin_last_error(void);
 
 // The JSON-RPC code of this thread's last error if that was REJOIN_ERR_RPC, else 0.
 // Threads: any. Ownership: none.
 int32_t rejoin_last_rpc_code(void);
 
-// Sets this thread's last error and returns its status, so that a callback can `return rejoin_fail(0, "why");`.
-// The status is REJOIN_ERR_FAILED if `rpc_code` is 0. Otherwise it is REJOIN_ERR_RPC, and a client gets that code.
+// Sets this thread's last error and returns its status, so that a callback can
+// `return rejoin_fail(0, "why");`. The status is REJOIN_ERR_FAILED if `rpc_code` is 0. Otherwise
+// it is REJOIN_ERR_RPC, and a client gets that code.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_fail(int32_t rpc_code, const char *message);
 
@@ -1040,7 +1081,8 @@ rejoin_status rejoin_attach_new(struct rejoin_attach **out);
 // Threads: exclusive. Ownership: takes `attach`.
 void rejoin_attach_free(struct rejoin_attach *attach);
 
-// The epoch in which the reader got its last record. With it, a tail lost to a power cut is REJOIN_ERR_DIVERGED.
+// The epoch in which the reader got its last record. With it, a tail lost to a power cut is
+// REJOIN_ERR_DIVERGED.
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_attach_set_epoch(struct rejoin_attach *attach, const char *epoch);
 
@@ -1056,8 +1098,8 @@ rejoin_status rejoin_attach_set_actor(struct rejoin_attach *attach, const char *
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_attach_set_spin(struct rejoin_attach *attach, uint64_t microseconds);
 
-// Subscribes to a session, if the host's policy admits it. `from_offset` is the first record wanted, which may be one
-// past the last; or REJOIN_FROM_START or REJOIN_FROM_TIP.
+// Subscribes to a session, if the host's policy admits it. `from_offset` is the first record
+// wanted, which may be one past the last; or REJOIN_FROM_START or REJOIN_FROM_TIP.
 // Threads: any. Ownership: gives `out`.
 rejoin_status rejoin_subscription_new(const struct rejoin_host *host,
                                       const char *session_id,
@@ -1065,26 +1107,29 @@ rejoin_status rejoin_subscription_new(const struct rejoin_host *host,
                                       const struct rejoin_attach *attach_or_null,
                                       struct rejoin_subscription **out);
 
-// Ends the subscription and wakes a blocked read, which returns REJOIN_ERR_CLOSED. Records already read stay valid.
+// Ends the subscription and wakes a blocked read, which returns REJOIN_ERR_CLOSED. Records already
+// read stay valid.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_subscription_close(const struct rejoin_subscription *subscription);
 
-// Threads: exclusive; close it and let a blocked read return first. Ownership: takes `subscription`.
+// Threads: exclusive; close it and let a blocked read return first. Ownership: takes
+// `subscription`.
 void rejoin_subscription_free(struct rejoin_subscription *subscription);
 
-// Waits for the next event, and fills `record` if it is REJOIN_EVENT_RECORD. A timeout of 0 does not wait. It fails
-// with REJOIN_ERR_TIMEOUT if nothing came, and with REJOIN_ERR_CLOSED once the subscription has ended.
-// Threads: exclusive, but for rejoin_subscription_close.
-// Ownership: lends the record's text, straight from the journal, until the next read or the free.
+// Waits for the next event, and fills `record` if it is REJOIN_EVENT_RECORD. A timeout of 0 does
+// not wait. It fails with REJOIN_ERR_TIMEOUT if nothing came, and with REJOIN_ERR_CLOSED once the
+// subscription has ended.
+// Threads: exclusive, but for rejoin_subscription_close. Ownership: lends the record's text,
+// straight from the journal, until the next read or the free.
 rejoin_status rejoin_subscription_read(const struct rejoin_subscription *subscription,
                                        uint64_t timeout_ms,
                                        rejoin_event *event,
                                        struct rejoin_record *record);
 
-// Like rejoin_subscription_read, for up to `capacity` records. `count` is 0 unless the event is REJOIN_EVENT_RECORD.
-// A short batch does not mean that no more is ready.
-// Threads: exclusive, but for rejoin_subscription_close.
-// Ownership: lends the records' text, straight from the journal, until the next read or the free.
+// Like rejoin_subscription_read, for up to `capacity` records. `count` is 0 unless the event is
+// REJOIN_EVENT_RECORD. A short batch does not mean that no more is ready.
+// Threads: exclusive, but for rejoin_subscription_close. Ownership: lends the records' text,
+// straight from the journal, until the next read or the free.
 rejoin_status rejoin_subscription_read_batch(const struct rejoin_subscription *subscription,
                                              uint64_t timeout_ms,
                                              rejoin_event *event,
@@ -1092,8 +1137,8 @@ rejoin_status rejoin_subscription_read_batch(const struct rejoin_subscription *s
                                              size_t capacity,
                                              size_t *count);
 
-// A descriptor for your own poll loop. Once a read with a timeout of 0 has returned REJOIN_ERR_TIMEOUT, it becomes
-// readable when there may be more. Do not read or close it.
+// A descriptor for your own poll loop. Once a read with a timeout of 0 has returned
+// REJOIN_ERR_TIMEOUT, it becomes readable when there may be more. Do not read or close it.
 // Threads: exclusive. Ownership: lends the descriptor for the life of `subscription`.
 rejoin_status rejoin_subscription_descriptor(const struct rejoin_subscription *subscription, int *descriptor);
 
@@ -1105,7 +1150,8 @@ uint64_t rejoin_subscription_next_offset(const struct rejoin_subscription *subsc
 // Threads: any. Ownership: borrows.
 uint64_t rejoin_subscription_high_watermark(const struct rejoin_subscription *subscription);
 
-// Give this to rejoin_attach_set_epoch when you rejoin.
+// Give this to rejoin_attach_set_epoch when you rejoin. A read may change it while the session is
+// written by another process, so ask after your last read. Earlier results stay valid.
 // Threads: any. Ownership: lends the result for the life of `subscription`.
 const char *rejoin_subscription_epoch(const struct rejoin_subscription *subscription);
 
@@ -1113,7 +1159,8 @@ const char *rejoin_subscription_epoch(const struct rejoin_subscription *subscrip
 // Threads: exclusive. Ownership: borrows.
 rejoin_close_reason rejoin_subscription_close_reason(const struct rejoin_subscription *subscription);
 
-// The question of the latest REJOIN_EVENT_QUESTION. One that is not taken stays open for other subscribers.
+// The question of the latest REJOIN_EVENT_QUESTION. One that is not taken stays open for other
+// subscribers.
 // Threads: exclusive. Ownership: gives `out`.
 rejoin_status rejoin_subscription_take_question(const struct rejoin_subscription *subscription,
                                                 struct rejoin_question **out);
@@ -1164,9 +1211,9 @@ rejoin_status rejoin_keyring_insert(struct rejoin_keyring *keyring, const char *
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_keyring_save(const struct rejoin_keyring *keyring, const char *path);
 
-// Checks that a token is valid now, for this session, on this transport and, if one is given, for this actor. If it is
-// not, the status is REJOIN_ERR_DENIED and the message says why. A policy can pass its request's fields and its
-// `grant`.
+// Checks that a token is valid now, for this session, on this transport and, if one is given, for
+// this actor. If it is not, the status is REJOIN_ERR_DENIED and the message says why. A policy can
+// pass its request's fields and its `grant`.
 // Threads: any. Ownership: gives `out`.
 rejoin_status rejoin_keyring_verify(const struct rejoin_keyring *keyring,
                                     const char *token,
@@ -1185,7 +1232,8 @@ rejoin_status rejoin_claims_new(const char *session_id,
 // Threads: exclusive. Ownership: takes `claims`.
 void rejoin_claims_free(struct rejoin_claims *claims);
 
-// How long the token lasts: from a second to an hour, or to 30 days if it is archival. Signing checks it.
+// How long the token lasts: from a second to an hour, or to 30 days if it is archival. Signing
+// checks it.
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_claims_set_lifetime(struct rejoin_claims *claims, uint64_t milliseconds, bool archival);
 
@@ -1200,7 +1248,8 @@ rejoin_status rejoin_claims_sign(const struct rejoin_claims *claims,
                                  const struct rejoin_key *key,
                                  char **out);
 
-// A call with a fresh id, whose options are "allow" and "reject". A person is asked only about a sensitive one.
+// A call with a fresh id, whose options are "allow" and "reject". A person is asked only about a
+// sensitive one.
 // Threads: any. Ownership: gives `out`.
 rejoin_status rejoin_tool_call_new(struct rejoin_str title, bool sensitive, struct rejoin_tool_call **out);
 
@@ -1234,16 +1283,16 @@ struct rejoin_str rejoin_tool_call_request(const struct rejoin_tool_call *call);
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_tool_output_write(struct rejoin_tool_output *output, struct rejoin_str text);
 
-// Makes a tool call: announces it, asks the approver, runs `callback` if allowed, and closes the call with its output
-// or error. A denial is REJOIN_ERR_NOT_ALLOWED.
+// Makes a tool call: announces it, asks the approver, runs `callback` if allowed, and closes the
+// call with its output or error. A denial is REJOIN_ERR_NOT_ALLOWED.
 // Threads: any. Ownership: borrows, `user_data` too.
 rejoin_status rejoin_work_tool(const struct rejoin_work *work,
                                const struct rejoin_tool_call *call,
                                rejoin_tool_callback callback,
                                void *user_data);
 
-// Only asks the approver: REJOIN_OK allows, and a denial is REJOIN_ERR_NOT_ALLOWED. Either way `option_or_null` gets
-// the id of the option that was picked, or NULL if none was.
+// Only asks the approver: REJOIN_OK allows, and a denial is REJOIN_ERR_NOT_ALLOWED. Either way
+// `option_or_null` gets the id of the option that was picked, or NULL if none was.
 // Threads: any. Ownership: gives `option_or_null`, for rejoin_string_free.
 rejoin_status rejoin_work_approve(const struct rejoin_work *work,
                                   const struct rejoin_tool_call *call,
@@ -1259,7 +1308,8 @@ void rejoin_turn_free(struct rejoin_turn *turn);
 // Threads: any. Ownership: borrows.
 uint64_t rejoin_turn_id(const struct rejoin_turn *turn);
 
-// Answers the turn, stopping its work first if it has any. If the turn was cancelled, the answer is dropped.
+// Answers the turn, stopping its work first if it has any. If the turn was cancelled, the answer
+// is dropped.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_turn_answer(const struct rejoin_turn *turn, const struct rejoin_answer *answer);
 
@@ -1267,18 +1317,21 @@ rejoin_status rejoin_turn_answer(const struct rejoin_turn *turn, const struct re
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_turn_answer_text(const struct rejoin_turn *turn, struct rejoin_str text);
 
-// Fails the turn. `rpc_code` is 0, or a JSON-RPC code for the client, such as -32000 to ask for a login.
+// Fails the turn. `rpc_code` is 0, or a JSON-RPC code for the client, such as -32000 to ask for a
+// login.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_turn_fail(const struct rejoin_turn *turn, int32_t rpc_code, const char *message);
 
-// Runs `callback` on a thread that the session owns, unless the turn is cancelled first. Work starts at most once.
+// Runs `callback` on a thread that the session owns, unless the turn is cancelled first. Work
+// starts at most once.
 // Threads: any. Ownership: takes `user_data`, until the work and its cancel hooks have returned.
 rejoin_status rejoin_turn_start(const struct rejoin_turn *turn,
                                 rejoin_work_callback callback,
                                 void *user_data,
                                 rejoin_destructor destroy);
 
-// Sends any bytes to rejoin_work_receive. It never blocks: it fails if the turn is over or 64 messages are unread.
+// Sends any bytes to rejoin_work_receive. It never blocks: it fails if the turn is over or 64
+// messages are unread.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_turn_send(const struct rejoin_turn *turn, struct rejoin_str message);
 
@@ -1308,7 +1361,8 @@ rejoin_status rejoin_work_say(const struct rejoin_work *work, struct rejoin_str 
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_work_think(const struct rejoin_work *work, struct rejoin_str text);
 
-// Streams any ACP session update: a JSON object with "sessionUpdate". `meta` is its _meta object, or empty.
+// Streams any ACP session update: a JSON object with "sessionUpdate". `meta` is its _meta object,
+// or empty.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_work_update(const struct rejoin_work *work, struct rejoin_str update, struct rejoin_str meta);
 
@@ -1320,16 +1374,17 @@ rejoin_status rejoin_work_check(const struct rejoin_work *work);
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_work_sleep(const struct rejoin_work *work, uint64_t milliseconds);
 
-// Runs `callback` on another thread if the turn is cancelled, or on this one now if it is cancelled already. It may
-// run after the work has returned, so it must not use the work's stack.
+// Runs `callback` on another thread if the turn is cancelled, or on this one now if it is
+// cancelled already. It may run after the work has returned, so it must not use the work's stack.
 // Threads: any. Ownership: takes `user_data`.
 rejoin_status rejoin_work_on_cancel(const struct rejoin_work *work,
                                     rejoin_cancel_callback callback,
                                     void *user_data,
                                     rejoin_destructor destroy);
 
-// Calls a method of a controlling client, such as "fs/read_text_file", and gives its JSON result. "sessionId" is added
-// to `params`. It is REJOIN_ERR_NO_CLIENT if no attached client offers the method, or if that client leaves.
+// Calls a method of a controlling client, such as "fs/read_text_file", and gives its JSON result.
+// "sessionId" is added to `params`. It is REJOIN_ERR_NO_CLIENT if no attached client offers the
+// method, or if that client leaves.
 // Threads: any. Ownership: gives `out`, for rejoin_string_free.
 rejoin_status rejoin_work_request(const struct rejoin_work *work,
                                   const char *method,

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use super::boundary::{CText, free, give, parse, rejoin_str, status};
+use super::boundary::{CBytes, CText, free, give, parse, rejoin_str, status};
 use super::call::rejoin_call;
 use super::context::rejoin_context;
 use super::prompt::rejoin_prompt;
@@ -183,8 +183,9 @@ impl Agent for SessionAgent {
 }
 
 /// An agent. Its name is stored with each session, and only an agent of that name may be prompted
-/// there. Unless it has a start callback, every `state` is `user_data`. Threads: any. Ownership:
-/// takes `user_data`, until every handle and turn that came of it is gone; gives `out`.
+/// there. Unless it has a start callback, every `state` is `user_data`.
+/// Threads: any. Ownership: takes `user_data`, until every handle and turn that came of it is gone;
+/// gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_agent_new(
     name: CText,
@@ -220,7 +221,8 @@ pub extern "C" fn rejoin_agent_free(agent: Option<Box<rejoin_agent>>) {
 }
 
 /// How many turns of one session may be open at once. Further prompts wait in order. The default is
-/// 1. Threads: exclusive. Ownership: borrows.
+/// 1.
+/// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_agent_set_concurrency(
     agent: Option<&mut rejoin_agent>,
@@ -242,7 +244,7 @@ pub extern "C" fn rejoin_agent_set_concurrency(
 pub extern "C" fn rejoin_agent_set_field(
     agent: Option<&mut rejoin_agent>,
     name: CText,
-    json: rejoin_str,
+    json: CBytes,
 ) -> rejoin_status {
     status(|| {
         check!(agent, name, json);
@@ -252,8 +254,8 @@ pub extern "C" fn rejoin_agent_set_field(
 }
 
 /// Gives each session a state of its own. `destroy` gets it when that session's agent has stopped
-/// and the last of its work has returned. Threads: exclusive. Ownership: takes each `state` that
-/// `callback` makes.
+/// and the last of its work has returned.
+/// Threads: exclusive. Ownership: takes each `state` that `callback` makes.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_agent_set_start_callback(
     agent: Option<&mut rejoin_agent>,

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use serde_json::{Map, Value};
 
-use super::boundary::{CText, free, give, parse, rejoin_str, status, value};
+use super::boundary::{CBytes, CText, free, give, parse, rejoin_str, status, value};
 use super::status::{Failure, rejoin_status};
 use crate::{Answer, StopReason, Usage};
 
@@ -68,7 +68,7 @@ pub extern "C" fn rejoin_answer_free(answer: Option<Box<rejoin_answer>>) {
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_answer_set_text(
     answer: Option<&mut rejoin_answer>,
-    text: rejoin_str,
+    text: CBytes,
 ) -> rejoin_status {
     status(|| {
         check!(answer, text);
@@ -118,7 +118,7 @@ pub extern "C" fn rejoin_answer_set_usage(
 pub extern "C" fn rejoin_answer_set_field(
     answer: Option<&mut rejoin_answer>,
     name: CText,
-    json: rejoin_str,
+    json: CBytes,
 ) -> rejoin_status {
     status(|| {
         check!(answer, name, json);

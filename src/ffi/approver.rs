@@ -41,8 +41,9 @@ pub type rejoin_approver_callback = Option<
     ) -> rejoin_decision,
 >;
 
-/// An approver of your own. Threads: any. Ownership: takes `user_data`, until this handle and those
-/// of its turns are freed; gives `out`.
+/// An approver of your own.
+/// Threads: any. Ownership: takes `user_data`, until this handle and those of its turns are freed;
+/// gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_approver_new(
     callback: rejoin_approver_callback,
@@ -107,7 +108,8 @@ pub extern "C" fn rejoin_approver_deny_sensitive() -> Option<&'static rejoin_app
 }
 
 /// Puts sensitive calls to the session's clients and subscribers, waiting for one if need be, and
-/// allows the rest. Threads: any. Ownership: the result is static.
+/// allows the rest.
+/// Threads: any. Ownership: the result is static.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_approver_ask_clients() -> Option<&'static rejoin_approver> {
     static APPROVER: LazyLock<rejoin_approver> =
@@ -116,7 +118,8 @@ pub extern "C" fn rejoin_approver_ask_clients() -> Option<&'static rejoin_approv
 }
 
 /// Sleeps, or returns REJOIN_ERR_CANCELLED as soon as the turn is cancelled. An approver that waits
-/// should call it. Threads: any. Ownership: borrows.
+/// should call it.
+/// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_approval_sleep(
     approval: Option<&rejoin_approval>,

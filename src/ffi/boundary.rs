@@ -1,6 +1,7 @@
 //! What every export goes through: the wrapper, and the checks on its arguments.
 
 use std::ffi::{CStr, CString, OsStr, c_char};
+use std::marker::PhantomData;
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -117,13 +118,13 @@ pub(super) fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
     })
 }
 
-pub(super) trait Argument<'a> {
+pub(super) trait Argument {
     type Checked;
 
     fn check(self, name: &'static str) -> Result<Self::Checked>;
 }
 
-impl<T> Argument<'_> for Option<T> {
+impl<T> Argument for Option<T> {
     type Checked = T;
 
     #[inline]
@@ -135,34 +136,33 @@ impl<T> Argument<'_> for Option<T> {
     }
 }
 
-/// A `const char *` argument. Only C makes one, and vouches that it is null or a string that
-/// outlasts the call.
+/// A `const char *` argument. Only C makes one, and vouches that it is null or a string during
+/// `'a`. An export leaves `'a` out of its signature, so it cannot keep the text past its return.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
-pub struct CText(*const c_char);
+pub struct CText<'a>(*const c_char, PhantomData<&'a CStr>);
 
-impl CText {
-    fn bytes<'a>(self, name: &'static str) -> Result<&'a [u8]> {
+impl<'a> CText<'a> {
+    fn bytes(self, name: &'static str) -> Result<&'a [u8]> {
         if self.0.is_null() {
             return Err(Failure::Null(name));
         }
-        // SAFETY: It is not null, so by the type's invariant it is a string, which no export keeps
-        // past its return.
+        // SAFETY: It is not null, so by the type's invariant it is a string for `'a`.
         Ok(unsafe { CStr::from_ptr(self.0) }.to_bytes())
     }
 
     /// A path need not be UTF-8.
-    pub(super) fn path<'a>(self, name: &'static str) -> Result<&'a Path> {
+    pub(super) fn path(self, name: &'static str) -> Result<&'a Path> {
         self.bytes(name)
             .map(|bytes| Path::new(OsStr::from_bytes(bytes)))
     }
 
-    pub(super) fn optional<'a>(self, name: &'static str) -> Result<Option<&'a str>> {
+    pub(super) fn optional(self, name: &'static str) -> Result<Option<&'a str>> {
         (!self.0.is_null()).then(|| self.check(name)).transpose()
     }
 }
 
-impl<'a> Argument<'a> for CText {
+impl<'a> Argument for CText<'a> {
     type Checked = &'a str;
 
     fn check(self, name: &'static str) -> Result<&'a str> {
@@ -180,7 +180,7 @@ pub struct rejoin_str {
 }
 
 impl rejoin_str {
-    /// Only for what goes out to C, whose header says how long it lasts.
+    /// The header says how long it lasts. Rust never reads through one: an argument is a `CBytes`.
     #[inline]
     pub(super) fn lend(bytes: &(impl AsRef<[u8]> + ?Sized)) -> Self {
         let bytes = bytes.as_ref();
@@ -194,21 +194,6 @@ impl rejoin_str {
             len: bytes.len(),
         }
     }
-
-    /// Only for an argument from C.
-    #[inline]
-    pub(super) fn bytes<'a>(self, name: &'static str) -> Result<&'a [u8]> {
-        match self.len {
-            0 => Ok(&[]),
-            _ if self.ptr.is_null() => Err(Failure::Null(name)),
-            len if len > isize::MAX as usize => Err(Failure::invalid(format!(
-                "the length of `{name}` is negative"
-            ))),
-            // SAFETY: C vouches for `len` bytes at `ptr` during the call, and no export keeps them
-            // past its return.
-            len => Ok(unsafe { slice::from_raw_parts(self.ptr.cast(), len) }),
-        }
-    }
 }
 
 impl Default for rejoin_str {
@@ -217,7 +202,32 @@ impl Default for rejoin_str {
     }
 }
 
-impl<'a> Argument<'a> for rejoin_str {
+/// A `rejoin_str` argument, with the same layout. Only C makes one, and vouches for its bytes
+/// during `'a`. An export leaves `'a` out of its signature, so it cannot keep them past its return.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct CBytes<'a> {
+    ptr: *const c_char,
+    len: usize,
+    bytes: PhantomData<&'a [u8]>,
+}
+
+impl<'a> CBytes<'a> {
+    #[inline]
+    pub(super) fn bytes(self, name: &'static str) -> Result<&'a [u8]> {
+        match self.len {
+            0 => Ok(&[]),
+            _ if self.ptr.is_null() => Err(Failure::Null(name)),
+            len if len > isize::MAX as usize => Err(Failure::invalid(format!(
+                "the length of `{name}` is negative"
+            ))),
+            // SAFETY: By the type's invariant there are `len` bytes at `ptr` for `'a`.
+            len => Ok(unsafe { slice::from_raw_parts(self.ptr.cast(), len) }),
+        }
+    }
+}
+
+impl<'a> Argument for CBytes<'a> {
     type Checked = &'a str;
 
     #[inline]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::boundary::{CText, free, give, parse, rejoin_str, status, value};
+use super::boundary::{CBytes, CText, free, give, parse, rejoin_str, status, value};
 use super::status::{Failure, REJOIN_ERR_STATE, Result, rejoin_status};
 use crate::{Call, RpcError};
 
@@ -84,10 +84,7 @@ pub extern "C" fn rejoin_call_params(call: Option<&rejoin_call>) -> rejoin_str {
 /// Sends the result, which is JSON. For a notification it is dropped.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_call_respond(
-    call: Option<&rejoin_call>,
-    result: rejoin_str,
-) -> rejoin_status {
+pub extern "C" fn rejoin_call_respond(call: Option<&rejoin_call>, result: CBytes) -> rejoin_status {
     status(|| {
         check!(call, result);
         call.respond(Ok(parse(result)?))

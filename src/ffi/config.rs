@@ -46,7 +46,8 @@ impl rejoin_config {
 }
 
 /// The default settings: no agent, the default limits, and a policy that admits this process and
-/// this user. Threads: any. Ownership: gives `out`.
+/// this user.
+/// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_config_new(out: Option<&mut *mut rejoin_config>) -> rejoin_status {
     give(out, || Ok(rejoin_config::default()))
@@ -59,8 +60,9 @@ pub extern "C" fn rejoin_config_free(config: Option<Box<rejoin_config>>) {
     free(config);
 }
 
-/// Sets the agent. With none, a host still stores, reads and serves sessions. Threads: exclusive.
-/// Ownership: borrows; `agent` is copied as it is now, and the copy shares its user data.
+/// Sets the agent. With none, a host still stores, reads and serves sessions.
+/// Threads: exclusive. Ownership: borrows; `agent` is copied as it is now, and the copy shares its
+/// user data.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_config_set_agent(
     config: Option<&mut rejoin_config>,
@@ -75,7 +77,8 @@ pub extern "C" fn rejoin_config_set_agent(
 }
 
 /// Sets the reference agent, which needs no model. Its prompts: get, increment, reset, hold,
-/// release, stream N [MS]. Threads: exclusive. Ownership: borrows.
+/// release, stream N [MS].
+/// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_config_set_counter_agent(
     config: Option<&mut rejoin_config>,
@@ -136,7 +139,8 @@ pub extern "C" fn rejoin_config_set_merge_replay(
 /// Sets a limit by its name. Sizes and counts: message_bytes, guest_message_bytes, json_depth,
 /// connections, attaches_per_connection, requests_per_connection, waiting_prompts, turn_threads,
 /// turn_stack_bytes, policy_threads, loaded_sessions, idle_sessions. Milliseconds: idle_timeout,
-/// cancel_grace, approval_timeout, policy_timeout. Threads: exclusive. Ownership: borrows.
+/// cancel_grace, approval_timeout, policy_timeout.
+/// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_config_set_limit(
     config: Option<&mut rejoin_config>,
@@ -174,8 +178,8 @@ pub extern "C" fn rejoin_config_set_limit(
 }
 
 /// Replaces the policy by one that admits only the holders of tokens, in this process too. The
-/// keyring file is read now and for each request, so removing a key shuts out its tokens. Threads:
-/// exclusive. Ownership: borrows.
+/// keyring file is read now and for each request, so removing a key shuts out its tokens.
+/// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_config_set_keyring(
     config: Option<&mut rejoin_config>,

@@ -5,7 +5,7 @@ use std::ffi::{CString, c_char};
 use serde_json::Value;
 
 use super::boundary::{
-    CText, c_string, free, give, give_raw, give_string, parse, put, rejoin_str, status, value,
+    CBytes, CText, c_string, free, give, give_raw, give_string, parse, put, status, value,
 };
 use super::record::{self, rejoin_record};
 use super::status::rejoin_status;
@@ -73,7 +73,8 @@ pub extern "C" fn rejoin_context_cwd(context: Option<&rejoin_context>) -> *const
 }
 
 /// "mcpServers" and the other fields of the owner's latest session/new, load or resume, as a JSON
-/// object. Threads: any. Ownership: gives `out`, for rejoin_string_free.
+/// object.
+/// Threads: any. Ownership: gives `out`, for rejoin_string_free.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_context_setup(
     context: Option<&rejoin_context>,
@@ -90,8 +91,8 @@ pub extern "C" fn rejoin_context_setup(
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_context_append(
     context: Option<&rejoin_context>,
-    kind: rejoin_str,
-    payload: rejoin_str,
+    kind: CBytes,
+    payload: CBytes,
     offset_or_null: Option<&mut u64>,
 ) -> rejoin_status {
     status(|| {
@@ -106,7 +107,7 @@ pub extern "C" fn rejoin_context_append(
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_context_latest(
     context: Option<&rejoin_context>,
-    kind: rejoin_str,
+    kind: CBytes,
     out: Option<&mut *mut rejoin_record>,
 ) -> rejoin_status {
     give_raw(out, || {
@@ -116,12 +117,13 @@ pub extern "C" fn rejoin_context_latest(
 }
 
 /// Emits an ACP session update that belongs to no turn. `meta` is its notification's _meta object,
-/// or empty. Threads: any. Ownership: borrows.
+/// or empty.
+/// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_context_update(
     context: Option<&rejoin_context>,
-    update: rejoin_str,
-    meta: rejoin_str,
+    update: CBytes,
+    meta: CBytes,
 ) -> rejoin_status {
     status(|| {
         check!(context, update, meta);
@@ -133,11 +135,12 @@ pub extern "C" fn rejoin_context_update(
 }
 
 /// Stores the JSON object, such as of "modes" and "configOptions", that session/new, load and
-/// resume are answered with. Threads: any. Ownership: borrows.
+/// resume are answered with.
+/// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_context_set_settings(
     context: Option<&rejoin_context>,
-    settings: rejoin_str,
+    settings: CBytes,
 ) -> rejoin_status {
     status(|| {
         check!(context, settings);
@@ -166,7 +169,7 @@ pub extern "C" fn rejoin_context_settings(
 pub extern "C" fn rejoin_context_request(
     context: Option<&rejoin_context>,
     method: CText,
-    params: rejoin_str,
+    params: CBytes,
     out: Option<&mut *mut c_char>,
 ) -> rejoin_status {
     give_string(out, || {
@@ -181,7 +184,7 @@ pub extern "C" fn rejoin_context_request(
 pub extern "C" fn rejoin_context_notify(
     context: Option<&rejoin_context>,
     method: CText,
-    params: rejoin_str,
+    params: CBytes,
 ) -> rejoin_status {
     status(|| {
         check!(context, method, params);
@@ -190,7 +193,8 @@ pub extern "C" fn rejoin_context_notify(
 }
 
 /// Reports that the agent has died. Its open turns end with REJOIN_ERR_AGENT_DOWN, and the next
-/// prompt starts a new one. Threads: any. Ownership: borrows.
+/// prompt starts a new one.
+/// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_context_die(
     context: Option<&rejoin_context>,

@@ -74,7 +74,8 @@ pub extern "C" fn rejoin_host_new_in_memory(
 /// Cancels and answers every turn, syncs, and wakes every blocked read, wait and serve. It takes at
 /// most about twice the cancel grace, and may be repeated. From an agent's or a turn's callback it
 /// is REJOIN_ERR_WOULD_DEADLOCK. REJOIN_ERR_IO means that the host is closed, but that a session's
-/// last records did not reach the disk. Threads: any. Ownership: borrows.
+/// last records did not reach the disk.
+/// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_host_close(host: Option<&rejoin_host>) -> rejoin_status {
     status(|| {
@@ -84,8 +85,8 @@ pub extern "C" fn rejoin_host_close(host: Option<&rejoin_host>) -> rejoin_status
 }
 
 /// Closes the host and frees it; from a callback, the closing goes on in the background. Its other
-/// handles stay valid until they are freed, and report REJOIN_ERR_CLOSED. Threads: exclusive.
-/// Ownership: takes `host`.
+/// handles stay valid until they are freed, and report REJOIN_ERR_CLOSED.
+/// Threads: exclusive. Ownership: takes `host`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_host_free(host: Option<Box<rejoin_host>>) {
     status(|| {
@@ -137,8 +138,8 @@ pub extern "C" fn rejoin_host_verify(
 }
 
 /// Rebuilds a damaged session from the records that can be read, counts those that cannot, and
-/// keeps the damaged files aside. A session that is whole is left alone. Threads: any. Ownership:
-/// borrows.
+/// keeps the damaged files aside. A session that is whole is left alone.
+/// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_host_repair(
     host: Option<&rejoin_host>,

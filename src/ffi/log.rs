@@ -124,8 +124,8 @@ impl Drop for rejoin_logger {
 }
 
 /// Starts to deliver the lines of `level` and graver. They never hold prompts, payloads or tokens.
-/// A callback that falls 1,024 lines behind loses lines, and is told how many. Threads: any.
-/// Ownership: takes `user_data`; gives `out`.
+/// A callback that falls 1,024 lines behind loses lines, and is told how many.
+/// Threads: any. Ownership: takes `user_data`; gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_logger_new(
     level: rejoin_log_level,
@@ -179,7 +179,8 @@ pub extern "C" fn rejoin_logger_new(
 }
 
 /// Waits until the lines logged so far are delivered and the user data is released; from the
-/// callback, it does not wait. Threads: exclusive. Ownership: takes `logger`.
+/// callback, it does not wait.
+/// Threads: exclusive. Ownership: takes `logger`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_logger_free(logger: Option<Box<rejoin_logger>>) {
     free(logger);

@@ -16,6 +16,7 @@ mod call;
 mod config;
 mod context;
 mod descriptors;
+mod epochs;
 mod host;
 mod listing;
 mod log;

@@ -5,7 +5,7 @@ use std::ptr;
 use super::answer::rejoin_answer;
 use super::approver::rejoin_approver;
 use super::boundary::{
-    REJOIN_FOREVER, duration, free, give, into_handle, put, rejoin_str, status, value,
+    CBytes, REJOIN_FOREVER, duration, free, give, into_handle, put, status, value,
 };
 use super::prompt::rejoin_prompt;
 use super::session::rejoin_session;
@@ -45,8 +45,8 @@ fn ask(
 }
 
 /// Starts a turn, which gets exactly one answer. It is cancelled `deadline_ms` from now, unless
-/// that is REJOIN_FOREVER. Threads: any. Ownership: gives `out`; the turn shares the approver's
-/// user data.
+/// that is REJOIN_FOREVER.
+/// Threads: any. Ownership: gives `out`; the turn shares the approver's user data.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_session_prompt(
     session: Option<&rejoin_session>,
@@ -66,7 +66,7 @@ pub extern "C" fn rejoin_session_prompt(
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_session_prompt_text(
     session: Option<&rejoin_session>,
-    text: rejoin_str,
+    text: CBytes,
     approver: Option<&rejoin_approver>,
     deadline_ms: u64,
     out: Option<&mut *mut rejoin_pending>,
@@ -107,7 +107,8 @@ pub extern "C" fn rejoin_pending_turn_id(pending: Option<&rejoin_pending>) -> u6
 
 /// Waits for the answer, and may be repeated. After REJOIN_ERR_TIMEOUT or REJOIN_ERR_WOULD_DEADLOCK
 /// the turn goes on. A turn that has no answer gives its error, such as REJOIN_ERR_CANCELLED,
-/// REJOIN_ERR_FAILED or REJOIN_ERR_AGENT_DOWN. Threads: any. Ownership: gives `answer_or_null`.
+/// REJOIN_ERR_FAILED or REJOIN_ERR_AGENT_DOWN.
+/// Threads: any. Ownership: gives `answer_or_null`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_pending_wait(
     pending: Option<&rejoin_pending>,
@@ -142,7 +143,8 @@ pub extern "C" fn rejoin_pending_cancel(pending: Option<&rejoin_pending>) -> rej
 }
 
 /// Cancels the turn and waits for its end, which takes at most the cancel grace. After
-/// REJOIN_ERR_WOULD_DEADLOCK the turn is cancelled all the same. Threads: any. Ownership: borrows.
+/// REJOIN_ERR_WOULD_DEADLOCK the turn is cancelled all the same.
+/// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_pending_cancel_and_wait(
     pending: Option<&rejoin_pending>,

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use serde_json::Value;
 
-use super::boundary::{CText, free, give, parse, rejoin_str, status, value};
+use super::boundary::{CBytes, CText, free, give, parse, rejoin_str, status, value};
 use super::status::rejoin_status;
 use crate::Prompt;
 use crate::access::Actor;
@@ -32,7 +32,7 @@ impl From<Prompt> for rejoin_prompt {
 /// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_prompt_new(
-    text: rejoin_str,
+    text: CBytes,
     out: Option<&mut *mut rejoin_prompt>,
 ) -> rejoin_status {
     give(out, || {
@@ -45,7 +45,7 @@ pub extern "C" fn rejoin_prompt_new(
 /// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_prompt_new_json(
-    blocks: rejoin_str,
+    blocks: CBytes,
     out: Option<&mut *mut rejoin_prompt>,
 ) -> rejoin_status {
     give(out, || {
@@ -80,7 +80,7 @@ pub extern "C" fn rejoin_prompt_set_actor(
 pub extern "C" fn rejoin_prompt_set_field(
     prompt: Option<&mut rejoin_prompt>,
     name: CText,
-    json: rejoin_str,
+    json: CBytes,
 ) -> rejoin_status {
     status(|| {
         check!(prompt, name, json);

@@ -65,7 +65,8 @@ pub extern "C" fn rejoin_question_call(
 }
 
 /// Allows the call once if `decision` is REJOIN_ALLOW, and else rejects it. A late choice is
-/// REJOIN_ERR_STATE. Threads: any. Ownership: borrows.
+/// REJOIN_ERR_STATE.
+/// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_question_decide(
     question: Option<&rejoin_question>,

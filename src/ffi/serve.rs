@@ -19,7 +19,8 @@ pub struct rejoin_listener {
 }
 
 /// A peer on this transport. Use REJOIN_TRANSPORT_UNKNOWN for one that must prove itself to the
-/// policy. Threads: any. Ownership: gives `out`.
+/// policy.
+/// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_peer_new(
     transport: rejoin_transport,
@@ -100,8 +101,9 @@ pub extern "C" fn rejoin_host_serve(
 
 /// Like rejoin_host_serve, for a process that lives for one client, as on descriptors 0 and 1. When
 /// the input ends it closes the host, which cancels open turns, and answers every request that it
-/// has read. Threads: any. Ownership: borrows; the descriptors stay open, and are not touched once
-/// it returns.
+/// has read.
+/// Threads: any. Ownership: borrows; the descriptors stay open, and are not touched once it
+/// returns.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_host_serve_and_close(
     host: Option<&rejoin_host>,
@@ -137,7 +139,8 @@ pub extern "C" fn rejoin_listener_new(
 }
 
 /// Removes the socket and ends its connections. Their turns go on; to answer those too, close the
-/// host first. Threads: exclusive. Ownership: takes `listener`.
+/// host first.
+/// Threads: exclusive. Ownership: takes `listener`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_listener_free(listener: Option<Box<rejoin_listener>>) {
     free(listener);

@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, c_char};
 
-use super::boundary::{CText, c_string, free, give, give_raw, put, rejoin_str, status, value};
+use super::boundary::{CBytes, CText, c_string, free, give, give_raw, put, status, value};
 use super::host::rejoin_host;
 use super::record::{self, rejoin_record};
 use super::status::rejoin_status;
@@ -24,7 +24,8 @@ impl From<Session> for rejoin_session {
 }
 
 /// Creates a session, which is on disk when this returns, and starts its agent. `cwd` is an
-/// absolute path. Threads: any. Ownership: gives `out`.
+/// absolute path.
+/// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_session_new(
     host: Option<&rejoin_host>,
@@ -38,7 +39,8 @@ pub extern "C" fn rejoin_session_new(
 }
 
 /// Opens a stored session. If a process died with it open, this recovers it and closes its open
-/// turns. Threads: any. Ownership: gives `out`.
+/// turns.
+/// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_session_open(
     host: Option<&rejoin_host>,
@@ -80,12 +82,13 @@ pub extern "C" fn rejoin_session_high_watermark(session: Option<&rejoin_session>
 
 /// Appends a record whose payload is JSON. With strict durability it waits for the sync. A kind is
 /// 1 to 64 ASCII letters, digits and characters of "_-.:/". The prefixes session_, turn_,
-/// permission_ and record_ are reserved. Threads: any. Ownership: borrows.
+/// permission_ and record_ are reserved.
+/// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_session_append(
     session: Option<&rejoin_session>,
-    kind: rejoin_str,
-    payload: rejoin_str,
+    kind: CBytes,
+    payload: CBytes,
     offset_or_null: Option<&mut u64>,
 ) -> rejoin_status {
     status(|| {
@@ -110,7 +113,7 @@ pub extern "C" fn rejoin_session_sync(session: Option<&rejoin_session>) -> rejoi
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_session_latest(
     session: Option<&rejoin_session>,
-    kind: rejoin_str,
+    kind: CBytes,
     out: Option<&mut *mut rejoin_record>,
 ) -> rejoin_status {
     give_raw(out, || {

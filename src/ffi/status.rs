@@ -214,7 +214,8 @@ pub extern "C" fn rejoin_last_rpc_code() -> i32 {
 
 /// Sets this thread's last error and returns its status, so that a callback can
 /// `return rejoin_fail(0, "why");`. The status is REJOIN_ERR_FAILED if `rpc_code` is 0. Otherwise
-/// it is REJOIN_ERR_RPC, and a client gets that code. Threads: any. Ownership: borrows.
+/// it is REJOIN_ERR_RPC, and a client gets that code.
+/// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_fail(rpc_code: i32, message: CText) -> rejoin_status {
     status(|| {

@@ -1,6 +1,6 @@
 //! Pulling records: history, and then the live tail.
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::slice;
@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::boundary::{CText, c_string, duration, free, give, status, value};
+use super::boundary::{CText, duration, free, give, status, value};
+use super::epochs::Epochs;
 use super::host::rejoin_host;
 use super::question::rejoin_question;
 use super::record::rejoin_record;
 use super::status::{Failure, REJOIN_ERR_CLOSED, REJOIN_ERR_STATE, Result, rejoin_status};
 use crate::access::Actor;
-use crate::{Attach, CloseReason, Detacher, Event, Offset, Question, Subscription};
+use crate::{Attach, CloseReason, Detacher, Epoch, Event, Offset, Question, Subscription};
 
 /// As the first offset of a subscription: all of history.
 #[allow(dead_code, reason = "it is for the header")]
@@ -92,7 +93,8 @@ pub extern "C" fn rejoin_attach_free(attach: Option<Box<rejoin_attach>>) {
 }
 
 /// The epoch in which the reader got its last record. With it, a tail lost to a power cut is
-/// REJOIN_ERR_DIVERGED. Threads: exclusive. Ownership: borrows.
+/// REJOIN_ERR_DIVERGED.
+/// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_attach_set_epoch(
     attach: Option<&mut rejoin_attach>,
@@ -153,12 +155,14 @@ pub struct rejoin_subscription {
     /// refused.
     reader: Mutex<Reader>,
     detacher: Detacher,
-    epoch: CString,
+    epochs: Epochs,
     high_watermark: u64,
 }
 
 struct Reader {
     subscription: Subscription,
+    /// The epoch that `rejoin_subscription::epochs` was last given.
+    epoch: Epoch,
     question: Option<Question>,
     withdrawn: u64,
     close_reason: rejoin_close_reason,
@@ -171,6 +175,18 @@ impl rejoin_subscription {
             REJOIN_ERR_STATE,
             "another thread is using the subscription",
         ))
+    }
+
+    /// Runs a read, and then publishes the epoch if the read has changed it.
+    #[inline]
+    fn read<T>(&self, read: impl FnOnce(&mut Reader) -> Result<T>) -> Result<T> {
+        let reader = &mut *self.reader()?;
+        let result = read(reader);
+        if reader.epoch != *reader.subscription.epoch() {
+            reader.epoch = reader.subscription.epoch().clone();
+            self.epochs.set(&reader.epoch);
+        }
+        result
     }
 }
 
@@ -217,8 +233,8 @@ impl Reader {
 }
 
 /// Subscribes to a session, if the host's policy admits it. `from_offset` is the first record
-/// wanted, which may be one past the last; or REJOIN_FROM_START or REJOIN_FROM_TIP. Threads: any.
-/// Ownership: gives `out`.
+/// wanted, which may be one past the last; or REJOIN_FROM_START or REJOIN_FROM_TIP.
+/// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_subscription_new(
     host: Option<&rejoin_host>,
@@ -235,9 +251,10 @@ pub extern "C" fn rejoin_subscription_new(
         let subscription = host.host().attach(&session_id.parse()?, attach)?;
         Ok(rejoin_subscription {
             detacher: subscription.detacher(),
-            epoch: c_string(subscription.epoch().as_str()),
+            epochs: Epochs::new(subscription.epoch()),
             high_watermark: subscription.high_watermark().get(),
             reader: Mutex::new(Reader {
+                epoch: subscription.epoch().clone(),
                 subscription,
                 question: None,
                 withdrawn: 0,
@@ -248,7 +265,8 @@ pub extern "C" fn rejoin_subscription_new(
 }
 
 /// Ends the subscription and wakes a blocked read, which returns REJOIN_ERR_CLOSED. Records already
-/// read stay valid. Threads: any. Ownership: borrows.
+/// read stay valid.
+/// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_subscription_close(
     subscription: Option<&rejoin_subscription>,
@@ -269,8 +287,9 @@ pub extern "C" fn rejoin_subscription_free(subscription: Option<Box<rejoin_subsc
 
 /// Waits for the next event, and fills `record` if it is REJOIN_EVENT_RECORD. A timeout of 0 does
 /// not wait. It fails with REJOIN_ERR_TIMEOUT if nothing came, and with REJOIN_ERR_CLOSED once the
-/// subscription has ended. Threads: exclusive, but for rejoin_subscription_close. Ownership: lends
-/// the record's text, straight from the journal, until the next read or the free.
+/// subscription has ended.
+/// Threads: exclusive, but for rejoin_subscription_close. Ownership: lends the record's text,
+/// straight from the journal, until the next read or the free.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_subscription_read(
     subscription: Option<&rejoin_subscription>,
@@ -281,22 +300,22 @@ pub extern "C" fn rejoin_subscription_read(
     status(|| {
         check!(subscription, event, record);
         *event = REJOIN_EVENT_NONE;
-        let mut reader = subscription.reader()?;
-        // The usual case, which needs no event to be built and taken apart.
-        if let Some(ready) = reader.subscription.records().next() {
-            record.write(ready.into());
-            *event = REJOIN_EVENT_RECORD;
-        } else {
-            *event = reader.next(timeout_ms, record)?;
-        }
+        *event = subscription.read(|reader| {
+            // The usual case, which needs no event to be built and taken apart.
+            if let Some(ready) = reader.subscription.records().next() {
+                record.write(ready.into());
+                return Ok(REJOIN_EVENT_RECORD);
+            }
+            reader.next(timeout_ms, record)
+        })?;
         Ok(())
     })
 }
 
 /// Like rejoin_subscription_read, for up to `capacity` records. `count` is 0 unless the event is
-/// REJOIN_EVENT_RECORD. A short batch does not mean that no more is ready. Threads: exclusive, but
-/// for rejoin_subscription_close. Ownership: lends the records' text, straight from the journal,
-/// until the next read or the free.
+/// REJOIN_EVENT_RECORD. A short batch does not mean that no more is ready.
+/// Threads: exclusive, but for rejoin_subscription_close. Ownership: lends the records' text,
+/// straight from the journal, until the next read or the free.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rejoin_subscription_read_batch(
     subscription: Option<&rejoin_subscription>,
@@ -321,18 +340,18 @@ pub unsafe extern "C" fn rejoin_subscription_read_batch(
         let slots = unsafe {
             slice::from_raw_parts_mut(records.cast::<MaybeUninit<rejoin_record>>(), capacity)
         };
-        let mut reader = subscription.reader()?;
         let mut filled = 0;
-        // The slots lead, so that no record is taken for which there is no room.
-        for (slot, record) in slots.iter_mut().zip(reader.subscription.records()) {
-            slot.write(record.into());
-            filled += 1;
-        }
-        *event = if filled > 0 {
-            REJOIN_EVENT_RECORD
-        } else {
-            reader.next(timeout_ms, &mut slots[0])?
-        };
+        *event = subscription.read(|reader| {
+            // The slots lead, so that no record is taken for which there is no room.
+            for (slot, record) in slots.iter_mut().zip(reader.subscription.records()) {
+                slot.write(record.into());
+                filled += 1;
+            }
+            if filled > 0 {
+                return Ok(REJOIN_EVENT_RECORD);
+            }
+            reader.next(timeout_ms, &mut slots[0])
+        })?;
         *count = filled.max(usize::from(*event == REJOIN_EVENT_RECORD));
         Ok(())
     })
@@ -381,7 +400,8 @@ pub extern "C" fn rejoin_subscription_high_watermark(
     })
 }
 
-/// Give this to rejoin_attach_set_epoch when you rejoin.
+/// Give this to rejoin_attach_set_epoch when you rejoin. A read may change it while the session is
+/// written by another process, so ask after your last read. Earlier results stay valid.
 /// Threads: any. Ownership: lends the result for the life of `subscription`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_subscription_epoch(
@@ -389,7 +409,7 @@ pub extern "C" fn rejoin_subscription_epoch(
 ) -> *const c_char {
     value(|| {
         check!(subscription);
-        Ok(subscription.epoch.as_ptr())
+        Ok(subscription.epochs.lend())
     })
 }
 
@@ -406,7 +426,8 @@ pub extern "C" fn rejoin_subscription_close_reason(
 }
 
 /// The question of the latest REJOIN_EVENT_QUESTION. One that is not taken stays open for other
-/// subscribers. Threads: exclusive. Ownership: gives `out`.
+/// subscribers.
+/// Threads: exclusive. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_subscription_take_question(
     subscription: Option<&rejoin_subscription>,

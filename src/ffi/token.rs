@@ -126,7 +126,8 @@ pub extern "C" fn rejoin_keyring_save(
 
 /// Checks that a token is valid now, for this session, on this transport and, if one is given, for
 /// this actor. If it is not, the status is REJOIN_ERR_DENIED and the message says why. A policy can
-/// pass its request's fields and its `grant`. Threads: any. Ownership: gives `out`.
+/// pass its request's fields and its `grant`.
+/// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_keyring_verify(
     keyring: Option<&rejoin_keyring>,
@@ -179,7 +180,8 @@ pub extern "C" fn rejoin_claims_free(claims: Option<Box<rejoin_claims>>) {
 }
 
 /// How long the token lasts: from a second to an hour, or to 30 days if it is archival. Signing
-/// checks it. Threads: exclusive. Ownership: borrows.
+/// checks it.
+/// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_claims_set_lifetime(
     claims: Option<&mut rejoin_claims>,

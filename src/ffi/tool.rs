@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::ptr;
 use std::sync::OnceLock;
 
-use super::boundary::{CText, c_string, free, give, parse, put, rejoin_str, status, value};
+use super::boundary::{CBytes, CText, c_string, free, give, parse, put, rejoin_str, status, value};
 use super::status::{outcome_of, rejoin_status};
 use super::work::rejoin_work;
 use crate::{Error, ToolCall};
@@ -33,10 +33,11 @@ pub type rejoin_tool_callback =
     Option<extern "C" fn(user_data: *mut c_void, output: &mut rejoin_tool_output) -> rejoin_status>;
 
 /// A call with a fresh id, whose options are "allow" and "reject". A person is asked only about a
-/// sensitive one. Threads: any. Ownership: gives `out`.
+/// sensitive one.
+/// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_tool_call_new(
-    title: rejoin_str,
+    title: CBytes,
     sensitive: bool,
     out: Option<&mut *mut rejoin_tool_call>,
 ) -> rejoin_status {
@@ -51,7 +52,7 @@ pub extern "C" fn rejoin_tool_call_new(
 /// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_tool_call_new_json(
-    request: rejoin_str,
+    request: CBytes,
     out: Option<&mut *mut rejoin_tool_call>,
 ) -> rejoin_status {
     give(out, || {
@@ -72,7 +73,7 @@ pub extern "C" fn rejoin_tool_call_free(call: Option<Box<rejoin_tool_call>>) {
 pub extern "C" fn rejoin_tool_call_set_field(
     call: Option<&mut rejoin_tool_call>,
     name: CText,
-    json: rejoin_str,
+    json: CBytes,
 ) -> rejoin_status {
     status(|| {
         check!(call, name, json);
@@ -127,7 +128,7 @@ pub extern "C" fn rejoin_tool_call_request(call: Option<&rejoin_tool_call>) -> r
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_tool_output_write(
     output: Option<&mut rejoin_tool_output>,
-    text: rejoin_str,
+    text: CBytes,
 ) -> rejoin_status {
     status(|| {
         check!(output, text);
@@ -137,8 +138,8 @@ pub extern "C" fn rejoin_tool_output_write(
 }
 
 /// Makes a tool call: announces it, asks the approver, runs `callback` if allowed, and closes the
-/// call with its output or error. A denial is REJOIN_ERR_NOT_ALLOWED. Threads: any. Ownership:
-/// borrows, `user_data` too.
+/// call with its output or error. A denial is REJOIN_ERR_NOT_ALLOWED.
+/// Threads: any. Ownership: borrows, `user_data` too.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_work_tool(
     work: Option<&rejoin_work>,
@@ -157,8 +158,8 @@ pub extern "C" fn rejoin_work_tool(
 }
 
 /// Only asks the approver: REJOIN_OK allows, and a denial is REJOIN_ERR_NOT_ALLOWED. Either way
-/// `option_or_null` gets the id of the option that was picked, or NULL if none was. Threads: any.
-/// Ownership: gives `option_or_null`, for rejoin_string_free.
+/// `option_or_null` gets the id of the option that was picked, or NULL if none was.
+/// Threads: any. Ownership: gives `option_or_null`, for rejoin_string_free.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_work_approve(
     work: Option<&rejoin_work>,

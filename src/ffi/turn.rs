@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::agent::SessionData;
 use super::answer::rejoin_answer;
-use super::boundary::{CText, free, give, rejoin_str, status, value};
+use super::boundary::{CBytes, CText, free, give, status, value};
 use super::prompt::rejoin_prompt;
 use super::status::{Failure, REJOIN_ERR_STATE, Result, outcome_of, rejoin_status};
 use super::user_data::{UserData, rejoin_destructor};
@@ -100,7 +100,8 @@ pub extern "C" fn rejoin_turn_id(turn: Option<&rejoin_turn>) -> u64 {
 }
 
 /// Answers the turn, stopping its work first if it has any. If the turn was cancelled, the answer
-/// is dropped. Threads: any. Ownership: borrows.
+/// is dropped.
+/// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_turn_answer(
     turn: Option<&rejoin_turn>,
@@ -117,7 +118,7 @@ pub extern "C" fn rejoin_turn_answer(
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_turn_answer_text(
     turn: Option<&rejoin_turn>,
-    text: rejoin_str,
+    text: CBytes,
 ) -> rejoin_status {
     status(|| {
         check!(turn, text);
@@ -126,7 +127,8 @@ pub extern "C" fn rejoin_turn_answer_text(
 }
 
 /// Fails the turn. `rpc_code` is 0, or a JSON-RPC code for the client, such as -32000 to ask for a
-/// login. Threads: any. Ownership: borrows.
+/// login.
+/// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_turn_fail(
     turn: Option<&rejoin_turn>,
@@ -140,8 +142,8 @@ pub extern "C" fn rejoin_turn_fail(
 }
 
 /// Runs `callback` on a thread that the session owns, unless the turn is cancelled first. Work
-/// starts at most once. Threads: any. Ownership: takes `user_data`, until the work and its cancel
-/// hooks have returned.
+/// starts at most once.
+/// Threads: any. Ownership: takes `user_data`, until the work and its cancel hooks have returned.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_turn_start(
     turn: Option<&rejoin_turn>,
@@ -181,12 +183,10 @@ pub extern "C" fn rejoin_turn_start(
 }
 
 /// Sends any bytes to rejoin_work_receive. It never blocks: it fails if the turn is over or 64
-/// messages are unread. Threads: any. Ownership: borrows.
+/// messages are unread.
+/// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_turn_send(
-    turn: Option<&rejoin_turn>,
-    message: rejoin_str,
-) -> rejoin_status {
+pub extern "C" fn rejoin_turn_send(turn: Option<&rejoin_turn>, message: CBytes) -> rejoin_status {
     status(|| {
         check!(turn);
         let message = message.bytes("message")?.to_vec();

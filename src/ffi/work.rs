@@ -6,7 +6,9 @@ use std::sync::{Arc, Weak};
 use crossbeam_channel::select_biased;
 
 use super::agent::SessionData;
-use super::boundary::{CText, duration, free, give, give_string, parse, rejoin_str, status, value};
+use super::boundary::{
+    CBytes, CText, duration, free, give, give_string, parse, rejoin_str, status, value,
+};
 use super::status::{Failure, rejoin_status};
 use super::user_data::{UserData, rejoin_destructor, without_waiting};
 use crate::{Error, Work};
@@ -63,7 +65,7 @@ pub extern "C" fn rejoin_work_turn_id(work: Option<&rejoin_work>) -> u64 {
 /// Streams a chunk of the agent's message. A chunk must not end inside a UTF-8 sequence.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_work_say(work: Option<&rejoin_work>, text: rejoin_str) -> rejoin_status {
+pub extern "C" fn rejoin_work_say(work: Option<&rejoin_work>, text: CBytes) -> rejoin_status {
     status(|| {
         check!(work, text);
         work.work.say(text)?;
@@ -74,7 +76,7 @@ pub extern "C" fn rejoin_work_say(work: Option<&rejoin_work>, text: rejoin_str) 
 /// Streams a chunk of the agent's reasoning.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_work_think(work: Option<&rejoin_work>, text: rejoin_str) -> rejoin_status {
+pub extern "C" fn rejoin_work_think(work: Option<&rejoin_work>, text: CBytes) -> rejoin_status {
     status(|| {
         check!(work, text);
         work.work.think(text)?;
@@ -83,12 +85,13 @@ pub extern "C" fn rejoin_work_think(work: Option<&rejoin_work>, text: rejoin_str
 }
 
 /// Streams any ACP session update: a JSON object with "sessionUpdate". `meta` is its _meta object,
-/// or empty. Threads: any. Ownership: borrows.
+/// or empty.
+/// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_work_update(
     work: Option<&rejoin_work>,
-    update: rejoin_str,
-    meta: rejoin_str,
+    update: CBytes,
+    meta: CBytes,
 ) -> rejoin_status {
     status(|| {
         check!(work, update, meta);
@@ -145,12 +148,13 @@ pub extern "C" fn rejoin_work_on_cancel(
 
 /// Calls a method of a controlling client, such as "fs/read_text_file", and gives its JSON result.
 /// "sessionId" is added to `params`. It is REJOIN_ERR_NO_CLIENT if no attached client offers the
-/// method, or if that client leaves. Threads: any. Ownership: gives `out`, for rejoin_string_free.
+/// method, or if that client leaves.
+/// Threads: any. Ownership: gives `out`, for rejoin_string_free.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_work_request(
     work: Option<&rejoin_work>,
     method: CText,
-    params: rejoin_str,
+    params: CBytes,
     out: Option<&mut *mut c_char>,
 ) -> rejoin_status {
     give_string(out, || {
@@ -162,10 +166,7 @@ pub extern "C" fn rejoin_work_request(
 /// Sends any bytes to the agent's message callback. It waits while 64 messages are unread.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
-pub extern "C" fn rejoin_work_send(
-    work: Option<&rejoin_work>,
-    message: rejoin_str,
-) -> rejoin_status {
+pub extern "C" fn rejoin_work_send(work: Option<&rejoin_work>, message: CBytes) -> rejoin_status {
     status(|| {
         check!(work);
         Ok(work.work.send(message.bytes("message")?.to_vec())?)
