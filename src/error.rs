@@ -1,6 +1,7 @@
 //! The crate's one error type.
 
 use std::io;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -135,6 +136,21 @@ impl Error {
         Self::Invalid(what.to_string())
     }
 
+    /// The text for anyone who may read the session. A dead agent's further lines may quote its
+    /// stderr, which is for the owner alone.
+    pub(crate) fn shareable_text(&self) -> String {
+        let mut text = self.to_string();
+        if matches!(self, Self::AgentDown(_)) {
+            text.truncate(text.find('\n').unwrap_or(text.len()));
+        }
+        text
+    }
+
+    pub(crate) fn is_out_of_space(&self) -> bool {
+        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge))
+    }
+
     /// Keeps our own errors as they are, and hands the text of any other to `wrap`.
     pub(crate) fn from_agent(error: BoxError, wrap: fn(String) -> Self) -> Self {
         match error.downcast::<Self>() {
@@ -143,6 +159,15 @@ impl Error {
                 .downcast::<RpcError>()
                 .map_or_else(|e| wrap(e.to_string()), |rpc| Self::Rpc(*rpc)),
         }
+    }
+}
+
+impl FromStr for SessionId {
+    type Err = Error;
+
+    /// Text that cannot be an id is an [`Error::UnknownSession`].
+    fn from_str(text: &str) -> Result<Self> {
+        Self::checked(text).ok_or(Error::UnknownSession)
     }
 }
 

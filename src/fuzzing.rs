@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use crate::access::Capability;
 use crate::acp::rider::{HistoryPolicy, Rider};
-use crate::journal::{self, Cursor, Entry, Journal, Memory, Nesting, Options, Store};
+use crate::journal::{self, Entry, Journal, Memory, Nesting, Options, Store};
 use crate::jsonrpc::{self, Message};
 use crate::session::{Created, VENDOR, title};
 use crate::{Error, RecordBuf, Result, SessionId, Taint, TurnId, kind};
@@ -223,7 +223,7 @@ fn options() -> Options {
     Options {
         first_segment: 512,
         largest_segment: 1024,
-        background: false,
+
         ..Options::default()
     }
 }
@@ -242,7 +242,7 @@ fn verify(store: &Memory) -> Result<u64> {
 /// Every record up to the first error, and that error.
 fn read(journal: &Arc<Journal>) -> Vec<Result<RecordBuf>> {
     let mut records: Vec<Result<RecordBuf>> = Vec::new();
-    let Some(mut cursor) = refused_clearly(Cursor::seek(journal, 1)) else {
+    let Some(mut cursor) = refused_clearly(journal.cursor(1)) else {
         return records;
     };
     while cursor.has_next() && records.last().is_none_or(Result::is_ok) {

@@ -1,12 +1,9 @@
 //! The names of sessions, records, turns and epochs.
 
 use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-
-use crate::error::{Error, Result};
 
 /// Names a session: 1 to 128 of `A-Z`, `a-z`, `0-9`, `_` and `-`, so it is safe as a file name and
 /// in JSON.
@@ -14,27 +11,15 @@ use crate::error::{Error, Result};
 pub struct SessionId(Arc<str>);
 
 impl SessionId {
-    pub(crate) fn generate() -> Result<Self> {
-        Ok(Self(random_hex::<12>()?.into()))
+    /// `None` if the text cannot be an id.
+    pub(crate) fn checked(text: &str) -> Option<Self> {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
+        ((1..=128).contains(&text.len()) && text.bytes().all(allowed)).then(|| Self(text.into()))
     }
 
     /// The id as text.
     pub fn as_str(&self) -> &str {
         &self.0
-    }
-}
-
-impl FromStr for SessionId {
-    type Err = Error;
-
-    /// Text that cannot be an id is an [`Error::UnknownSession`].
-    fn from_str(text: &str) -> Result<Self> {
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
-        if (1..=128).contains(&text.len()) && text.bytes().all(allowed) {
-            Ok(Self(text.into()))
-        } else {
-            Err(Error::UnknownSession)
-        }
     }
 }
 
@@ -46,9 +31,8 @@ impl AsRef<str> for SessionId {
 
 impl<'de> Deserialize<'de> for SessionId {
     fn deserialize<D: serde::Deserializer<'de>>(text: D) -> Result<Self, D::Error> {
-        String::deserialize(text)?
-            .parse()
-            .map_err(|_| serde::de::Error::custom("not a session id"))
+        Self::checked(&String::deserialize(text)?)
+            .ok_or_else(|| serde::de::Error::custom("not a session id"))
     }
 }
 
@@ -112,10 +96,6 @@ impl fmt::Display for TurnId {
 pub struct Epoch(String);
 
 impl Epoch {
-    pub(crate) fn generate() -> Result<Self> {
-        random_hex::<8>().map(Self)
-    }
-
     /// The epoch as opaque text.
     pub fn as_str(&self) -> &str {
         &self.0
@@ -132,15 +112,4 @@ impl fmt::Display for Epoch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
     }
-}
-
-pub(crate) fn random_bytes<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes)
-        .map_err(|e| Error::io("get random bytes", std::io::Error::other(e)))?;
-    Ok(bytes)
-}
-
-pub(crate) fn random_hex<const N: usize>() -> Result<String> {
-    random_bytes::<N>().map(hex::encode)
 }

@@ -75,6 +75,26 @@ pub(crate) fn clean_and_find<'a>(
     Ok((cleaned, scan.found))
 }
 
+/// How many bytes a value takes as JSON text.
+pub(crate) fn size(value: &impl serde::Serialize) -> usize {
+    struct Count(usize);
+
+    impl std::io::Write for Count {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let mut count = Count(0);
+    drop(serde_json::to_writer(&mut count, value));
+    count.0
+}
+
 /// Whether `text` can stand between quotes as it is.
 #[inline]
 pub(crate) fn needs_no_escape(text: &str) -> bool {

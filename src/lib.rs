@@ -34,6 +34,7 @@ mod journal;
 mod json;
 mod jsonrpc;
 mod limits;
+mod random;
 mod session;
 mod threads;
 mod transport;

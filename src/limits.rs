@@ -24,19 +24,26 @@ pub struct Limits {
     pub connections: usize,
     /// Network connections to one listener that hold no grant: 128.
     pub guest_connections: usize,
-    /// Sessions that one connection is attached to: 256.
+    /// Sessions that one connection is attached to: 16,384.
     pub attaches_per_connection: usize,
     /// Unanswered requests on one connection: 16,384.
     pub requests_per_connection: usize,
     /// Prompts and calls that one session's agent has not taken yet: 1,024.
     pub waiting_prompts: usize,
+    /// The size of those prompts and calls: 128 MiB. The last one may pass it.
+    pub waiting_bytes: usize,
+    /// Agents that hold a thread, abandoned ones included: 4,096. One that is
+    /// [suspended](crate::Agent::suspend) holds none.
+    pub agent_threads: usize,
+    /// Threads that sync and allocate for all sessions, while there is that much to do: 32.
+    pub disk_threads: usize,
     /// Turn threads in the host, abandoned ones included: 8,192.
     pub turn_threads: usize,
     /// The stack of a turn thread: 2 MiB.
     pub turn_stack_bytes: usize,
     /// Policies that are running or hung: 64.
     pub policy_threads: usize,
-    /// Sessions in memory at once: 1,024.
+    /// Sessions in memory at once: 16,384. Each takes a descriptor and two maps.
     pub loaded_sessions: usize,
     /// Sessions kept in memory though nothing uses them: 128.
     pub idle_sessions: usize,
@@ -64,13 +71,16 @@ impl Default for Limits {
             json_depth: 128,
             connections: 1024,
             guest_connections: 128,
-            attaches_per_connection: 256,
+            attaches_per_connection: 16_384,
             requests_per_connection: 16_384,
             waiting_prompts: 1024,
+            waiting_bytes: 128 << 20,
+            agent_threads: 4096,
+            disk_threads: 32,
             turn_threads: 8192,
             turn_stack_bytes: 2 << 20,
             policy_threads: 64,
-            loaded_sessions: 1024,
+            loaded_sessions: 16_384,
             idle_sessions: 128,
             idle_timeout: Duration::from_secs(60),
             cancel_grace: None,

@@ -80,13 +80,13 @@ impl Funnel {
             send(self.running.0, ()) -> _ => {}
             recv(too_late) -> _ => return Err("every policy thread is busy".into()),
         }
-        let seat = Seat(self.running.1.clone());
+        let running = Running(self.running.1.clone());
         let (answer, answered) = crossbeam_channel::bounded(1);
         let run = move || {
             let verdict = catch_unwind(AssertUnwindSafe(|| {
                 policy.authorize(&request).map_err(|why| why.to_string())
             }));
-            drop(seat);
+            drop(running);
             drop(answer.send(verdict.unwrap_or_else(|_| Err("the policy panicked".into()))));
         };
         threads::spawn("policy", run).map_err(|error| error.to_string())?;
@@ -97,9 +97,9 @@ impl Funnel {
     }
 }
 
-struct Seat(Receiver<()>);
+struct Running(Receiver<()>);
 
-impl Drop for Seat {
+impl Drop for Running {
     fn drop(&mut self) {
         let _freed = self.0.try_recv();
     }

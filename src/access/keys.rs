@@ -14,7 +14,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 
 use crate::error::{Error, Result};
-use crate::id::{random_bytes, random_hex};
+use crate::random::{random_bytes, random_hex};
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
 

@@ -1,112 +1,42 @@
-//! What a connection's reader and pump share.
+//! What a connection's reader, workers and pump share.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::io;
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::UNIX_EPOCH;
 
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::outbox::{Outbox, PromptKey};
-use super::pump::Pump;
-use super::reader;
+use super::outbox::{Outbox, Reply};
+use super::prompts::Prompts;
 use super::rider::Rider;
-use crate::access::{AccessRequest, Admission, Grant, Peer, Scope};
+use super::service::{ConnectionInfo, Service};
+use super::workers::Workers;
+use crate::access::{AccessRequest, Grant, Scope};
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::id::{SessionId, TurnId};
-use crate::jsonrpc::{Sink, Source};
-use crate::session::{ClientRequest, Detacher, PromptHandle, Question};
-use crate::threads::{self, Quota, unix_millis};
+use crate::id::SessionId;
+use crate::jsonrpc::Pending;
+use crate::session::{ClientRequest, Detacher, Question};
+use crate::threads::Quota;
 
-/// Requests that may block get a thread while there are this few; after that they hold up their own
-/// connection.
-const WORKERS: usize = 256;
-const WORKERS_PER_CONNECTION: usize = 16;
-
-/// What all of a server's connections share.
-#[derive(Clone)]
-pub(crate) struct Service {
-    pub(crate) host: Host,
-    pub(crate) merge_replay: bool,
-    pub(super) workers: Quota,
-}
-
-impl Service {
-    pub(crate) fn new(host: Host) -> Self {
-        Self {
-            host,
-            merge_replay: false,
-            workers: Quota::new("workers", WORKERS),
-        }
-    }
-}
-
-/// What the transport knows of one connection.
-pub(crate) struct Terms {
-    pub(crate) peer: Peer,
-    pub(crate) admission: Admission,
-    /// `Some` on a network, where a connection that holds no grant is kept small and short.
-    pub(crate) standing: Option<Arc<Standing>>,
-    pub(crate) at_end: AtEnd,
-}
-
-/// What the end of the input means.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum AtEnd {
-    /// Turns go on.
-    Leave,
-    /// The host shuts down, which answers every request.
-    ShutDown,
-}
-
-/// Until when a connection holds a grant, in Unix milliseconds.
-#[derive(Debug, Default)]
-pub(crate) struct Standing(AtomicU64);
-
-impl Standing {
-    pub(crate) fn holds_grant(&self) -> bool {
-        unix_millis() < self.0.load(SeqCst)
-    }
-
-    fn extend(&self, grant: &Grant) {
-        let expiry = grant.expiry().map(|expiry| {
-            expiry
-                .duration_since(UNIX_EPOCH)
-                .unwrap_or_default()
-                .as_millis()
-        });
-        self.0.fetch_max(
-            expiry
-                .and_then(|millis| millis.try_into().ok())
-                .unwrap_or(u64::MAX),
-            SeqCst,
-        );
-    }
-}
+/// What a request that waits for a worker costs beside its params.
+const DEFERRED_OVERHEAD: usize = 512;
 
 pub(super) struct Connection {
     pub(super) service: Service,
-    pub(super) terms: Terms,
+    pub(super) info: ConnectionInfo,
     pub(super) outbox: Outbox,
     pub(super) requests: Quota,
-    pub(super) workers: Quota,
+    pub(super) workers: Arc<Workers>,
     /// The client's capabilities, once it has initialized.
     pub(super) offers: Mutex<Option<Arc<Value>>>,
-    pub(super) attached: Mutex<HashMap<SessionId, Detacher>>,
     pub(super) prompts: Mutex<Prompts>,
-    /// Our requests to the client, by their id on the wire.
-    pub(super) asked: Mutex<HashMap<u64, Asked>>,
-    pub(super) next_id: AtomicU64,
-}
-
-/// This connection's prompts whose answer has not left yet.
-#[derive(Default)]
-pub(super) struct Prompts {
-    pub(super) by_request: BTreeMap<PromptKey, (SessionId, PromptHandle)>,
-    pub(super) turns: HashSet<(SessionId, TurnId)>,
+    /// Our requests to the client.
+    pub(super) asked: Mutex<Pending<Asked>>,
+    deferred_bytes: Quota,
+    attached: Mutex<HashMap<SessionId, Detacher>>,
+    /// The grant of each session's latest load, until a worker has made it an attach.
+    loading: Mutex<HashMap<SessionId, Arc<Grant>>>,
 }
 
 pub(super) enum Asked {
@@ -115,67 +45,79 @@ pub(super) enum Asked {
     Request(ClientRequest),
 }
 
-/// Serves one connection to its end. The calling thread is its pump.
-pub(crate) fn serve(
-    service: &Service,
-    terms: Terms,
-    source: impl Source + 'static,
-    sink: &mut dyn Sink,
-) -> Result<()> {
-    let (outbox, queue, doorbell) = Outbox::new();
-    let connection = Arc::new(Connection {
-        service: service.clone(),
-        terms,
-        outbox,
-        requests: Quota::new(
-            "requests_per_connection",
-            service.host.limits().requests_per_connection,
-        ),
-        workers: Quota::new("workers", WORKERS_PER_CONNECTION),
-        offers: Mutex::default(),
-        attached: Mutex::default(),
-        prompts: Mutex::default(),
-        asked: Mutex::default(),
-        next_id: AtomicU64::new(0),
-    });
-    // A read cannot be interrupted on every transport, so the reader is not waited for, and must
-    // not keep the host.
-    let weak = Arc::downgrade(&connection);
-    threads::spawn("reader", move || reader::run(&weak, source))?;
-    let pumped = Pump::new(&connection, sink).run(queue, &doorbell);
-    if connection.terms.at_end == AtEnd::ShutDown {
-        service.host.shutdown()?;
-    }
-    match pumped {
-        Err(error) if !is_departure(&error) => Err(Error::io("write to the client", error)),
-        _ => Ok(()),
-    }
+/// Keeps a load's grant in force until it is dropped.
+pub(super) struct ExpectedAttach {
+    connection: Arc<Connection>,
+    session: SessionId,
+    grant: Arc<Grant>,
 }
 
-fn is_departure(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset
-    )
+impl Drop for ExpectedAttach {
+    fn drop(&mut self) {
+        let mut loading = self.connection.loading.lock();
+        if loading
+            .get(&self.session)
+            .is_some_and(|latest| Arc::ptr_eq(latest, &self.grant))
+        {
+            loading.remove(&self.session);
+        }
+    }
 }
 
 impl Connection {
+    pub(super) fn new(service: &Service, info: ConnectionInfo, outbox: Outbox) -> Arc<Self> {
+        let limits = service.host.limits();
+        Arc::new(Self {
+            service: service.clone(),
+            info,
+            requests: Quota::new("requests_per_connection", limits.requests_per_connection),
+            workers: Workers::new(&service.workers, &outbox),
+            outbox,
+            offers: Mutex::default(),
+            prompts: Mutex::default(),
+            asked: Mutex::default(),
+            deferred_bytes: Quota::new("waiting_bytes", limits.waiting_bytes),
+            attached: Mutex::default(),
+            loading: Mutex::default(),
+        })
+    }
+
     pub(super) fn host(&self) -> &Host {
         &self.service.host
     }
 
-    pub(super) fn line_limit(&self) -> usize {
+    /// The longest line that may come next, and the name of that limit.
+    pub(super) fn line_limit(&self) -> (usize, &'static str) {
         let limits = self.host().limits();
         let is_stranger = self
-            .terms
-            .standing
+            .info
+            .grant_expiry
             .as_ref()
-            .is_some_and(|standing| !standing.holds_grant());
-        if is_stranger {
-            limits.guest_message_bytes.min(limits.message_bytes)
+            .is_some_and(|grant_expiry| !grant_expiry.holds_grant());
+        if is_stranger && limits.guest_message_bytes < limits.message_bytes {
+            (limits.guest_message_bytes, "guest_message_bytes")
         } else {
-            limits.message_bytes
+            (limits.message_bytes, "message_bytes")
         }
+    }
+
+    /// Leaves a request of this size to a worker, behind the earlier ones for `session`.
+    pub(super) fn defer(
+        &self,
+        session: Option<SessionId>,
+        bytes: usize,
+        reply: &mut Reply,
+        work: impl FnOnce(&mut Reply) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let permit = self.deferred_bytes.take_many(bytes + DEFERRED_OVERHEAD)?;
+        let mut reply = reply.take();
+        self.workers.submit(session, move || {
+            if let Err(error) = work(&mut reply) {
+                reply.send(Err(error));
+            }
+            drop(permit);
+        });
+        Ok(())
     }
 
     /// Asks the funnel.
@@ -186,29 +128,34 @@ impl Connection {
         needed: Scope,
     ) -> Result<Grant> {
         let request =
-            AccessRequest::new(session, &self.terms.peer).with_rider(&rider.capability, rider.from);
+            AccessRequest::new(session, &self.info.peer).with_rider(&rider.capability, rider.from);
         let grant = self
             .host()
             .inner
             .funnel
-            .admit(&self.terms.admission, &request)?;
-        self.terms
-            .standing
-            .as_ref()
-            .inspect(|standing| standing.extend(&grant));
+            .admit(&self.info.admission, &request)?;
+        if let Some(grant_expiry) = &self.info.grant_expiry {
+            grant_expiry.extend(&grant);
+        }
         self.require(grant, needed)
     }
 
     /// The grant of a live attach settles the matter, for or against.
     pub(super) fn authorize(&self, session: &str, rider: &Rider, needed: Scope) -> Result<Grant> {
-        let attach = session
-            .parse()
-            .ok()
-            .and_then(|id: SessionId| self.attached.lock().get(&id).cloned());
-        match attach.filter(|attach| attach.seat.allows(Scope::Attach)) {
-            Some(attach) => self.require(attach.seat.grant.clone(), needed),
+        match session.parse().ok().and_then(|id| self.held_grant(&id)) {
+            Some(grant) => self.require(grant, needed),
             None => self.admit(Some(session), rider, needed),
         }
+    }
+
+    fn held_grant(&self, session: &SessionId) -> Option<Grant> {
+        // In this order, since a load's grant is in `attached` before it leaves `loading`.
+        let loading = self
+            .loading
+            .lock()
+            .get(session)
+            .map(|grant| Grant::clone(grant));
+        loading.or_else(|| self.attached.lock().get(session)?.live_grant().cloned())
     }
 
     fn require(&self, grant: Grant, needed: Scope) -> Result<Grant> {
@@ -221,5 +168,64 @@ impl Connection {
                 .funnel
                 .deny("the grant's scope is too narrow"))
         }
+    }
+
+    pub(super) fn expect_attach(
+        self: &Arc<Self>,
+        session: &SessionId,
+        grant: &Grant,
+    ) -> ExpectedAttach {
+        let grant = Arc::new(grant.clone());
+        self.loading
+            .lock()
+            .insert(session.clone(), Arc::clone(&grant));
+        ExpectedAttach {
+            connection: Arc::clone(self),
+            session: session.clone(),
+            grant,
+        }
+    }
+
+    /// Fails if there is no room for an attach to this session, or to a new one.
+    pub(super) fn check_room(&self, session: Option<&SessionId>) -> Result<()> {
+        self.has_room(&self.attached.lock(), session)
+    }
+
+    /// It checks again, since several sessions may have passed `check_room` at once.
+    pub(super) fn note_attach(&self, session: &SessionId, attach: Detacher) -> Result<()> {
+        let mut attached = self.attached.lock();
+        self.has_room(&attached, Some(session))?;
+        attached.insert(session.clone(), attach);
+        Ok(())
+    }
+
+    pub(super) fn take_attach(&self, session: &SessionId) -> Option<Detacher> {
+        self.attached.lock().remove(session)
+    }
+
+    /// Forgets an attach that has ended, unless a newer one has taken its place.
+    pub(super) fn forget_attach(&self, session: &SessionId, ended: &Detacher) {
+        let mut attached = self.attached.lock();
+        if attached
+            .get(session)
+            .is_some_and(|current| current.is(ended))
+        {
+            attached.remove(session);
+        }
+    }
+
+    fn has_room(
+        &self,
+        attached: &HashMap<SessionId, Detacher>,
+        session: Option<&SessionId>,
+    ) -> Result<()> {
+        let most = self.host().limits().attaches_per_connection;
+        if attached.len() < most || session.is_some_and(|id| attached.contains_key(id)) {
+            return Ok(());
+        }
+        Err(Error::Limit {
+            name: "attaches_per_connection",
+            value: most,
+        })
     }
 }

@@ -1,17 +1,15 @@
 //! One attach on the wire: its records, its response, and whatever must wait for its cursor.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::connection::{Asked, Connection};
 use super::frames::Frames;
 use super::merge::Merger;
-use super::outbox::{Charge, Held, Reply, Then};
+use super::outbox::{Attachment, Audience, Held, Postponed, Then};
 use crate::error::{Error, Result};
-use crate::id::{Offset, SessionId};
+use crate::id::{Epoch, Offset, SessionId};
 use crate::journal::{Record, Taint};
 use crate::jsonrpc;
 use crate::session::{CloseReason, Event, Subscription, kind};
@@ -20,16 +18,6 @@ use crate::session::{CloseReason, Event, Subscription, kind};
 pub(super) const BATCH_BYTES: usize = 64 << 10;
 /// A feed yields after this many records even if it has sent none of them.
 const BATCH_RECORDS: usize = 4096;
-/// What an unanswered load counts for in the backlog, so that a client which does not read cannot
-/// pile them up.
-const UNANSWERED_BYTES: usize = 4096;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Audience {
-    /// It knows only ACP, so it gets only updates.
-    Stock,
-    OffsetAware,
-}
 
 pub(super) enum Progress {
     Idle,
@@ -41,10 +29,14 @@ pub(super) struct Feed {
     subscription: Subscription,
     projection: Projection,
     /// The response, until it is sent.
-    response: Option<(Reply, Value, Charge)>,
+    response: Option<Postponed>,
     /// A new session's response comes before its frames; a load's, after its history.
     responds_first: bool,
-    pub(super) held: VecDeque<Held>,
+    held: VecDeque<Held>,
+    /// The epoch that the client was last told.
+    epoch: Epoch,
+    /// Nothing was left to send at the last look.
+    is_idle: bool,
     /// The wire ids of the questions and requests that were sent.
     asked: HashMap<u64, u64>,
     failure: Option<Error>,
@@ -78,56 +70,51 @@ impl Projection {
     fn is_echo(&self, connection: &Connection, record: &Record<'_>) -> bool {
         record.taint() == Taint::User
             && record.offset() > self.watermark
-            && record.turn().is_some_and(|turn| {
-                connection
-                    .prompts
-                    .lock()
-                    .turns
-                    .contains(&(self.session.clone(), turn))
-            })
+            && record
+                .turn()
+                .is_some_and(|turn| connection.prompts.lock().has_begun(&self.session, turn))
     }
 }
 
 impl Feed {
-    pub(super) fn before_response(
-        session: &SessionId,
-        subscription: Subscription,
-        audience: Audience,
-        merges: bool,
-        reply: Reply,
-        result: Value,
-    ) -> Self {
+    pub(super) fn new(attachment: Attachment) -> Self {
+        let Attachment {
+            session,
+            subscription,
+            audience,
+            is_new,
+            merges,
+            response,
+        } = attachment;
         let projection = Projection {
-            session: session.clone(),
+            frames: Frames::new(&session),
+            session,
             audience,
             watermark: subscription.high_watermark(),
-            frames: Frames::new(session),
             merger: merges.then(Merger::default),
         };
-        let (held, asked) = Default::default();
-        let charge = reply.charge(UNANSWERED_BYTES + result.to_string().len());
         Self {
+            epoch: subscription.epoch().clone(),
             subscription,
             projection,
-            response: Some((reply, result, charge)),
-            responds_first: false,
-            held,
-            asked,
+            response: Some(response),
+            responds_first: is_new,
+            held: VecDeque::new(),
+            is_idle: false,
+            asked: HashMap::new(),
             failure: None,
         }
     }
 
-    pub(super) fn after_response(
-        session: &SessionId,
-        subscription: Subscription,
-        audience: Audience,
-        reply: Reply,
-        result: Value,
-    ) -> Self {
-        Self {
-            responds_first: true,
-            ..Self::before_response(session, subscription, audience, false, reply, result)
-        }
+    pub(super) fn hold(&mut self, line: Held) {
+        self.held.push_back(line);
+        self.is_idle = false;
+    }
+
+    /// Takes over the lines that an earlier attach was holding.
+    pub(super) fn inherit(&mut self, mut earlier: VecDeque<Held>) {
+        earlier.append(&mut self.held);
+        self.held = earlier;
     }
 
     pub(super) fn session(&self) -> &SessionId {
@@ -138,8 +125,30 @@ impl Feed {
         self.response.is_none()
     }
 
-    /// Adds about one batch to `out`. `Idle` means that the doorbell rings when there is more.
+    /// Adds about one batch to `out`. `Idle` means that the pump is woken when there is more.
     pub(super) fn fill(&mut self, connection: &Connection, out: &mut Vec<u8>) -> Progress {
+        // All of a connection's attaches wake one pump, which must not look into thousands.
+        if !self.subscription.take_wakeup() && self.is_idle {
+            return Progress::Idle;
+        }
+        let start = out.len();
+        let progress = self.add_batch(connection, out);
+        self.is_idle = matches!(progress, Progress::Idle);
+        if self.epoch != *self.subscription.epoch()
+            && self.projection.audience == Audience::OffsetAware
+        {
+            // Another process has begun to write. The client learns that ahead of its records.
+            self.epoch = self.subscription.epoch().clone();
+            let params = json!({"sessionId": self.session(), "epoch": self.epoch});
+            out.splice(
+                start..start,
+                jsonrpc::call(None, "_raxol/session.epoch", &params).into_bytes(),
+            );
+        }
+        progress
+    }
+
+    fn add_batch(&mut self, connection: &Connection, out: &mut Vec<u8>) -> Progress {
         if self.responds_first {
             self.respond(out, Ok(()));
         }
@@ -155,9 +164,9 @@ impl Feed {
                 .iter()
                 .take_while(|held| held.after < self.subscription.next_offset())
                 .count();
-            self.held
-                .drain(..passed)
-                .for_each(|held| release(connection, out, held));
+            for held in self.held.drain(..passed) {
+                release(connection, out, held);
+            }
         }
         match self.subscription.try_recv() {
             Ok(None) => return Progress::Idle,
@@ -176,11 +185,11 @@ impl Feed {
                     .then(|| self.remember(connection, request.id(), Asked::Request(request)));
                 out.extend(jsonrpc::call(id, &method, &params).bytes());
             }
-            Ok(Some(Event::Withdrawn(errand))) => self
-                .asked
-                .remove(&errand)
-                .into_iter()
-                .for_each(|id| withdraw(connection, out, id)),
+            Ok(Some(Event::Withdrawn(id))) => {
+                if let Some(wire_id) = self.asked.remove(&id) {
+                    withdraw(connection, out, wire_id);
+                }
+            }
             Ok(Some(Event::Closed(reason))) => return Progress::Ended(reason),
             Err(error) => {
                 tracing::warn!(%error, "an attach failed");
@@ -193,11 +202,9 @@ impl Feed {
 
     fn catch_up(&mut self, out: &mut Vec<u8>) {
         let projection = &mut self.projection;
-        projection
-            .merger
-            .take()
-            .into_iter()
-            .for_each(|mut merger| merger.flush(&projection.frames, out));
+        if let Some(mut merger) = projection.merger.take() {
+            merger.flush(&projection.frames, out);
+        }
         if projection.audience == Audience::OffsetAware && !self.responds_first {
             let params =
                 json!({"sessionId": projection.session, "offset": projection.watermark.next()});
@@ -210,17 +217,17 @@ impl Feed {
         if let Some(line) = self
             .response
             .take()
-            .and_then(|(mut reply, result, _)| reply.line(outcome.map(|()| result)))
+            .and_then(|response| response.line(outcome))
         {
             out.extend(line.text.bytes());
         }
     }
 
-    fn remember(&mut self, connection: &Connection, errand: u64, asked: Asked) -> u64 {
-        let id = connection.next_id.fetch_add(1, Relaxed);
-        connection.asked.lock().insert(id, asked);
-        self.asked.insert(errand, id);
-        id
+    /// Returns the id for the wire.
+    fn remember(&mut self, connection: &Connection, id: u64, asked: Asked) -> u64 {
+        let wire_id = connection.asked.lock().open(asked);
+        self.asked.insert(id, wire_id);
+        wire_id
     }
 
     /// Says goodbye, unless a newer attach takes over. Returns the lines that were waiting for the
@@ -232,17 +239,10 @@ impl Feed {
         reason: CloseReason,
         is_replaced: bool,
     ) -> VecDeque<Held> {
-        let mut attached = connection.attached.lock();
-        if attached
-            .get(self.session())
-            .is_some_and(|current| Arc::ptr_eq(&current.seat, &self.subscription.detacher().seat))
-        {
-            attached.remove(self.session());
+        connection.forget_attach(self.session(), &self.subscription.detacher());
+        for (_, wire_id) in self.asked.drain() {
+            withdraw(connection, out, wire_id);
         }
-        drop(attached);
-        self.asked
-            .drain()
-            .for_each(|(_, id)| withdraw(connection, out, id));
         // A load that fails is told why by its error.
         let is_told = self.failure.is_some() && !self.has_responded();
         if reason != CloseReason::Detached && !is_replaced && !is_told {
@@ -265,18 +265,13 @@ pub(super) fn release(connection: &Connection, out: &mut Vec<u8>, held: Held) {
     match held.then {
         Then::Nothing => {}
         Then::Detach(attach) => attach.detach(),
-        Then::ForgetPrompt(key) => {
-            let mut prompts = connection.prompts.lock();
-            if let Some((session, turn)) = prompts.by_request.remove(&key) {
-                prompts.turns.remove(&(session, turn.id()));
-            }
-        }
+        Then::ForgetPrompt(key) => connection.prompts.lock().forget(&key),
     }
 }
 
 /// A client that has answered is not told.
 fn withdraw(connection: &Connection, out: &mut Vec<u8>, id: u64) {
-    let unanswered = connection.asked.lock().remove(&id);
+    let unanswered = connection.asked.lock().remove(id);
     if unanswered.is_some() {
         out.extend(jsonrpc::call(None, "$/cancel_request", &json!({"requestId": id})).bytes());
     }

@@ -1,10 +1,18 @@
-//! JSON-RPC lines, the methods of ACP, and records as frames. It knows nothing of which transport
-//! carries them.
+//! The methods of ACP, and records as frames. It knows nothing of which transport carries them.
 //!
-//! A connection has two threads. The reader (`reader`, `methods`) admits and dispatches, and never
-//! writes. The pump (`pump`, `feed`) alone writes: replies from its outbox, and records from its
-//! subscriptions. So a client that stops reading stalls its own pump and nothing else.
+//! A connection has two threads. The reader admits and dispatches, and never writes. It leaves
+//! whatever may wait for the disk or the agent to `workers`. The pump alone writes: replies from
+//! its outbox, and records from its subscriptions. So a client that stops reading stalls its own
+//! pump and nothing else.
+//!
+//! The files, each of which uses only those before it: `method`, `rider`, `frames`, `merge`,
+//! `responses`, `service`, `prompts`, `outbox`, `workers`, `connection`, `feed`, `pump`, `request`,
+//! `attaching`, `prompting`, `methods`, `reader`, `serve`.
+//!
+//! Lock order: a connection's `prompts` comes before a session's locks. Its other locks are taken
+//! alone.
 
+mod attaching;
 mod connection;
 mod feed;
 mod frames;
@@ -12,11 +20,18 @@ mod merge;
 mod method;
 mod methods;
 mod outbox;
+mod prompting;
+mod prompts;
 mod pump;
 mod reader;
+mod request;
 mod responses;
 pub(crate) mod rider;
+mod serve;
+mod service;
+mod workers;
 
+pub(crate) use self::serve::serve;
 #[cfg(feature = "websocket")]
-pub(crate) use self::connection::Standing;
-pub(crate) use self::connection::{AtEnd, Service, Terms, serve};
+pub(crate) use self::service::GrantExpiry;
+pub(crate) use self::service::{AtEnd, ConnectionInfo, Service};

@@ -7,19 +7,22 @@ use crossbeam_channel::{Receiver, Sender};
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 
-use super::feed::Feed;
+use super::prompts::PromptKey;
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Offset, SessionId};
-use crate::jsonrpc;
-use crate::session::Detacher;
+use crate::session::{Detacher, Subscription};
 use crate::threads::Permit;
+use crate::{json, jsonrpc};
 
 const MOST_UNSENT_BYTES: usize = 1 << 20;
+/// What an unanswered load counts for in the backlog, so that a client which does not read cannot
+/// pile them up.
+pub(super) const UNANSWERED_LOAD_BYTES: usize = 4096;
 
 pub(super) enum Out {
     Now(Unsent),
     Held(SessionId, Held),
-    Attach(Box<Feed>),
+    Attach(Box<Attachment>),
     /// The reader has come to the end of its input.
     End,
 }
@@ -38,8 +41,37 @@ pub(super) enum Then {
     Detach(Detacher),
 }
 
-/// A request's id, and a number that tells it from another with the same id.
-pub(super) type PromptKey = (Box<str>, u64);
+/// A subscription for the pump to send.
+pub(super) struct Attachment {
+    pub(super) session: SessionId,
+    pub(super) subscription: Subscription,
+    pub(super) audience: Audience,
+    /// A new session's response comes before its frames; a load's, after its history.
+    pub(super) is_new: bool,
+    /// Whether adjacent text chunks of the history are joined.
+    pub(super) merges: bool,
+    pub(super) response: Postponed,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Audience {
+    /// It knows only ACP, so it gets only updates.
+    Stock,
+    OffsetAware,
+}
+
+/// A response whose result is known, and which may yet become an error.
+pub(super) struct Postponed {
+    reply: Reply,
+    result: Value,
+    _charge: Charge,
+}
+
+impl Postponed {
+    pub(super) fn line(mut self, outcome: Result<()>) -> Option<Unsent> {
+        self.reply.line(outcome.map(|()| self.result))
+    }
+}
 
 /// A line that counts towards the backlog until it is dropped.
 pub(super) struct Unsent {
@@ -70,34 +102,34 @@ impl Drop for Charge {
 #[derive(Clone)]
 pub(super) struct Outbox {
     queue: Sender<Out>,
-    pub(super) doorbell: Sender<()>,
+    pub(super) wakeup: Sender<()>,
     backlog: Arc<Backlog>,
 }
 
 impl Outbox {
-    /// Also returns the queue's other end and the doorbell's.
+    /// Also returns the other ends of the queue and of the pump's wake-ups.
     pub(super) fn new() -> (Self, Receiver<Out>, Receiver<()>) {
         let (queue, queued) = crossbeam_channel::unbounded();
-        let (doorbell, rung) = crossbeam_channel::bounded(1);
+        let (wakeup, wakeups) = crossbeam_channel::bounded(1);
         (
             Self {
                 queue,
-                doorbell,
+                wakeup,
                 backlog: Arc::default(),
             },
             queued,
-            rung,
+            wakeups,
         )
     }
 
     pub(super) fn post(&self, out: Out) {
         // If the pump has gone, so has the client.
         drop(self.queue.send(out));
-        self.ring();
+        self.wake_pump();
     }
 
-    pub(super) fn ring(&self) {
-        let _ = self.doorbell.try_send(());
+    pub(super) fn wake_pump(&self) {
+        let _ = self.wakeup.try_send(());
     }
 
     /// Answers what could not be accepted as a request.
@@ -138,13 +170,17 @@ pub(super) struct Reply {
     /// `None` for a notification, and once answered.
     request: Option<(Box<str>, Permit)>,
     outbox: Outbox,
+    /// Only then may an error quote the agent's stderr.
+    pub(super) is_for_owner: bool,
 }
 
 impl Reply {
     pub(super) fn new(request: Option<(&str, Permit)>, outbox: &Outbox) -> Self {
+        let request = request.map(|(id, permit)| (id.into(), permit));
         Self {
-            request: request.map(|(id, permit)| (id.into(), permit)),
+            request,
             outbox: outbox.clone(),
+            is_for_owner: false,
         }
     }
 
@@ -161,13 +197,14 @@ impl Reply {
         Self {
             request: self.request.take(),
             outbox: self.outbox.clone(),
+            is_for_owner: self.is_for_owner,
         }
     }
 
     pub(super) fn send(&mut self, result: Result<Value>) {
-        self.line(result)
-            .into_iter()
-            .for_each(|line| self.outbox.post(Out::Now(line)));
+        if let Some(line) = self.line(result) {
+            self.outbox.post(Out::Now(line));
+        }
     }
 
     pub(super) fn send_after(
@@ -183,12 +220,27 @@ impl Reply {
         }
     }
 
-    pub(super) fn line(&mut self, result: Result<Value>) -> Option<Unsent> {
+    pub(super) fn postpone(self, result: Value) -> Postponed {
+        Postponed {
+            _charge: self.charge(UNANSWERED_LOAD_BYTES + json::size(&result)),
+            reply: self,
+            result,
+        }
+    }
+
+    fn line(&mut self, result: Result<Value>) -> Option<Unsent> {
         let (id, permit) = self.request.take()?;
-        Some(self.outbox.unsent(
-            jsonrpc::response(&id, result.map_err(RpcError::from).as_ref()),
-            Some(permit),
-        ))
+        let result = result.map_err(|error| match error {
+            Error::AgentDown(_) if self.is_for_owner => RpcError {
+                message: error.to_string(),
+                ..error.into()
+            },
+            error => error.into(),
+        });
+        Some(
+            self.outbox
+                .unsent(jsonrpc::response(&id, result.as_ref()), Some(permit)),
+        )
     }
 }
 

@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, select};
 
 use super::connection::Connection;
 use super::feed::{BATCH_BYTES, Feed, Progress, release};
-use super::outbox::Out;
+use super::outbox::{Attachment, Out};
 use crate::id::SessionId;
 use crate::jsonrpc::Sink;
 use crate::session::CloseReason;
@@ -41,8 +41,8 @@ impl<'a> Pump<'a> {
         }
     }
 
-    pub(super) fn run(mut self, queue: Receiver<Out>, doorbell: &Receiver<()>) -> io::Result<()> {
-        let pumped = self.pump(&queue, doorbell);
+    pub(super) fn run(mut self, queue: Receiver<Out>, wakeups: &Receiver<()>) -> io::Result<()> {
+        let pumped = self.pump(&queue, wakeups);
         self.sink.close();
         if pumped.is_err() {
             self.await_last_words(&queue);
@@ -56,14 +56,15 @@ impl<'a> Pump<'a> {
         let deadline = Instant::now() + LAST_REPLIES;
         while !self.input_ended && Instant::now() < deadline {
             match queue.recv_deadline(deadline) {
-                Ok(Out::Attach(feed)) => self.enqueue(*feed),
+                Ok(Out::Attach(attachment)) => self.enqueue(*attachment),
                 Ok(Out::Now(_) | Out::Held(..)) => {}
                 Ok(Out::End) | Err(_) => return,
             }
         }
     }
 
-    fn enqueue(&mut self, feed: Feed) {
+    fn enqueue(&mut self, attachment: Attachment) {
+        let feed = Feed::new(attachment);
         self.has_replayed = true;
         self.feeds
             .entry(feed.session().clone())
@@ -71,15 +72,15 @@ impl<'a> Pump<'a> {
             .push_back(feed);
     }
 
-    fn pump(&mut self, queue: &Receiver<Out>, doorbell: &Receiver<()>) -> io::Result<()> {
+    fn pump(&mut self, queue: &Receiver<Out>, wakeups: &Receiver<()>) -> io::Result<()> {
         let connection = self.connection;
         let (closed, never) = (&connection.host().inner.closed, crossbeam_channel::never());
         let mut give_up = None;
         loop {
             // These are read before the pass, so that whatever they wait for is in the pass.
             let is_closed = closed.is_set();
-            let is_settled = connection.workers.used() == 0;
-            let _stale = doorbell.try_recv();
+            let is_settled = connection.workers.are_done();
+            let _stale = wakeups.try_recv();
             let mut busy = false;
             for out in queue.try_iter().take(1024) {
                 self.accept(out)?;
@@ -108,7 +109,7 @@ impl<'a> Pump<'a> {
             }
             self.out.shrink_to(2 * BATCH_BYTES);
             select! {
-                recv(doorbell) -> _ => {}
+                recv(wakeups) -> _ => {}
                 recv(if is_closed { &never } else { closed.channel() }) -> _ => {}
                 recv(alarm(ping.into_iter().chain(give_up).min())) -> _ => {}
             }
@@ -120,11 +121,11 @@ impl<'a> Pump<'a> {
             Out::Now(line) => self.out.extend(line.text.bytes()),
             Out::Held(session, held) => {
                 match self.feeds.get_mut(&session).and_then(VecDeque::back_mut) {
-                    Some(feed) => feed.held.push_back(held),
+                    Some(feed) => feed.hold(held),
                     None => release(self.connection, &mut self.out, held),
                 }
             }
-            Out::Attach(feed) => self.enqueue(*feed),
+            Out::Attach(attachment) => self.enqueue(*attachment),
             Out::End => self.input_ended = true,
         }
         if self.out.len() >= BATCH_BYTES {
@@ -153,13 +154,12 @@ impl<'a> Pump<'a> {
             {
                 let held = feed.end(connection, out, reason, is_replaced);
                 match feeds.front_mut() {
-                    Some(next) => held
-                        .into_iter()
-                        .rev()
-                        .for_each(|held| next.held.push_front(held)),
-                    None => held
-                        .into_iter()
-                        .for_each(|held| release(connection, out, held)),
+                    Some(next) => next.inherit(held),
+                    None => {
+                        for line in held {
+                            release(connection, out, line);
+                        }
+                    }
                 }
             }
             if out.len() >= BATCH_BYTES {

@@ -1,106 +1,74 @@
 //! Reads a connection's lines, in order, and lets each through the one check of its rights.
 
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use super::connection::{Asked, AtEnd, Connection};
+use super::connection::{Asked, Connection};
 use super::method::{Method, Need};
-use super::methods::{self, Request};
+use super::methods;
 use super::outbox::{Out, Reply};
+use super::request::{Request, session_name};
 use super::rider::Rider;
-use crate::access::Scope;
+use super::service::AtEnd;
+use crate::access::{Admission, Scope};
 use crate::error::{Error, Result, RpcError};
-use crate::jsonrpc::{self, Message, Rejection, Shape};
-use crate::jsonrpc::{Line, Source};
+use crate::jsonrpc::{Message, Reader, Rejection, Shape, Source};
 use crate::session::{Approval, Decision};
 
 /// How long the end of the input waits for requests in progress, such as a slow agent's start,
 /// before a shutdown.
-const LAST_REQUESTS: Duration = Duration::from_secs(15);
+const LAST_REQUESTS: Duration = Duration::from_secs(3);
 
-pub(super) fn run(connection: &Weak<Connection>, mut source: impl Source) {
-    let mut buffer = Vec::new();
-    while let Some(limit) = connection
-        .upgrade()
-        .map(|connection| connection.line_limit())
-    {
-        buffer.clear();
-        buffer.shrink_to(8 << 10);
-        let line = source.read(&mut buffer, limit);
+pub(super) fn run(connection: &Weak<Connection>, source: impl Source) {
+    let mut reader = Reader::new(source);
+    let bounds = |connection: Arc<Connection>| {
+        (
+            connection.line_limit(),
+            connection.host().limits().json_depth,
+        )
+    };
+    while let Some(((limit, limit_name), depth)) = connection.upgrade().map(bounds) {
+        let read = reader.next(limit, limit_name, depth);
         let Some(connection) = connection.upgrade() else {
             return;
         };
-        let handled = match line {
-            Ok(Line::Whole) => handle(&connection, &buffer),
-            Ok(Line::TooLong) => {
-                let name = if limit == connection.host().limits().message_bytes {
-                    "message_bytes"
-                } else {
-                    "guest_message_bytes"
-                };
-                Err(jsonrpc::over_limit(
-                    &buffer,
-                    &Error::Limit { name, value: limit },
-                ))
+        match read {
+            Ok(Some(Ok(Message::Call { id, method, params }))) => {
+                call(&connection, id, method, params)
             }
-            Ok(Line::End) | Err(_) => return finish(&connection),
-        };
-        match handled {
-            Err(Rejection {
-                id,
-                error,
-                shape: Shape::Request,
-            }) => connection.outbox.refuse(&id, &error),
-            Err(Rejection {
-                id,
-                error,
-                shape: Shape::Response,
-            }) => respond(&connection, &id, Err(error)),
-            _ => {}
+            Ok(Some(Ok(Message::Response { id, result }))) => respond(&connection, id, result),
+            Ok(Some(Err(Rejection { id, error, shape }))) => match shape {
+                Shape::Request => connection.outbox.refuse(&id, &error),
+                Shape::Response => respond(&connection, &id, Err(error)),
+                Shape::Notification => {}
+            },
+            Ok(None) | Err(_) => return finish(&connection),
         }
         connection.outbox.wait_for_room();
     }
 }
 
 fn finish(connection: &Connection) {
-    if connection.terms.at_end == AtEnd::ShutDown {
-        let (deadline, closed) = (
-            Instant::now() + LAST_REQUESTS,
-            &connection.host().inner.closed,
-        );
-        while connection.workers.used() > 0
-            && Instant::now() < deadline
-            && !closed.wait_for(Duration::from_millis(2))
-        {}
+    if connection.info.at_end == AtEnd::ShutDown {
+        connection.workers.wait_until_done(LAST_REQUESTS);
         // The answers are written whatever comes of it, and a later call reports the same failure.
         drop(connection.host().shutdown());
     }
     connection.outbox.post(Out::End);
 }
 
-fn handle(connection: &Arc<Connection>, line: &[u8]) -> Result<(), Rejection> {
-    let Some(line) = jsonrpc::clean(line, connection.host().limits().json_depth)? else {
-        return Ok(());
+fn call(connection: &Arc<Connection>, id: Option<&str>, method: String, params: &str) {
+    let request = match id.map(|id| (id, connection.requests.take())) {
+        Some((id, Err(limit))) => return connection.outbox.refuse(id, &limit.into()),
+        Some((id, Ok(permit))) => Some((id, permit)),
+        None => None,
     };
-    match jsonrpc::parse(&line)? {
-        Message::Response { id, result } => respond(connection, id, result),
-        Message::Call { id, method, params } => {
-            match id.map(|id| connection.requests.take().map(|permit| (id, permit))) {
-                Some(Err(limit)) => connection
-                    .outbox
-                    .refuse(id.unwrap_or("null"), &limit.into()),
-                request => {
-                    let mut reply = Reply::new(request.and_then(Result::ok), &connection.outbox);
-                    if let Err(error) = dispatch(connection, method, params, &mut reply) {
-                        reply.send(Err(error));
-                    }
-                }
-            }
-        }
+    let mut reply = Reply::new(request, &connection.outbox);
+    if let Err(error) = dispatch(connection, method, params, &mut reply) {
+        reply.send(Err(error));
     }
-    Ok(())
 }
 
 fn dispatch(
@@ -126,40 +94,41 @@ fn dispatch(
         Err(flaw) => return Err(Error::Invalid(format!("params cannot be read: {flaw}"))),
     };
     let rider = Rider::take(&mut params);
-    let session = || {
-        params
-            .get("sessionId")
-            .and_then(Value::as_str)
-            .ok_or_else(|| Error::invalid("`sessionId` must be a string"))
-    };
     let grant = match method.need() {
-        Need::Nothing => None,
-        Need::Ownership => Some(connection.admit(None, &rider, Scope::Control)?),
-        Need::Admission => Some(connection.admit(Some(session()?), &rider, Scope::Attach)?),
-        Need::Scope(needed) => Some(connection.authorize(session()?, &rider, needed)?),
+        Need::Nothing => {
+            return match method {
+                Method::Initialize => methods::initialize(connection, &params, rider, reply),
+                Method::CancelRequest => methods::cancel_request(connection, raw_params, reply),
+                _ => methods::detach(connection, &params, reply),
+            };
+        }
+        Need::Ownership => connection.admit(None, &rider, Scope::Control)?,
+        Need::Admission => connection.admit(Some(session_name(&params)?), &rider, Scope::Attach)?,
+        Need::Scope(needed) => connection.authorize(session_name(&params)?, &rider, needed)?,
     };
-    match grant {
-        None => methods::serve_open(connection, method, &params, raw_params, reply),
-        Some(grant) => methods::serve(
-            Request {
-                connection: Arc::clone(connection),
-                method,
-                name,
-                params,
-                rider,
-                grant,
-            },
-            reply,
-        ),
-    }
+    // The default policy admits nobody but the owner. Another's grant for one session may be a
+    // guest's.
+    let has_owners_rights =
+        matches!(connection.info.admission, Admission::Local) || grant.session().is_none();
+    reply.is_for_owner = has_owners_rights && !connection.info.is_remote();
+    let connection = Arc::clone(connection);
+    methods::serve(
+        Request {
+            connection,
+            method,
+            name,
+            params,
+            bytes: raw_params.len(),
+            rider,
+            grant,
+        },
+        reply,
+    )
 }
 
 /// Takes the client's response to a question or a request of ours.
 fn respond(connection: &Connection, id: &str, result: Result<&str, RpcError>) {
-    let asked = id
-        .parse()
-        .ok()
-        .and_then(|id: u64| connection.asked.lock().remove(&id));
+    let asked = connection.asked.lock().take(id);
     let unreadable =
         |error: serde_json::Error| RpcError::new(RpcError::INTERNAL, error.to_string());
     match (

@@ -1,30 +1,21 @@
 //! The bodies of the standard responses.
 
+use std::fmt::Write;
 use std::path::Path;
-use std::time::UNIX_EPOCH;
 
 use serde_json::{Map, Value, json};
 
 use crate::error::{Error, Result, RpcError};
-use crate::host::{Host, SessionInfo};
+use crate::host::{Host, PageQuery, Place, SessionInfo};
 use crate::id::{Epoch, Offset};
 use crate::session::{Answer, StopReason, VENDOR};
 
 const PAGE: usize = 100;
 
-/// A guest learns neither how to log in nor why the agent cannot start, which may quote its stderr.
-pub(super) fn initialize(host: &Host, is_guest: bool) -> Result<Value> {
+/// It tells what is known of the agent by now. A peer on a network is not told how to log in.
+pub(super) fn initialize(host: &Host, is_guest: bool) -> Value {
     let inner = &host.inner;
-    let description = if inner.read_only {
-        Ok(None)
-    } else {
-        inner.env.description()
-    };
-    let description = if is_guest {
-        description.unwrap_or(None)
-    } else {
-        description?
-    };
+    let description = inner.env.describer.known().filter(|_| !inner.read_only);
     let mut result = description
         .map(|description| description.fields.clone())
         .unwrap_or_default();
@@ -43,7 +34,7 @@ pub(super) fn initialize(host: &Host, is_guest: bool) -> Result<Value> {
         .into_iter()
         .chain((!inner.read_only).then_some("delete"));
     sessions.extend(served.map(|name| (name.to_owned(), json!({}))));
-    Ok(result.into())
+    result.into()
 }
 
 /// Whether a client with these capabilities can be sent `method`.
@@ -82,67 +73,60 @@ pub(super) fn prompt(result: &Result<Answer>) -> Result<Value> {
             ..error.clone()
         }
         .into()),
-        Err(error) => Err(RpcError::new(RpcError::INTERNAL, error.to_string()).into()),
+        Err(down @ Error::AgentDown(_)) => Err(down.clone()),
+        Err(error) => Err(RpcError {
+            code: RpcError::INTERNAL,
+            ..error.clone().into()
+        }
+        .into()),
     }
 }
 
-/// A page's cursor is the place of its last session in the order, so sessions that come and go
-/// shift nothing.
+/// It never waits for the agent. Until that has said who it is, every agent's sessions are listed.
 pub(super) fn list(host: &Host, params: &Map<String, Value>) -> Result<Value> {
     let text = |name: &str| match params.get(name) {
         None | Some(Value::Null) => Ok(None),
         Some(Value::String(text)) => Ok(Some(text.as_str())),
         Some(_) => Err(Error::Invalid(format!("`{name}` must be a string"))),
     };
-    let place = |info: &SessionInfo| {
-        let millis = info
-            .updated
-            .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
-            .unwrap_or_default()
-            .as_millis();
-        (millis, info.id.to_string())
-    };
-    let read_cursor = |cursor: &str| {
-        cursor
-            .split_once('.')
-            .and_then(|(millis, id)| Some((millis.parse().ok()?, id.to_owned())))
-    };
-    let after = text("cursor")?
-        .map(|cursor| {
-            read_cursor(cursor).ok_or_else(|| Error::invalid("`cursor` is not one of ours"))
-        })
-        .transpose()?;
-    let cwd = text("cwd")?.map(Path::new);
-    let agent = if host.inner.read_only {
-        None
-    } else {
-        host.inner.env.description()?.map(|ours| &ours.name)
-    };
-
-    let mut sessions = host.list()?.into_iter().filter(|info| {
-        info.cwd
-            .as_deref()
-            .is_some_and(|theirs| cwd.is_none_or(|wanted| wanted == theirs))
-            && agent
-                .zip(info.agent.as_ref())
-                .is_none_or(|(ours, theirs)| ours == theirs)
-            && after.as_ref().is_none_or(|after| place(info) < *after)
-    });
-    let page: Vec<SessionInfo> = sessions.by_ref().take(PAGE).collect();
-    let entry = |info: &SessionInfo| {
-        let mut updated = String::new();
-        // The formatter fails on a year past 9999.
-        let stamp = info.updated.map(humantime::format_rfc3339_millis);
-        let updated = stamp
-            .and_then(|stamp| std::fmt::write(&mut updated, format_args!("{stamp}")).ok())
-            .map(|()| updated);
-        json!({"sessionId": info.id, "cwd": info.cwd, "title": info.title, "updatedAt": updated})
-    };
-    let mut result = json!({"sessions": page.iter().map(entry).collect::<Vec<_>>()});
-    if let Some((millis, id)) = sessions.next().and(page.last()).map(place) {
-        result["nextCursor"] = format!("{millis}.{id}").into();
+    let place =
+        |cursor| read_cursor(cursor).ok_or_else(|| Error::invalid("`cursor` is not one of ours"));
+    let description = host
+        .inner
+        .env
+        .describer
+        .known()
+        .filter(|_| !host.inner.read_only);
+    let page = host.page(&PageQuery {
+        after: text("cursor")?.map(place).transpose()?,
+        cwd: text("cwd")?.map(Path::new),
+        agent: description.map(|ours| ours.name.as_str()),
+        size: PAGE,
+    })?;
+    let mut result = json!({"sessions": page.sessions.iter().map(listed).collect::<Vec<_>>()});
+    if let Some(Place { ts, id }) = page.next {
+        result["nextCursor"] = format!("{ts}.{id}").into();
     }
     Ok(result)
+}
+
+fn read_cursor(cursor: &str) -> Option<Place> {
+    let (ts, id) = cursor.split_once('.')?;
+    Some(Place {
+        ts: ts.parse().ok()?,
+        id: id.parse().ok()?,
+    })
+}
+
+fn listed(info: &SessionInfo) -> Value {
+    let updated = info.updated.and_then(|time| {
+        let mut text = String::new();
+        // The formatter fails on a year past 9999.
+        write!(text, "{}", humantime::format_rfc3339_millis(time))
+            .ok()
+            .map(|()| text)
+    });
+    json!({"sessionId": info.id, "cwd": info.cwd, "title": info.title, "updatedAt": updated})
 }
 
 fn object<'a>(parent: &'a mut Map<String, Value>, name: &str) -> &'a mut Map<String, Value> {

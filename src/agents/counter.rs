@@ -130,13 +130,22 @@ impl Agent for Counter {
             Change::Reset => self.set(0),
         };
         // A turn that was cancelled meanwhile does not undo the change.
-        self.running
-            .get(&turn)
-            .map(|tracked| tracked.turn.send(applied));
+        if let Some(tracked) = self.running.get(&turn) {
+            drop(tracked.turn.send(applied));
+        }
     }
 
     fn turn_ended(&mut self, turn: TurnId, _outcome: Outcome) {
         self.running.remove(&turn);
+    }
+
+    fn suspend(&mut self) -> Option<Box<dyn Agent + Send>> {
+        let running = std::mem::take(&mut self.running);
+        Some(Box::new(Self {
+            context: self.context.clone(),
+            count: self.count,
+            running,
+        }))
     }
 }
 

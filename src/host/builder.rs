@@ -4,8 +4,11 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
+use super::index::file::Index;
 use super::registry::Registry;
-use super::{Host, Inner};
+use super::sessions::{Host, Inner};
 use crate::access::{Admission, Funnel, Policy};
 use crate::error::{BoxError, Error, Result};
 use crate::journal::{Directory, Durability, Memory, Options, Store};
@@ -18,10 +21,19 @@ use crate::threads::Latch;
 #[must_use]
 pub struct HostBuilder {
     factory: Option<Arc<dyn AgentFactory>>,
+    /// What the factory would say, if that is known without asking it.
+    description: Option<Description>,
     admission: Admission,
     limits: Limits,
     durability: Durability,
     read_only: bool,
+}
+
+impl Host {
+    /// Starts to set up a host.
+    pub fn builder() -> HostBuilder {
+        HostBuilder::default()
+    }
 }
 
 impl HostBuilder {
@@ -32,15 +44,21 @@ impl HostBuilder {
         name: &str,
         start: impl Fn(Context) -> Result<A, BoxError> + Send + Sync + 'static,
     ) -> Self {
-        self.factory(Named {
-            name: name.to_owned(),
+        let description = Description::new(name, "unknown");
+        let builder = self.factory(Named {
+            description: description.clone(),
             start,
-        })
+        });
+        Self {
+            description: Some(description),
+            ..builder
+        }
     }
 
     /// The agent, by a factory of your own.
     pub fn factory(mut self, factory: impl AgentFactory) -> Self {
         self.factory = Some(Arc::new(factory));
+        self.description = None;
         self
     }
 
@@ -78,33 +96,55 @@ impl HostBuilder {
         } else {
             Directory::writable(dir)
         };
-        let store = store
-            .map_err(|error| Error::io(format!("use the directory {}", dir.display()), error))?;
-        Ok(self.on(Box::new(store), Options::default()))
+        let failed = |error| Error::io(format!("use the directory {}", dir.display()), error);
+        let index = Index::new(dir, !self.read_only).map_err(failed)?;
+        self.build(
+            Box::new(store.map_err(failed)?),
+            Some(index),
+            Options::default(),
+            true,
+        )
     }
 
     /// Keeps sessions in memory, for as long as the host lives.
     pub fn in_memory(self) -> Result<Host> {
-        Ok(self.on(Box::new(Memory::default()), Options::default()))
+        self.build(Box::new(Memory::default()), None, Options::default(), true)
     }
 
+    /// A host whose journals do nothing in the background, so that a simulation decides every call.
+    #[cfg(test)]
     pub(crate) fn on(self, store: Box<dyn Store>, options: Options) -> Host {
+        self.build(store, None, options, false).unwrap()
+    }
+
+    pub(crate) fn build(
+        self,
+        store: Box<dyn Store>,
+        index: Option<Index>,
+        options: Options,
+        syncs_in_background: bool,
+    ) -> Result<Host> {
+        let env = Environment::new(self.factory, self.description, self.limits, self.durability)?;
+        let pools = syncs_in_background.then(|| Arc::clone(&env.pools));
         let inner = Inner {
-            funnel: Funnel::new(&self.limits),
+            funnel: Funnel::new(&env.limits),
             admission: self.admission,
             read_only: self.read_only,
             closed: Latch::default(),
             store,
             options: Options {
                 durability: self.durability,
+                pools,
                 ..options
             },
-            registry: Arc::new(Registry::new(&self.limits)),
-            env: Arc::new(Environment::new(self.factory, self.limits, self.durability)),
+            registry: Registry::new(&env.limits, &env.pools),
+            index: index.map(Arc::new),
+            last_listing: Mutex::default(),
+            env,
         };
-        Host {
+        Ok(Host {
             inner: Arc::new(inner),
-        }
+        })
     }
 }
 
@@ -117,7 +157,7 @@ impl fmt::Debug for HostBuilder {
 }
 
 struct Named<F> {
-    name: String,
+    description: Description,
     start: F,
 }
 
@@ -125,7 +165,7 @@ impl<A: Agent, F: Fn(Context) -> Result<A, BoxError> + Send + Sync + 'static> Ag
     for Named<F>
 {
     fn describe(&self) -> Result<Description, BoxError> {
-        Ok(Description::new(&self.name, "unknown"))
+        Ok(self.description.clone())
     }
 
     fn start(&self, context: Context) -> Result<Box<dyn Agent>, BoxError> {

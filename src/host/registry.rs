@@ -1,34 +1,51 @@
-//! The sessions that are in memory. It makes sure that each is loaded once, and that there are not
-//! too many.
+//! The sessions that are in memory. It makes sure that each is loaded once, that there are not too
+//! many, and that idle ones go.
+//!
+//! Its lock comes before those of a session that are never held while the disk is waited for.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
 use crate::error::{Error, Result};
 use crate::id::SessionId;
 use crate::limits::Limits;
-use crate::session::{CloseReason, Core, Session};
+use crate::session::{CloseReason, Loaded, Session};
+use crate::threads::{Pools, Task};
+
+/// How many idle sessions are unloaded at once. Each may wake its agent on a thread.
+const UNLOADS_AT_ONCE: usize = 16;
+/// How soon an idle session that could not be unloaded is tried again, at the earliest.
+const RETRY_AFTER: Duration = Duration::from_millis(50);
 
 pub(super) struct Registry {
     state: Mutex<State>,
     changed: Condvar,
+    sweeper: Task,
     most_loaded: usize,
     most_idle: usize,
+    idle_timeout: Duration,
 }
 
 #[derive(Default)]
 struct State {
     slots: HashMap<SessionId, Slot>,
-    closed: bool,
+    /// By since when they have been idle, each with its watermark at that time.
+    idle: BTreeMap<(Instant, SessionId), u64>,
+    /// How many of the sweeper's unloads are under way.
+    sweeping: usize,
+    is_closed: bool,
 }
 
 #[derive(Default)]
 struct Slot {
-    core: Option<Arc<Core>>,
+    loaded: Option<Arc<Loaded>>,
+    idle_since: Option<Instant>,
     /// Some thread is loading or removing this session, with the lock released.
-    claimed: bool,
+    is_claimed: bool,
+    is_being_swept: bool,
 }
 
 /// The sole right to load or remove one session.
@@ -39,77 +56,80 @@ pub(super) struct Claim<'a> {
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        self.registry.update(self.id, |slot| slot.claimed = false);
+        self.registry
+            .update(self.id, |slot| slot.is_claimed = false);
     }
 }
 
 impl Registry {
-    pub(super) fn new(limits: &Limits) -> Self {
-        let (most_loaded, most_idle) = (limits.loaded_sessions, limits.idle_sessions);
-        Self {
-            state: Mutex::default(),
-            changed: Condvar::new(),
-            most_loaded,
-            most_idle,
-        }
+    pub(super) fn new(limits: &Limits, pools: &Pools) -> Arc<Self> {
+        Arc::new_cyclic(|registry: &Weak<Self>| {
+            let registry = registry.clone();
+            Self {
+                state: Mutex::default(),
+                changed: Condvar::new(),
+                sweeper: pools.control_task(move || registry.upgrade()?.sweep()),
+                most_loaded: limits.loaded_sessions,
+                most_idle: limits.idle_sessions,
+                idle_timeout: limits.idle_timeout,
+            }
+        })
     }
 
-    /// `load` is given what the session must call when it has unloaded.
+    /// A handle to the session, if it is loaded. It never waits for the disk.
+    pub(super) fn session(&self, id: &SessionId) -> Option<Session> {
+        self.state.lock().session(id)
+    }
+
+    /// What `load` returns must call `note_idle` and `forget`.
     pub(super) fn get_or_load(
-        self: &Arc<Self>,
+        &self,
         id: &SessionId,
-        load: impl FnOnce(Box<dyn FnOnce(&Core) + Send>) -> Result<Session>,
+        load: impl FnOnce() -> Result<Session>,
     ) -> Result<Session> {
         let mut state = self.state.lock();
-        while let Some(slot) = state.slots.get(id).filter(|_| !state.closed) {
-            match slot
-                .core
-                .as_ref()
-                .filter(|_| !slot.claimed)
-                .and_then(Core::handle)
-            {
-                Some(session) => return Ok(session),
-                None if slot.core.as_ref().is_some_and(|core| core.is_own_thread()) => {
-                    return Err(Error::Closed);
-                }
-                None => self.changed.wait(&mut state),
+        while !state.is_closed && state.slots.contains_key(id) {
+            if let Some(session) = state.session(id) {
+                return Ok(session);
             }
+            if state
+                .loaded(id)
+                .is_some_and(|loaded| loaded.is_own_thread())
+            {
+                return Err(Error::Closed);
+            }
+            self.changed.wait(&mut state);
         }
-        if state.closed {
+        if state.is_closed {
             return Err(Error::Closed);
         }
-        let evicted = self.make_room(&state)?;
-        state.slots.entry(id.clone()).or_default().claimed = true;
+        let evicted = self.make_room(&mut state)?;
+        state.slots.entry(id.clone()).or_default().is_claimed = true;
         drop(state);
         let _claim = Claim { registry: self, id };
-        evicted.iter().for_each(|core| core.join());
-
-        let registry = Arc::clone(self);
-        let session = load(Box::new(move |core| registry.forget(core)))?;
-        self.update(id, |slot| slot.core = Some(Arc::clone(&session.core)));
+        for loaded in evicted {
+            loaded.wait_until_unloaded();
+        }
+        let session = load()?;
+        self.update(id, |slot| slot.loaded = Some(Arc::clone(&session.loaded)));
         Ok(session)
     }
 
     /// Starts to unload the sessions that have been idle longest, if there are too many.
-    fn make_room(&self, state: &State) -> Result<Vec<Arc<Core>>> {
-        let over = (state.slots.len() + 1).saturating_sub(self.most_loaded);
-        if over == 0 && state.slots.len() < self.most_idle {
-            return Ok(Vec::new());
-        }
-        let cores = state.slots.values().filter_map(|slot| slot.core.as_ref());
-        let mut idle: Vec<_> = cores
-            .filter_map(|core| Some((core.idle_since()?, core)))
-            .collect();
-        idle.sort_unstable_by_key(|(since, _)| *since);
-        let wanted = over.max((idle.len() + 1).saturating_sub(self.most_idle));
-        let evicted: Vec<_> = idle
-            .into_iter()
-            .map(|(_, core)| core)
-            .filter(|core| core.retire_if_idle())
+    fn make_room(&self, state: &mut State) -> Result<Vec<Arc<Loaded>>> {
+        let is_full = state.slots.len() >= self.most_loaded;
+        let surplus = (state.idle.len() + 1).saturating_sub(self.most_idle);
+        let wanted = surplus.min(UNLOADS_AT_ONCE).max(is_full.into());
+        let idle = state.idle.keys().filter_map(|(_, id)| state.loaded(id));
+        let evicted: Vec<Arc<Loaded>> = idle
+            .filter(|loaded| loaded.retire_if_idle())
             .take(wanted)
             .cloned()
             .collect();
-        if over > 0 && evicted.is_empty() {
+        for loaded in &evicted {
+            state.set_idle(loaded.id(), None);
+        }
+        if is_full && evicted.is_empty() {
             return Err(Error::Limit {
                 name: "loaded_sessions",
                 value: self.most_loaded,
@@ -118,83 +138,159 @@ impl Registry {
         Ok(evicted)
     }
 
+    pub(super) fn note_idle(&self, id: &SessionId) {
+        let mut state = self.state.lock();
+        state.set_idle(id, Some(Instant::now()));
+        if state
+            .idle
+            .first_key_value()
+            .is_some_and(|((_, first), _)| first == id)
+        {
+            self.sweeper.wake();
+        }
+    }
+
+    /// Unloads the sessions that have been idle for too long, and returns when to come again.
+    fn sweep(&self) -> Option<Instant> {
+        let mut state = self.state.lock();
+        while state.sweeping < UNLOADS_AT_ONCE {
+            let ((since, id), high) = state.idle.first_key_value()?;
+            let (due, now) = (since.checked_add(self.idle_timeout)?, Instant::now());
+            if due > now {
+                return Some(due);
+            }
+            let (id, high) = (id.clone(), *high);
+            state.set_idle(&id, None);
+            let Some(loaded) = state.loaded(&id).cloned() else {
+                continue;
+            };
+            // An agent that is still writing is not idle.
+            if loaded.journal().high() == high && loaded.retire_if_idle() {
+                state.sweeping += 1;
+                state.slots.entry(id).or_default().is_being_swept = true;
+            } else if loaded.is_idle() {
+                state.set_idle(&id, Some(now + RETRY_AFTER));
+            }
+        }
+        None
+    }
+
     /// Unloads a session, and keeps it from being loaded again while the claim lasts.
-    pub(super) fn evict<'a>(&'a self, id: &'a SessionId, reason: CloseReason) -> Result<Claim<'a>> {
+    pub(super) fn evict<'a>(
+        &'a self,
+        id: &'a SessionId,
+        reason: CloseReason,
+    ) -> Result<(Claim<'a>, Option<Arc<Loaded>>)> {
         let mut state = self.state.lock();
         loop {
-            let slot = state.slots.get(id);
-            if slot
-                .and_then(|slot| slot.core.as_ref())
-                .is_some_and(|core| core.is_own_thread())
+            if state
+                .loaded(id)
+                .is_some_and(|loaded| loaded.is_own_thread())
             {
                 return Err(Error::WouldDeadlock);
             }
-            if slot.is_none_or(|slot| !slot.claimed) {
+            if state.slots.get(id).is_none_or(|slot| !slot.is_claimed) {
                 break;
             }
             self.changed.wait(&mut state);
         }
         let slot = state.slots.entry(id.clone()).or_default();
-        slot.claimed = true;
-        let core = slot.core.clone();
+        slot.is_claimed = true;
+        let loaded = slot.loaded.clone();
         drop(state);
-        if let Some(core) = core {
-            core.retire(reason);
-            core.join();
+        if let Some(loaded) = &loaded {
+            loaded.retire(reason);
+            loaded.wait_until_unloaded();
         }
-        Ok(Claim { registry: self, id })
+        Ok((Claim { registry: self, id }, loaded))
     }
 
-    /// Refuses further loads. Returns whether this call was the first, and the sessions to unload.
-    pub(super) fn close(&self) -> (bool, Vec<Arc<Core>>) {
-        let mut state = self.state.lock();
-        let is_first = !std::mem::replace(&mut state.closed, true);
+    /// Refuses further loads, and returns whether this call was the first.
+    pub(super) fn close(&self) -> bool {
+        let was_closed = std::mem::replace(&mut self.state.lock().is_closed, true);
         self.changed.notify_all();
-        while state
-            .slots
-            .values()
-            .any(|slot| slot.claimed && slot.core.is_none())
-        {
-            self.changed.wait(&mut state);
-        }
-        drop(state);
-        (is_first, self.loaded())
+        !was_closed
     }
 
-    pub(super) fn loaded(&self) -> Vec<Arc<Core>> {
+    /// Waits for the loads that are under way.
+    pub(super) fn settle(&self) {
+        let is_loading = |slot: &Slot| slot.is_claimed && slot.loaded.is_none();
+        self.changed.wait_while(&mut self.state.lock(), |state| {
+            state.slots.values().any(is_loading)
+        });
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<Loaded>> {
         self.state
             .lock()
             .slots
             .values()
-            .filter_map(|slot| slot.core.clone())
+            .filter_map(|slot| slot.loaded.clone())
             .collect()
     }
 
-    pub(super) fn get(&self, id: &SessionId) -> Option<Arc<Core>> {
-        self.state.lock().slots.get(id)?.core.clone()
+    pub(super) fn get(&self, id: &SessionId) -> Option<Arc<Loaded>> {
+        self.state.lock().loaded(id).cloned()
     }
 
-    fn forget(&self, core: &Core) {
-        // A session that fails at once may get here before its loader has entered it.
+    pub(super) fn forget(&self, id: &SessionId) {
         let mut state = self.state.lock();
+        state.set_idle(id, None);
+        if state
+            .slots
+            .get_mut(id)
+            .is_some_and(|slot| std::mem::take(&mut slot.is_being_swept))
+        {
+            state.sweeping -= 1;
+            self.sweeper.wake();
+        }
+        // A session that fails at once may get here before its loader has entered it.
         while state
             .slots
-            .get(&core.id)
-            .is_some_and(|slot| slot.claimed && slot.core.is_none())
+            .get(id)
+            .is_some_and(|slot| slot.is_claimed && slot.loaded.is_none())
         {
             self.changed.wait(&mut state);
         }
+        let _dropped_outside_the_lock = state.loaded(id).cloned();
         drop(state);
-        self.update(&core.id, |slot| slot.core = None);
+        self.update(id, |slot| slot.loaded = None);
     }
 
     fn update(&self, id: &SessionId, change: impl FnOnce(&mut Slot)) {
         let mut state = self.state.lock();
         let slot = state.slots.entry(id.clone()).or_default();
         change(slot);
-        if slot.core.is_none() && !slot.claimed {
+        if slot.loaded.is_none() && !slot.is_claimed {
+            state.set_idle(id, None);
             state.slots.remove(id);
         }
         self.changed.notify_all();
+    }
+}
+
+impl State {
+    fn loaded(&self, id: &SessionId) -> Option<&Arc<Loaded>> {
+        self.slots.get(id)?.loaded.as_ref()
+    }
+
+    fn session(&mut self, id: &SessionId) -> Option<Session> {
+        let slot = self.slots.get(id).filter(|slot| !slot.is_claimed)?;
+        let session = Session::new(slot.loaded.as_ref()?)?;
+        self.set_idle(id, None);
+        Some(session)
+    }
+
+    fn set_idle(&mut self, id: &SessionId, since: Option<Instant>) {
+        let Some(slot) = self.slots.get_mut(id) else {
+            return;
+        };
+        if let Some(old) = std::mem::replace(&mut slot.idle_since, since) {
+            self.idle.remove(&(old, id.clone()));
+        }
+        if let Some((since, loaded)) = since.zip(slot.loaded.as_ref()) {
+            self.idle
+                .insert((since, id.clone()), loaded.journal().high());
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use serde::Serialize;
 
-use super::Host;
+use super::sessions::Host;
 use crate::session::Outcome;
 
 /// What [`Host::stats`] returns. The totals count from when the host was built.
@@ -17,7 +17,7 @@ pub struct Stats {
     pub open_turns: u64,
     /// Turn threads now, abandoned ones included.
     pub turn_threads: u64,
-    /// Threads that ignored a cancel and are still running.
+    /// Threads of turns and agents that were given up on and are still running.
     pub abandoned_threads: u64,
     /// Subscribers now.
     pub subscribers: u64,
@@ -43,13 +43,16 @@ impl Host {
     /// A snapshot of the host's counters.
     pub fn stats(&self) -> Stats {
         let inner = &*self.inner;
-        let (sessions, meters) = (inner.registry.loaded(), &inner.env.meters);
-        let lags: Vec<u64> = sessions.iter().flat_map(|core| core.lags()).collect();
+        let (sessions, meters) = (inner.registry.all(), &inner.env.meters);
+        let lags: Vec<u64> = sessions.iter().flat_map(|loaded| loaded.lags()).collect();
         Stats {
             sessions: sessions.len() as u64,
-            open_turns: sessions.iter().map(|core| core.open_turns() as u64).sum(),
+            open_turns: sessions
+                .iter()
+                .map(|loaded| loaded.open_turns() as u64)
+                .sum(),
             turn_threads: inner.env.turn_threads.used() as u64,
-            abandoned_threads: meters.abandoned_threads.load(SeqCst),
+            abandoned_threads: meters.abandoned_threads(),
             subscribers: lags.len() as u64,
             max_lag: lags.into_iter().max().unwrap_or(0),
             turns_completed: meters.turns(Outcome::Completed),

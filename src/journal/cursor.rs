@@ -1,12 +1,12 @@
 //! Reads records in order. History and the live tail are this one path.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use super::files::SEGMENT_START;
-use super::map::Map;
+use super::backend::map::Map;
+use super::contents::Contents;
+use super::format::frame::{self, BAD_FRAME, bisect};
+use super::format::header::SEGMENT_START;
 use super::record::Record;
-use super::{BAD_FRAME, Journal, frame};
 use crate::error::Result;
 
 /// How far ahead of a reader that is behind the disk is read.
@@ -17,7 +17,7 @@ const PREFETCH_BYTES: usize = 2048;
 const BEHIND: u64 = 64;
 
 pub(crate) struct Cursor {
-    journal: Arc<Journal>,
+    contents: Arc<Contents>,
     segment: usize,
     map: Arc<Map>,
     place: Place,
@@ -61,22 +61,23 @@ impl<'a> Iterator for Run<'a> {
         if frame.is_seal() || frame.record.offset.0 != self.place.offset {
             return None;
         }
-        (self.place.at, self.place.offset) = (frame.end, self.place.offset + 1);
+        self.place.at = frame.end;
+        self.place.offset += 1;
         Some(frame.record)
     }
 }
 
 impl Cursor {
     /// A cursor whose first record is `offset`, which is at most one past the watermark.
-    pub(crate) fn seek(journal: &Arc<Journal>, offset: u64) -> Result<Self> {
-        let (segment, extent, high) = journal.with_state(|state| {
+    pub(super) fn seek(contents: &Arc<Contents>, offset: u64) -> Result<Self> {
+        let (segment, extent, high) = contents.with_state(|state| {
             let segment = state
                 .segments
                 .partition_point(|extent| extent.first <= offset)
                 .saturating_sub(1);
             (segment, state.segments[segment], state.high)
         });
-        let map = journal.segment(segment, extent.first)?;
+        let map = contents.segment(segment, extent.first)?;
         let (at, near) = if offset > high {
             (extent.end, offset)
         } else {
@@ -88,20 +89,19 @@ impl Cursor {
             fetch_at: 0,
         };
         let mut cursor = Self {
-            journal: Arc::clone(journal),
+            contents: Arc::clone(contents),
             segment,
             map,
             place,
             high: 0,
         };
-        Run {
+        for _skipped in (Run {
             map: &cursor.map,
             place: &mut cursor.place,
             last: offset - 1,
-        }
-        .for_each(drop);
+        }) {}
         if cursor.place.offset != offset {
-            return Err(journal.files.damaged(cursor.place.offset, BAD_FRAME));
+            return Err(contents.files.damaged(cursor.place.offset, BAD_FRAME));
         }
         Ok(cursor)
     }
@@ -115,7 +115,7 @@ impl Cursor {
     #[inline]
     pub(crate) fn has_next(&mut self) -> bool {
         if self.place.offset > self.high {
-            self.high = self.journal.high();
+            self.high = self.contents.watermark.get();
         }
         self.place.offset <= self.high
     }
@@ -133,7 +133,7 @@ impl Cursor {
             last: self.high,
         }
         .next();
-        record.ok_or_else(|| self.journal.files.damaged(offset, BAD_FRAME))
+        record.ok_or_else(|| self.contents.files.damaged(offset, BAD_FRAME))
     }
 
     #[inline]
@@ -151,27 +151,11 @@ impl Cursor {
         if frame::read(&self.map, self.place.at)
             .is_some_and(|seal| seal.record.offset.0 == self.place.offset)
         {
-            self.map = self.journal.segment(self.segment + 1, self.place.offset)?;
+            self.map = self.contents.segment(self.segment + 1, self.place.offset)?;
             self.segment += 1;
-            (self.place.at, self.place.fetch_at) = (SEGMENT_START, 0);
+            self.place.at = SEGMENT_START;
+            self.place.fetch_at = 0;
         }
         Ok(())
     }
-}
-
-/// Finds a frame in `range` at or shortly before the record `offset`: its start and its own offset.
-/// If there is none but perhaps the first, the error is the start of the range.
-pub(super) fn bisect(map: &Map, range: Range<usize>, offset: u64) -> Result<(usize, u64), usize> {
-    const SHORT_WALK: usize = 2048;
-    let (mut best, mut low, mut high) = (Err(range.start), range.start, range.end);
-    while high.saturating_sub(low) > SHORT_WALK {
-        let middle = low + (high - low) / 2;
-        match frame::find(map, middle..range.end.min(high + frame::HEADER_LEN)) {
-            Some((at, frame)) if frame.record.offset.0 <= offset => {
-                (best, low) = (Ok((at, frame.record.offset.0)), at)
-            }
-            _ => high = middle,
-        }
-    }
-    best
 }

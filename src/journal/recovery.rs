@@ -1,13 +1,16 @@
 //! Finds the end of the journal, and makes it safe to append there.
 
+use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::checkpoint::{Checkpoint, Opening};
-use super::files::{Files, Mark, SEGMENT_START, segment_name, segment_number};
-use super::frame::{self, Frame};
-use super::map::Map;
+use super::backend::map::Map;
+use super::files::Files;
+use super::format::checkpoint::Checkpoint;
+use super::format::frame::{self, BAD_FRAME, Frame};
+use super::format::header::{SEGMENT_START, segment_name, segment_number};
+use super::format::mark::Mark;
 use crate::error::{Error, Result};
-use crate::id::Epoch;
 
 /// The end of the unbroken prefix.
 pub(super) struct End {
@@ -42,59 +45,51 @@ pub(super) fn verify(files: &Files, progress: &mut dyn FnMut(u64, u64)) -> Resul
     Ok(end.state.high)
 }
 
-/// Brings the journal to a durable end with only zeros after it, and begins an epoch there. The
-/// caller holds the lock.
-pub(super) fn recover(files: &Files) -> Result<End> {
+/// Brings the journal to a durable end with only zeros after it, and returns whether that took any
+/// work. It needs no free space. The caller holds the lock.
+pub(super) fn recover(files: &Files) -> Result<(End, bool)> {
     let (mark, stored) = read_state(files)?;
-    let (from_segment, from, closed_at) = (
-        stored.last_segment(),
-        stored.end(),
-        stored.closed.then_some(stored.high),
-    );
+    let from_segment = stored.last_segment();
+    let from = stored.end();
+    let closed_at = stored.closed.then_some(stored.high);
     let mut end = End::at(files, stored, true)?;
     end.scan(files, true, mark.synced, u64::MAX)?;
 
-    end.map.set_read_ahead(false);
     // A copy of a live session may pair a closed checkpoint with frames of an epoch that it does
     // not know.
-    if closed_at != Some(end.state.high) || end.map.word(end.state.end()) != Some(0) {
-        // Its maker may have been killed between giving the session its name and syncing that.
-        files
-            .folder
-            .publish(&files.id)
-            .map_err(files.failed("sync"))?;
-        // What a killed process wrote may be in the page cache only. It is about to be shown, so it
-        // goes to disk.
-        for (number, extent) in end.state.segments.iter().enumerate().skip(from_segment) {
-            let map = files.segment(number, true, extent.first)?;
-            let start = if number == from_segment {
-                from
-            } else {
-                SEGMENT_START
-            };
-            let start = first_above(&map, start..extent.end, mark.synced);
-            map.redirty(start..extent.end);
-            files
-                .folder
-                .sync(&map, start..extent.end)
-                .map_err(files.failed("sync"))?;
-        }
-        discard_tail(files, &end)?;
+    if closed_at == Some(end.state.high) && end.map.word(end.state.end()) == Some(0) {
+        return Ok((end, false));
     }
-    end.state.closed = false;
-    end.state.epochs.push(Opening {
-        id: Epoch::generate()?,
-        start: end.state.high + 1,
-    });
-    files.write_checkpoint(&end.state)?;
-    Ok(end)
+    // Its maker may have been killed between giving the session its name and syncing that.
+    files
+        .folder
+        .publish(&files.id)
+        .map_err(files.failed("sync"))?;
+    // What a killed process wrote may be in the page cache only. It is about to be shown, so it
+    // goes to disk.
+    for (number, extent) in end.state.segments.iter().enumerate().skip(from_segment) {
+        let mut map = files.segment(number, true, extent.first)?;
+        let start = if number == from_segment {
+            from
+        } else {
+            SEGMENT_START
+        };
+        let start = first_above(&map, start..extent.end, mark.synced);
+        // Only a store in memory shares its maps, and there no page is clean or dirty.
+        if let Some(map) = Arc::get_mut(&mut map) {
+            map.redirty(start..extent.end);
+        }
+        files.sync(&map, start..extent.end)?;
+    }
+    discard_tail(files, &end)?;
+    Ok((end, true))
 }
 
 /// The mark is read first: whatever it covers is then in an epoch that the checkpoint knows.
 fn read_state(files: &Files) -> Result<(Mark, Checkpoint)> {
     let mark = files.mark()?;
     let stored = files.checkpoint()?;
-    let present: std::collections::HashSet<usize> = files
+    let present: HashSet<usize> = files
         .names()?
         .iter()
         .filter_map(|n| segment_number(n))
@@ -109,13 +104,15 @@ fn read_state(files: &Files) -> Result<(Mark, Checkpoint)> {
 }
 
 /// A position in `range` at or before the first frame above `synced`.
-fn first_above(map: &Map, range: std::ops::Range<usize>, synced: u64) -> usize {
-    super::cursor::bisect(map, range, synced).map_or_else(|start| start, |(at, _)| at)
+fn first_above(map: &Map, range: Range<usize>, synced: u64) -> usize {
+    frame::bisect(map, range, synced).map_or_else(|start| start, |(at, _)| at)
 }
 
+#[allow(unsafe_code)]
 fn discard_tail(files: &Files, end: &End) -> Result<()> {
     const CHUNK: usize = 4096;
     let (start, len) = (end.state.end(), end.map.len());
+    end.map.set_read_ahead(false);
     // Pages reach the disk in any order, so frames may lie anywhere beyond the break. Untouched
     // pages stay clean.
     let mut from = start;
@@ -127,13 +124,11 @@ fn discard_tail(files: &Files, end: &End) -> Result<()> {
             .bytes(chunk.clone())
             .is_some_and(|bytes| bytes != &[0; CHUNK][..bytes.len()])
         {
-            end.map.fill(chunk, |bytes| bytes.fill(0));
+            // SAFETY: we hold the lock, and this lies past the last frame, where no reader goes.
+            unsafe { end.map.fill(chunk, |bytes| bytes.fill(0)) };
         }
     }
-    files
-        .folder
-        .sync(&end.map, start..len)
-        .map_err(files.failed("sync"))?;
+    files.sync(&end.map, start..len)?;
     for name in files.names()? {
         let number = segment_number(name.strip_suffix(".tmp").unwrap_or(&name));
         if number.is_some_and(|number| number > end.state.last_segment()) {
@@ -156,19 +151,24 @@ impl End {
         Ok(Self { state, map })
     }
 
-    /// Takes in what another process has appended, as far as that process lets readers see.
-    pub(super) fn follow(&mut self, files: &Files, mark: Mark) -> Result<()> {
-        let held_back = mark.strict
-            && files
-                .folder
-                .has_writer()
-                .map_err(files.failed("probe the lock of"))?;
-        self.scan(
-            files,
-            false,
-            mark.synced,
-            if held_back { mark.synced } else { u64::MAX },
-        )
+    /// Takes in what another process has appended since the last look.
+    pub(super) fn refresh(&mut self, files: &Files) -> Result<()> {
+        let mark = files.mark()?;
+        if mark.synced > self.state.high || self.map.word(self.state.end()) != Some(0) {
+            self.state.epochs = files.checkpoint()?.epochs;
+            self.follow(files, mark)?;
+        }
+        Ok(())
+    }
+
+    /// Advances as far as the writer lets its own readers see.
+    fn follow(&mut self, files: &Files, mark: Mark) -> Result<()> {
+        let limit = if mark.strict && files.has_writer()? {
+            mark.synced
+        } else {
+            u64::MAX
+        };
+        self.scan(files, false, mark.synced, limit)
     }
 
     /// Advances to the first break, or to `limit`. A break at or below `synced` is damage.
@@ -177,7 +177,7 @@ impl End {
             match self.step(files, writable) {
                 Ok(true) => {}
                 Ok(false) | Err(Error::Damaged { .. }) if self.state.high >= synced => break,
-                Ok(false) => return Err(files.damaged(self.state.high + 1, super::BAD_FRAME)),
+                Ok(false) => return Err(files.damaged(self.state.high + 1, BAD_FRAME)),
                 Err(error) => return Err(error),
             }
         }

@@ -4,9 +4,14 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use super::files::{Files, SEGMENT_START, segment_name, segment_number};
+use super::backend::store::Store;
+use super::files::Files;
+use super::format::frame;
+use super::format::header::{SEGMENT_START, segment_name, segment_number};
+use super::handle::Journal;
+use super::options::Options;
 use super::record::{Entry, Taint};
-use super::{Journal, Options, Store, frame, recovery};
+use super::recovery;
 use crate::error::{Error, Result};
 use crate::id::{Offset, SessionId};
 
@@ -40,17 +45,17 @@ pub(crate) fn repair(
         Err(other) => return Err(other),
     }
     // One new epoch and no old ones: every reader that resumes is told that it has diverged.
-    // A flusher would race this thread for the checkpoint's file.
     let new = Journal::draft(
         store,
         id,
         &Options {
-            background: false,
+            pools: None,
             ..options.clone()
         },
     )?;
     let mut salvage = Salvage {
         new: &new,
+        largest_segment: options.largest_segment,
         placeholder,
         high: 0,
         ts: 0,
@@ -58,11 +63,18 @@ pub(crate) fn repair(
         kept: 0,
         lost: Vec::new(),
     };
-    let replaced = salvage
-        .copy(&old, progress)
-        .and_then(|()| new.checkpoint(false))
-        .and_then(|()| new.files.folder.replace(id).map_err(old.failed("replace")));
-    let set_aside = replaced.inspect_err(|_| new.release())?;
+    let copied = salvage.copy(&old, progress).and_then(|()| new.checkpoint());
+    let replaced = copied.and_then(|()| {
+        new.contents
+            .files
+            .folder
+            .replace(id)
+            .map_err(old.failed("replace"))
+    });
+    if replaced.is_err() {
+        new.abandon();
+    }
+    let set_aside = replaced?;
     new.close()?;
     Ok(Some(Repair {
         kept: salvage.kept,
@@ -73,6 +85,7 @@ pub(crate) fn repair(
 
 struct Salvage<'a> {
     new: &'a Journal,
+    largest_segment: usize,
     placeholder: &'a str,
     high: u64,
     ts: u64,
@@ -102,7 +115,7 @@ impl Salvage<'_> {
             // No more can have been lost than fits in the segments passed, so a wild offset cannot
             // fill the disk.
             let passed = (number - previous).min(16) + 1;
-            let widest_gap = (passed * self.largest_segment() / frame::HEADER_LEN) as u64;
+            let widest_gap = (passed * self.largest_segment / frame::HEADER_LEN) as u64;
             let mut at = SEGMENT_START;
             while let Some((_, frame)) = frame::find(&map, at..map.len()) {
                 at = frame.end;
@@ -119,7 +132,9 @@ impl Salvage<'_> {
                 }
                 self.fill_to(offset - 1)?;
                 self.high = self.new.append_at(&frame.record.entry, frame.record.ts)?.0;
-                (self.ts, self.epoch, self.kept) = (frame.record.ts, frame.epoch, self.kept + 1);
+                self.ts = frame.record.ts;
+                self.epoch = frame.epoch;
+                self.kept += 1;
             }
             previous = number;
             progress(self.high, synced.max(self.high));
@@ -132,13 +147,6 @@ impl Salvage<'_> {
                 .append(&Entry::new(self.placeholder, Taint::System, "{}"))?;
         }
         Ok(())
-    }
-
-    fn largest_segment(&self) -> usize {
-        self.new
-            .writer
-            .as_ref()
-            .map_or(0, |writer| writer.options.largest_segment)
     }
 
     fn fill_to(&mut self, last: u64) -> Result<()> {

@@ -1,27 +1,28 @@
-//! The caller's side: a session, and the key to a turn that it has asked for.
+//! A handle to a loaded session.
 
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::Receiver;
-
-use super::agent::Call;
-use super::approval::Approver;
-use super::attach::Attach;
-use super::control::{Command, OnAnswer, Submission};
-use super::core::Core;
-use super::gate::Gate;
-use super::mailbox::Mail;
-use super::prompt::{Answer, Prompt};
-use super::subscription::{Registration, Subscription};
+use super::agent::call::Call;
+use super::agent::thread::{Mail, Waiting};
+use super::environment::Environment;
+use super::event_loop::{Command, Submission};
+use super::loaded::{Loaded, Notices};
+use super::prompt::Prompt;
+use super::recorder::OnAnswer;
+use super::subscribe::attach::Attach;
+use super::subscribe::subscription::{Registration, Subscription};
+use super::turn::approver::Approver;
+use super::turn::handle::PromptHandle;
+use super::turn::state::TurnState;
+use super::usage::Lease;
 use crate::access::Grant;
 use crate::error::{Error, Result};
-use crate::id::{Epoch, Offset, SessionId, TurnId};
-use crate::journal::{Durability, RecordBuf};
-use crate::threads;
+use crate::id::{Epoch, Offset, SessionId};
+use crate::journal::{Durability, Journal, RecordBuf};
+use crate::{json, threads};
 
 /// When a turn is cancelled for taking too long. There is no default: one would kill long prompts
 /// unasked.
@@ -34,19 +35,6 @@ pub enum Deadline {
     After(Duration),
     /// At this instant.
     At(Instant),
-}
-
-/// What [`PromptHandle::cancel_and_wait`] found.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Cancellation {
-    /// The turn is answered, and its thread, if it had one, has ended.
-    Stopped,
-    /// The turn is answered, but its thread ignored the fence for the whole grace period and is
-    /// still running.
-    Abandoned,
-    /// The turn was over already.
-    NotFound,
 }
 
 /// An open session. It stays loaded while a handle, a turn or a subscriber exists.
@@ -62,31 +50,55 @@ pub enum Cancellation {
 /// assert_eq!(session.latest("bookmark")?.map(|record| record.as_record().offset()), Some(offset));
 /// # Ok::<(), rejoin::Error>(())
 /// ```
+#[derive(Clone)]
 pub struct Session {
-    pub(crate) core: Arc<Core>,
+    pub(crate) loaded: Arc<Loaded>,
+    lease: Lease,
 }
 
 impl Session {
+    /// Closes the turns that a dead process left open. The journal is closed on failure.
+    pub(crate) fn load(
+        id: &SessionId,
+        journal: Arc<Journal>,
+        env: &Arc<Environment>,
+        notices: Notices,
+    ) -> Result<Self> {
+        let (loaded, lease) = Loaded::load(id, journal, env, notices)?;
+        Ok(Self { loaded, lease })
+    }
+
+    /// `None` if the session is on its way out.
+    pub(crate) fn new(loaded: &Arc<Loaded>) -> Option<Self> {
+        if loaded.journal().poison().is_some() {
+            return None;
+        }
+        Some(Self {
+            lease: loaded.usage.lease()?,
+            loaded: Arc::clone(loaded),
+        })
+    }
+
     /// The session's id.
     pub fn id(&self) -> &SessionId {
-        &self.core.id
+        self.loaded.id()
     }
 
     /// The working directory that it was created with.
     pub fn cwd(&self) -> &Path {
-        &self.core.created.cwd
+        &self.loaded.created().cwd
     }
 
     /// The last offset that readers can see.
     pub fn high_watermark(&self) -> Offset {
         // If that fails, nothing more can be seen.
-        drop(self.core.refresh());
-        Offset(self.core.log.journal.high())
+        drop(self.loaded.refresh());
+        Offset(self.loaded.journal().high())
     }
 
     /// The present epoch.
     pub fn epoch(&self) -> Epoch {
-        self.core.log.journal.with_state(|state| state.epoch())
+        self.loaded.journal().epoch()
     }
 
     /// Starts a turn. If this returns a handle, the prompt gets exactly one answer and one
@@ -100,8 +112,8 @@ impl Session {
         self.submit(prompt.into(), approver, deadline, || None)
     }
 
-    /// `on_answer` is called if the prompt is accepted. What it returns runs on the control thread,
-    /// with the offset of the turn's last record, and must not block.
+    /// `on_answer` is called only if the prompt is accepted. Once the session is
+    /// [judged](Loaded::is_judged), this never waits.
     pub(crate) fn submit(
         &self,
         prompt: Prompt,
@@ -109,46 +121,52 @@ impl Session {
         deadline: Deadline,
         on_answer: impl FnOnce() -> Option<OnAnswer>,
     ) -> Result<PromptHandle> {
-        let core = self.writable()?;
+        let Loaded {
+            env,
+            parts,
+            commands,
+            turn_events,
+            ..
+        } = &*self.loaded;
+        self.loaded.check_writable()?;
         let deadline = match deadline {
             Deadline::Never => None,
             Deadline::After(duration) => threads::after(duration),
             Deadline::At(instant) => Some(instant),
         };
-        let chunks = core.log.prompt_chunks(&prompt)?;
-        if core.log.owed() >= core.env.limits.waiting_prompts {
-            core.log.settle()?;
+        let records = parts.log.prepare(&prompt)?;
+        // Each turn that a full disk fails leaves two records in memory.
+        if parts.log.owed_count() >= env.limits.waiting_prompts.max(1) {
+            self.loaded.recorder.wake();
+            let action = format!("store the earlier turns of session {}", self.id());
+            return Err(Error::io(action, std::io::ErrorKind::StorageFull));
         }
-        let permit = core.waiting.take()?;
-        // Sent under the lock, so that the table hears of a turn before anyone can cancel it or
-        // close the session.
-        let mut usage = core.usage.lock();
-        if usage.retired {
-            return Err(core.log.journal.poison().cloned().unwrap_or(Error::Closed));
+        let waiting = self.take_place(records.bytes() + json::size(prompt.fields()))?;
+        // Taken out here, so that a refusal drops none of it under the lock.
+        let mut unaccepted = Some((prompt, approver, records, waiting, self.lease.clone()));
+        let accepted = parts.open_turns.add(|id| {
+            let (prompt, approver, records, waiting, lease) = unaccepted.take()?;
+            let turn = Arc::new(TurnState::new(id, approver, turn_events.clone()));
+            commands.send(Command::Prompt(Box::new(Submission {
+                turn: Arc::clone(&turn),
+                prompt,
+                records,
+                deadline,
+                waiting,
+                lease,
+                on_answer: on_answer(),
+            })));
+            Some(turn)
+        });
+        match accepted {
+            Ok(turn) => Ok(PromptHandle::new(turn, &parts.open_turns)),
+            Err(refusal) => Err(parts.log.journal.poison().cloned().unwrap_or(refusal)),
         }
-        usage.last_turn = usage.last_turn.checked_add(1).ok_or(Error::Limit {
-            name: "turns per session",
-            value: u32::MAX as usize,
-        })?;
-        let gate = Arc::new(Gate::new(
-            TurnId(usage.last_turn),
-            approver,
-            core.control.clone(),
-        ));
-        usage.turns.insert(gate.id, Arc::clone(&gate));
-        core.send(Command::Prompt(Box::new(Submission {
-            gate: Arc::clone(&gate),
-            prompt,
-            chunks,
-            deadline,
-            permit,
-            on_answer: on_answer(),
-        })));
-        Ok(PromptHandle {
-            core: Arc::clone(&self.core),
-            gate,
-            cancel_on_drop: true,
-        })
+    }
+
+    fn take_place(&self, bytes: usize) -> Result<Waiting> {
+        let [count, size] = &self.loaded.waiting;
+        Ok([count.take()?, size.take_many(bytes)?])
     }
 
     /// Cancels every turn, running or waiting, and returns at once. It has no effect on later
@@ -158,17 +176,14 @@ impl Session {
     }
 
     pub(crate) fn cancel_all(&self) -> Vec<PromptHandle> {
-        let gates: Vec<Arc<Gate>> = self.core.usage.lock().turns.values().cloned().collect();
+        let open_turns = &self.loaded.parts.open_turns;
+        let mut cancelled = Vec::new();
         // The last first, or a waiting prompt could start in the place of a running one.
-        let cancel = |gate: Arc<Gate>| {
-            gate.abort(Error::Cancelled);
-            PromptHandle {
-                core: Arc::clone(&self.core),
-                gate,
-                cancel_on_drop: false,
-            }
-        };
-        gates.into_iter().rev().map(cancel).collect()
+        for turn in open_turns.all().into_iter().rev() {
+            turn.abort(Error::Cancelled);
+            cancelled.push(PromptHandle::new(turn, open_turns).detached());
+        }
+        cancelled
     }
 
     /// Appends a record of your own kind, whose payload is JSON text. With strict durability it
@@ -178,26 +193,40 @@ impl Session {
     /// `session_`, `turn_`, `permission_` or `record_` are reserved.
     #[inline]
     pub fn append(&self, kind: &str, payload: &str) -> Result<Offset> {
-        let core = self.writable()?;
-        core.log
-            .custom(kind, payload, core.env.durability == Durability::Strict)
+        let loaded = &*self.loaded;
+        loaded.check_writable()?;
+        loaded
+            .parts
+            .log
+            .custom(kind, payload, loaded.env.durability == Durability::Strict)
     }
 
     /// Waits until everything appended so far is on disk. Concurrent callers share one sync.
     pub fn sync(&self) -> Result<()> {
-        self.core.log.journal.sync()
+        self.loaded.journal().sync()
     }
 
     /// The latest record of a kind, found without a scan.
     pub fn latest(&self, kind: &str) -> Result<Option<RecordBuf>> {
-        self.core.refresh()?;
-        self.core.log.latest(kind)
+        self.loaded.refresh()?;
+        self.loaded.parts.log.latest(kind)
     }
 
     /// Hands a call to the agent, which is started if need be.
     pub(crate) fn call(&self, call: Call) {
-        match self.writable().and_then(|core| core.waiting.take()) {
-            Ok(permit) => self.core.send(Command::Mail(Mail::Call { call, permit })),
+        match self
+            .loaded
+            .check_writable()
+            .and_then(|()| self.take_place(json::size(call.params())))
+        {
+            Ok(waiting) => {
+                let lease = self.lease.clone();
+                self.loaded.commands.send(Command::Mail(Mail::Call {
+                    call,
+                    waiting,
+                    lease,
+                }));
+            }
             Err(error) => call.settle(Err(error)),
         }
     }
@@ -205,150 +234,44 @@ impl Session {
     /// Starts the agent and waits until it is up.
     pub(crate) fn start_agent(&self) -> Result<()> {
         let (started, outcome) = crossbeam_channel::bounded(1);
-        self.core.send(Command::Mail(Mail::Started(started)));
+        self.loaded
+            .commands
+            .send(Command::Mail(Mail::Started(started)));
         crossbeam_channel::select_biased! {
             recv(outcome) -> outcome => outcome.unwrap_or(Err(Error::Closed)),
-            recv(self.core.unloaded.channel()) -> _ => Err(Error::Closed),
+            recv(self.loaded.unloaded.channel()) -> _ => Err(Error::Closed),
         }
     }
 
     /// The attach algorithm after admission: register first, and only then read the watermark.
     pub(crate) fn subscribe(&self, grant: Grant, attach: &Attach) -> Result<Subscription> {
-        Registration::new(&self.core, grant, attach)?.start(attach)
+        let registration = self.register(grant, attach)?;
+        self.loaded.refresh()?;
+        registration.start(attach)
     }
 
-    #[inline]
-    pub(crate) fn writable(&self) -> Result<&Core> {
-        self.core
-            .refusal
-            .as_ref()
-            .map_or(Ok(&self.core), |refusal| Err(refusal.clone()))
-    }
-}
-
-impl Clone for Session {
-    fn clone(&self) -> Self {
-        self.core.usage.lock().handles += 1;
-        Self {
-            core: Arc::clone(&self.core),
+    pub(super) fn register(&self, grant: Grant, attach: &Attach) -> Result<Registration> {
+        let Loaded {
+            parts,
+            commands,
+            recorder,
+            ..
+        } = &*self.loaded;
+        let can_expire = grant.expiry().is_some();
+        let registration =
+            Registration::new(&parts.subscribers, self.lease.clone(), grant, attach)?;
+        if can_expire {
+            commands.wake();
         }
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        let mut usage = self.core.usage.lock();
-        usage.handles -= 1;
-        usage.last_used = Instant::now();
-        if usage.handles == 0 {
-            self.core.reconsider();
+        if parts.log.journal.is_following() {
+            recorder.wake();
         }
+        Ok(registration)
     }
 }
 
 impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Session").field(self.id()).finish()
-    }
-}
-
-/// The caller's key to a turn. It can wait and cancel, from any thread, and nothing else.
-///
-/// ```
-/// use rejoin::{Approver, Cancellation, Deadline, Error, Host, agents::Counter};
-///
-/// let host = Host::builder().agent("counter", Counter::start).in_memory()?;
-/// let turn = host.create("/")?.prompt("hold", Approver::allow_all(), Deadline::Never)?;
-/// assert_eq!(turn.cancel_and_wait()?, Cancellation::Stopped);
-/// assert!(matches!(turn.wait(), Err(Error::Cancelled)));
-/// # Ok::<(), rejoin::Error>(())
-/// ```
-#[must_use = "dropping the handle cancels the turn; call `detach` to let it run"]
-pub struct PromptHandle {
-    core: Arc<Core>,
-    gate: Arc<Gate>,
-    cancel_on_drop: bool,
-}
-
-impl PromptHandle {
-    /// The turn's id.
-    pub fn id(&self) -> TurnId {
-        self.gate.id
-    }
-
-    /// Waits for the answer. Its `turn_completed` record is then on disk.
-    pub fn wait(&self) -> Result<Answer> {
-        self.wait_timeout(Duration::MAX)
-            .unwrap_or(Err(Error::Closed))
-    }
-
-    /// Waits for the answer, or returns `None` after `timeout`. The turn goes on.
-    pub fn wait_timeout(&self, timeout: Duration) -> Option<Result<Answer>> {
-        if !timeout.is_zero() && self.would_deadlock() {
-            return Some(Err(Error::WouldDeadlock));
-        }
-        self.gate.answered.wait_for(timeout);
-        self.gate.ending.get().map(|ending| ending.result.clone())
-    }
-
-    /// Disconnects when the answer is there, for a `select!` of your own.
-    pub fn answered(&self) -> &Receiver<()> {
-        self.gate.answered.channel()
-    }
-
-    /// Fences the turn and returns at once.
-    pub fn cancel(&self) {
-        self.gate.abort(Error::Cancelled);
-    }
-
-    /// Cancels the turn and waits for its answer, which takes at most the grace period.
-    pub fn cancel_and_wait(&self) -> Result<Cancellation> {
-        let was_open = self.gate.abort(Error::Cancelled);
-        if was_open && self.is_its_thread() {
-            return Err(Error::WouldDeadlock);
-        }
-        self.gate.answered.wait();
-        Ok(match self.gate.ending.get() {
-            Some(ending) if was_open && ending.abandoned => Cancellation::Abandoned,
-            _ if was_open => Cancellation::Stopped,
-            _ => Cancellation::NotFound,
-        })
-    }
-
-    /// Lets the turn run to its end with nobody waiting.
-    pub fn detach(mut self) {
-        self.cancel_on_drop = false;
-    }
-
-    /// The same key, except that dropping it does not cancel.
-    pub(crate) fn detached(mut self) -> Self {
-        self.cancel_on_drop = false;
-        self
-    }
-
-    fn is_its_thread(&self) -> bool {
-        self.gate.waits_for(std::thread::current().id())
-    }
-
-    /// The answer may need this very thread: the turn's own, the agent's, or that of a turn which
-    /// it waits behind.
-    fn would_deadlock(&self) -> bool {
-        let in_agent = *self.core.agent_thread.lock() == Some(std::thread::current().id());
-        let behind_us = || self.core.concurrency.load(SeqCst) == 1 && self.core.is_own_thread();
-        !self.gate.answered.is_set() && (self.is_its_thread() || in_agent || behind_us())
-    }
-}
-
-impl Drop for PromptHandle {
-    fn drop(&mut self) {
-        if self.cancel_on_drop {
-            self.cancel();
-        }
-    }
-}
-
-impl fmt::Debug for PromptHandle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("PromptHandle").field(&self.id()).finish()
     }
 }

@@ -1,43 +1,58 @@
-//! Turns, approvals, the [`Agent`] trait and subscribers. It knows nothing of JSON-RPC or sockets.
+//! One loaded session: its records, subscribers, turns and agent. It knows nothing of JSON-RPC or
+//! sockets.
 //!
-//! A loaded session has a control thread (`control`), which owns the table of turns (`table`), and
-//! an agent thread (`mailbox`). Callers and the agent reach the table through one channel. Records
-//! do not: whoever emits one appends it.
+//! Callers and the agent reach the table of turns through the `event_loop`, which never blocks. It
+//! leaves the journal to the `recorder`, and the host's code to the agent's and the turns' threads.
+//! Updates take neither way: whoever emits one appends it.
+//!
+//! The files, each of which uses only those before it: `post`, `role`, `usage`, `prompt`,
+//! `tool_call`, `meters`, `records`, `subscribe`, `turn`, `agent`, `environment`, `recorder`,
+//! `event_loop`, `loaded`, `handle`.
+//!
+//! There are two lock orders, and no lock of one is taken under a lock of the other.
+//!
+//! - May be held while the disk is waited for: `TurnState::writing`, then `Log::owed` or
+//!   `Kinds::known`, then the journal's.
+//! - Never are: `OpenTurns`, `TurnState::control`, `Subscribers` and `Usage`. None of these is
+//!   taken under another, and only a pool's lock is taken under one of them.
 
 mod agent;
-mod approval;
-mod attach;
-mod control;
-mod core;
-mod crew;
-mod desk;
-mod gate;
-mod group;
+mod environment;
+mod event_loop;
 mod handle;
-pub mod kind;
-mod log;
-mod mailbox;
+mod loaded;
 mod meters;
+mod post;
 mod prompt;
-mod question;
-mod seat;
-mod subscription;
-mod table;
+mod recorder;
+mod records;
+mod role;
+mod subscribe;
 #[cfg(test)]
 mod tests;
+mod tool_call;
 mod turn;
-mod work;
+mod usage;
 
-pub use self::agent::{Agent, AgentFactory, Call, Context, Description, Message};
-pub use self::approval::{Approval, Approver, Decision, ToolCall};
-pub use self::attach::Attach;
-pub(crate) use self::core::{Core, Environment};
-pub(crate) use self::group::ProcessGroup;
-pub use self::handle::{Cancellation, Deadline, PromptHandle, Session};
-pub(crate) use self::log::{Created, VENDOR, title};
+pub use self::agent::call::Call;
+pub use self::agent::context::Context;
+pub use self::agent::traits::{Agent, AgentFactory, Description};
+pub(crate) use self::environment::Environment;
+pub use self::handle::{Deadline, Session};
+pub(crate) use self::loaded::{Loaded, Notices};
 pub use self::prompt::{Answer, Outcome, Prompt, StopReason, Usage};
-pub use self::question::{ClientRequest, Question};
-pub use self::seat::{CloseReason, Detacher};
-pub use self::subscription::{Event, Records, Subscription};
-pub use self::turn::{RunningTurn, Turn};
-pub use self::work::Work;
+pub(crate) use self::records::created::{Created, title};
+pub use self::records::kind;
+pub(crate) use self::records::log::VENDOR;
+pub use self::subscribe::attach::Attach;
+pub use self::subscribe::question::{ClientRequest, Question};
+pub use self::subscribe::registry::Detacher;
+pub use self::subscribe::subscriber::CloseReason;
+pub use self::subscribe::subscription::{Event, Records, Subscription};
+pub use self::tool_call::{Approval, Decision, ToolCall};
+pub use self::turn::approver::Approver;
+pub(crate) use self::turn::group::ProcessGroup;
+pub use self::turn::handle::{Cancellation, PromptHandle};
+pub use self::turn::key::{RunningTurn, Turn};
+pub use self::turn::state::Message;
+pub use self::turn::work::Work;

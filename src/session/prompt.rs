@@ -252,7 +252,7 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    pub(super) fn of(result: &Result<Answer>) -> Self {
+    pub(crate) fn of(result: &Result<Answer>) -> Self {
         match result {
             Ok(_) => Self::Completed,
             Err(Error::Cancelled) => Self::Cancelled,

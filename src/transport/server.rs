@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use crate::access::{Peer, Transport};
-use crate::acp::{self, AtEnd, Service, Terms};
+use crate::acp::{self, AtEnd, ConnectionInfo, Service};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::jsonrpc::{Lines, Writes};
@@ -101,22 +101,22 @@ impl Server {
         let _connection = self.connections.take()?;
         acp::serve(
             &self.service,
-            Terms {
+            ConnectionInfo {
                 at_end,
-                ..self.terms(peer)
+                ..self.info(peer)
             },
             Lines::new(reader),
             &mut Writes(writer),
         )
     }
 
-    pub(super) fn terms(&self, peer: Peer) -> Terms {
-        let standing =
+    pub(super) fn info(&self, peer: Peer) -> ConnectionInfo {
+        let grant_expiry =
             matches!(peer.transport, Transport::WebSocket | Transport::Unknown).then(Arc::default);
-        Terms {
+        ConnectionInfo {
             peer,
             admission: self.host().inner.admission.clone(),
-            standing,
+            grant_expiry,
             at_end: AtEnd::Leave,
         }
     }

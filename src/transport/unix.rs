@@ -15,8 +15,8 @@ use super::socket::{SocketReader, SocketSink};
 use crate::access::{Peer, Transport};
 use crate::acp;
 use crate::error::{Error, Result};
-use crate::id::random_hex;
 use crate::jsonrpc::{self, Lines, Sink};
+use crate::random::random_hex;
 
 /// Connects to a Unix socket, however long its path is.
 pub fn connect_unix(path: impl AsRef<Path>) -> io::Result<UnixStream> {
@@ -107,7 +107,7 @@ impl Acceptor for UnixAcceptor {
                 return Ok(None);
             }
         };
-        let terms = self.server.terms(Peer::new(Transport::Unix {
+        let info = self.server.info(Peer::new(Transport::Unix {
             uid: peer_uid(&socket),
         }));
         let (service, source) = (
@@ -116,7 +116,7 @@ impl Acceptor for UnixAcceptor {
         );
         let serve = move || {
             let _permit = permit;
-            if let Err(error) = acp::serve(&service, terms, source, &mut sink) {
+            if let Err(error) = acp::serve(&service, info, source, &mut sink) {
                 tracing::debug!(%error, "a connection failed");
             }
         };

@@ -153,9 +153,9 @@ fn threads_and_descriptors_return_to_where_they_were() {
                 .iter()
                 .sum()
         });
-        // The main thread, the signals' and the two listeners'.
+        // The main thread, the signals', the two listeners', and two in each of the host's pools.
         eventually(|| {
-            footprint(pid)[0] == 4
+            footprint(pid)[0] == 8
                 && rest.is_none_or(|descriptors| footprint(pid)[1] <= descriptors)
         });
         let [threads, descriptors, memory] = footprint(pid);

@@ -143,7 +143,11 @@ fn a_sparse_copy_is_allocated_before_it_is_written() {
         .and_then(|()| segment.set_len(len))
         .unwrap();
     assert!(segment.metadata().unwrap().blocks() * 512 < len);
-    host(dir.path()).open(&id).unwrap();
+    host(dir.path())
+        .open(&id)
+        .unwrap()
+        .append("note", "1")
+        .unwrap();
     assert!(segment.metadata().unwrap().blocks() * 512 >= len);
 }
 

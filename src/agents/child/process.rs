@@ -1,25 +1,25 @@
 //! One run of the agent's process: its pipes, its threads, our requests to it, and its end.
 
-use std::collections::{HashMap, VecDeque};
-use std::io::{self, Read, Write};
-use std::process::{Child, ChildStderr, ChildStdin, Command, Stdio};
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::process::{Child, ChildStderr, ChildStdout, Command, Stdio};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
-use parking_lot::{Mutex, RwLock};
+use crossbeam_channel::{Receiver, select_biased};
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use serde_json::{Value, json};
 
-use super::inbound::{self, Routes};
+use super::routes::Routes;
 use crate::error::{Error, Result};
-use crate::jsonrpc;
-use crate::limits::Limits;
+use crate::jsonrpc::{self, Pending, Writer, Writes};
 use crate::session::{Call, ProcessGroup};
 use crate::threads::{self, Latch};
 
-/// Lines that the agent has not read, and requests that it has not answered.
-const BACKLOG: usize = 4096;
+/// What the agent has not read. One message of any size can be on its way beyond this.
+const UNREAD_BYTES: usize = 8 << 20;
+const OPEN_REQUESTS: usize = 16_384;
 const STDERR_KEPT: usize = 2048;
 /// On a busy machine real agents take 14 s to answer `initialize`, and `npx` may have to download
 /// one first.
@@ -30,29 +30,31 @@ type OnReply = Box<dyn FnOnce(Result<Value>) + Send>;
 
 pub(super) struct Process {
     pub(super) routes: Routes,
-    /// A restore holds this alone, since a `session/new` that is still open may be given the very
-    /// id that it asks for.
-    pub(super) naming: RwLock<()>,
     group: ProcessGroup,
     /// `None` once it is reaped, after which its id may be anyone's.
     child: Mutex<Option<Child>>,
-    /// `None` closes its input.
-    input: Sender<Option<String>>,
+    input: Writer,
     requests: Mutex<Requests>,
-    hello: OnceLock<Value>,
+    started: Instant,
+    hello: OnceLock<Result<Value>>,
+    /// Set after `hello`.
+    greeted: Latch,
     stderr: Mutex<VecDeque<u8>>,
     dead: Latch,
 }
 
 #[derive(Default)]
 struct Requests {
-    next_id: u64,
-    open: HashMap<u64, OnReply>,
+    open: Pending<OnReply>,
     death: Option<Error>,
 }
 
 impl Process {
-    pub(super) fn spawn(command: &mut Command, limits: &Limits) -> io::Result<Arc<Self>> {
+    /// Starts the process and its handshake. `read` takes its output, on a thread of its own.
+    pub(super) fn spawn(
+        command: &mut Command,
+        read: impl FnOnce(&Arc<Self>, ChildStdout) + Send + 'static,
+    ) -> io::Result<Arc<Self>> {
         let group = ProcessGroup::new()?;
         let mut child = group.spawn(
             command
@@ -65,83 +67,122 @@ impl Process {
         else {
             return Err(io::Error::other("its pipes are missing"));
         };
-        let (pid, (input, lines)) = (Pid::from_child(&child), crossbeam_channel::bounded(BACKLOG));
-        let (routes, requests, hello, tail, dead) = Default::default();
+        let input = match Writer::start(
+            "child-in",
+            Box::new(Writes(stdin)),
+            "bytes that the agent has not read",
+            UNREAD_BYTES,
+        ) {
+            Ok(input) => input,
+            Err(error) => {
+                group.signal(Signal::KILL);
+                drop(child.wait());
+                return Err(io::Error::other(error));
+            }
+        };
+        let pid = Pid::from_child(&child);
         let process = Arc::new(Self {
-            routes,
-            naming: RwLock::default(),
+            routes: Routes::default(),
             group,
             child: Mutex::new(Some(child)),
             input,
-            requests,
-            hello,
-            stderr: tail,
-            dead,
+            requests: Mutex::default(),
+            started: Instant::now(),
+            hello: OnceLock::new(),
+            greeted: Latch::default(),
+            stderr: Mutex::default(),
+            dead: Latch::default(),
         });
-        let (reading, drained) = crossbeam_channel::bounded::<()>(0);
-        let (also_reading, limits) = (reading.clone(), limits.clone());
-        let [waiter, reader, listener] = [(); 3].map(|()| Arc::clone(&process));
-        let started = threads::spawn("child-exit", move || waiter.await_exit(pid, &drained))
-            .and_then(|_| threads::spawn("child-in", move || write_lines(stdin, &lines)))
-            .and_then(|_| {
-                threads::spawn("child-err", move || {
-                    listener.keep_tail(stderr);
-                    drop(also_reading);
-                })
-            })
-            .and_then(|_| {
-                threads::spawn("child-out", move || {
-                    inbound::read(&reader, stdout, &limits);
-                    drop(reading);
-                    // An agent that has closed its output is of no more use.
-                    reader.stop();
-                })
-            });
-        started
-            .inspect_err(|_| process.signal(Signal::KILL))
-            .map_err(io::Error::other)?;
+        if let Err(error) = process.start_threads(pid, stdout, stderr, read) {
+            process.signal(Signal::KILL);
+            return Err(io::Error::other(error));
+        }
+        process.say_hello();
         Ok(process)
     }
 
-    pub(super) fn shake_hands(&self) -> Result<()> {
-        let hello = self.call(
-            "initialize",
-            &json!({
-                "protocolVersion": 1,
-                "clientCapabilities": {"fs": {"readTextFile": false, "writeTextFile": false}, "terminal": false},
-                "clientInfo": {"name": "rejoin", "version": env!("CARGO_PKG_VERSION")},
-            }),
-            |_| {},
-        )?;
-        if hello["protocolVersion"] != 1 {
-            return Err(Error::AgentDown(
-                "it does not speak version 1 of ACP".into(),
-            ));
-        }
-        self.hello.get_or_init(|| hello);
+    fn start_threads(
+        self: &Arc<Self>,
+        pid: Pid,
+        stdout: ChildStdout,
+        stderr: ChildStderr,
+        read: impl FnOnce(&Arc<Self>, ChildStdout) + Send + 'static,
+    ) -> Result<()> {
+        let (reading, drained) = crossbeam_channel::bounded::<()>(0);
+        let this = Arc::clone(self);
+        threads::spawn("child-exit", move || this.await_exit(pid, &drained))?;
+        let (this, also_reading) = (Arc::clone(self), reading.clone());
+        threads::spawn("child-err", move || {
+            this.keep_tail(stderr);
+            drop(also_reading);
+        })?;
+        let this = Arc::clone(self);
+        threads::spawn("child-out", move || {
+            read(&this, stdout);
+            drop(reading);
+            // An agent that has closed its output is of no more use.
+            this.stop();
+        })?;
         Ok(())
+    }
+
+    fn say_hello(self: &Arc<Self>) {
+        let params = json!({
+            "protocolVersion": 1,
+            "clientCapabilities": {"fs": {"readTextFile": false, "writeTextFile": false}, "terminal": false},
+            "clientInfo": {"name": "rejoin", "version": env!("CARGO_PKG_VERSION")},
+        });
+        let this = Arc::clone(self);
+        self.request("initialize", &params, move |hello| {
+            this.hello.get_or_init(|| match hello {
+                Ok(hello) if hello["protocolVersion"] != 1 => Err(Error::AgentDown(
+                    "it does not speak version 1 of ACP".into(),
+                )),
+                hello => hello,
+            });
+            this.greeted.set();
+        });
+    }
+
+    /// Fails with `Closed` if `stop` disconnects first.
+    pub(super) fn await_hello(&self, stop: &Receiver<()>) -> Result<()> {
+        select_biased! {
+            recv(self.greeted.channel()) -> _ => {}
+            recv(stop) -> _ => return Err(Error::Closed),
+            recv(crossbeam_channel::at(self.started + PATIENCE)) -> _ => {}
+        }
+        match self.hello.get() {
+            Some(Ok(_)) => Ok(()),
+            Some(Err(error)) => Err(error.clone()),
+            None => Err(no_answer("initialize")),
+        }
     }
 
     /// Its response to `initialize`.
     pub(super) fn hello(&self) -> &Value {
-        self.hello.get().unwrap_or(&Value::Null)
+        self.hello
+            .get()
+            .and_then(|hello| hello.as_ref().ok())
+            .unwrap_or(&Value::Null)
     }
 
     pub(super) fn is_usable(&self) -> bool {
-        self.hello.get().is_some() && !self.routes.is_retired()
+        !self.hello().is_null() && !self.routes.is_retired()
     }
 
-    /// Never blocks, so a cancel is never held up by an agent that does not read.
+    /// It never blocks. If the agent has closed its input that is no error here: the process's end,
+    /// with its status, is the one to report.
     pub(super) fn send(&self, line: String) -> Result<()> {
-        self.input
-            .try_send(Some(line))
-            .map_err(|error| match error.is_full() {
-                true => Error::Limit {
-                    name: "lines that the agent has not read",
-                    value: BACKLOG,
-                },
-                false => Error::AgentDown("it has closed its input".into()),
-            })
+        self.input.send(line).or_else(only_limit)
+    }
+
+    /// For a cancel or a response, which get through to an agent that is behind with its reading.
+    pub(super) fn send_urgent(&self, line: String) {
+        if self.input.send_urgent(line).or_else(only_limit).is_err() {
+            // It would wait for ever for the line.
+            self.routes.retire();
+            self.signal(Signal::KILL);
+        }
     }
 
     /// `on_reply` is called exactly once.
@@ -152,45 +193,50 @@ impl Process {
         on_reply: impl FnOnce(Result<Value>) + Send + 'static,
     ) {
         let mut requests = self.requests.lock();
-        let too_many = (requests.open.len() >= BACKLOG).then_some(Error::Limit {
+        let too_many = Error::Limit {
             name: "requests to the agent",
-            value: BACKLOG,
-        });
-        if let Some(refusal) = requests.death.clone().or(too_many) {
+            value: OPEN_REQUESTS,
+        };
+        if let Some(refusal) = requests
+            .death
+            .clone()
+            .or((requests.open.len() >= OPEN_REQUESTS).then_some(too_many))
+        {
             drop(requests);
             return on_reply(Err(refusal));
         }
-        let id = requests.next_id;
-        requests.next_id += 1;
-        requests.open.insert(id, Box::new(on_reply));
+        let id = requests.open.open(Box::new(on_reply));
         drop(requests);
         if let Err(error) = self.send(jsonrpc::call(Some(id), method, params)) {
-            self.reply(id, Err(error));
+            self.reply(&id.to_string(), Err(error));
         }
     }
 
-    pub(super) fn reply(&self, id: u64, result: Result<Value>) {
-        let on_reply = self.requests.lock().open.remove(&id);
-        on_reply
-            .into_iter()
-            .for_each(|on_reply| on_reply(result.clone()));
+    pub(super) fn reply(&self, id: &str, result: Result<Value>) {
+        let on_reply = self.requests.lock().open.take(id);
+        if let Some(on_reply) = on_reply {
+            on_reply(result);
+        }
     }
 
-    /// Makes a request and waits. `first` sees the result before the agent's next line is read.
-    pub(super) fn call(
+    /// Makes a request and waits, but fails with `Closed` if `stop` fires. `first` sees the result
+    /// before the agent's next line is read, and what it makes of that is returned.
+    pub(super) fn call<T: Send + 'static, S>(
         &self,
         method: &str,
         params: &Value,
-        first: impl FnOnce(&Result<Value>) + Send + 'static,
-    ) -> Result<Value> {
+        stop: &Receiver<S>,
+        first: impl FnOnce(Result<Value>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (reply, replied) = crossbeam_channel::bounded(1);
         self.request(method, params, move |result| {
-            first(&result);
-            drop(reply.send(result));
+            drop(reply.send(first(result)))
         });
-        replied
-            .recv_timeout(PATIENCE)
-            .unwrap_or_else(|_| Err(Error::AgentDown(format!("it did not answer `{method}`"))))
+        select_biased! {
+            recv(replied) -> result => result.unwrap_or_else(|_| Err(no_answer(method))),
+            recv(stop) -> _ => Err(Error::Closed),
+            default(PATIENCE) => Err(no_answer(method)),
+        }
     }
 
     /// Passes on a client's call.
@@ -205,7 +251,10 @@ impl Process {
             return drop(self.send(jsonrpc::call(None, &method, params)));
         }
         self.request(&method, params, move |result| {
-            call.respond(result.inspect(on_success).map_err(Into::into))
+            if let Ok(result) = &result {
+                on_success(result);
+            }
+            call.settle(result);
         });
     }
 
@@ -225,7 +274,7 @@ impl Process {
     /// Asks, then insists, and returns when the whole group is gone.
     pub(super) fn stop(&self) {
         self.routes.retire();
-        let _unless_full = self.input.try_send(None);
+        self.input.close();
         // Time to save its sessions, and then to end the tools that it has put in groups of their
         // own.
         for (patience, signal) in [(500, Signal::TERM), (2000, Signal::KILL)] {
@@ -269,11 +318,12 @@ impl Process {
         let open = {
             let mut requests = self.requests.lock();
             requests.death = Some(death.clone());
-            std::mem::take(&mut requests.open)
+            requests.open.drain()
         };
-        open.into_values()
-            .for_each(|on_reply| on_reply(Err(death.clone())));
-        let _unless_full = self.input.try_send(None);
+        for on_reply in open {
+            on_reply(Err(death.clone()));
+        }
+        self.input.close();
         self.dead.set();
     }
 
@@ -289,11 +339,14 @@ impl Process {
     }
 }
 
-fn write_lines(mut stdin: ChildStdin, lines: &Receiver<Option<String>>) {
-    // After a failed write the lines are still taken: the process's end, with its status, is the
-    // error to report.
-    lines
-        .iter()
-        .map_while(|line| line)
-        .for_each(|line| drop(stdin.write_all(line.as_bytes())));
+fn only_limit(error: Error) -> Result<()> {
+    if matches!(error, Error::Limit { .. }) {
+        Err(error)
+    } else {
+        Ok(())
+    }
+}
+
+fn no_answer(method: &str) -> Error {
+    Error::AgentDown(format!("it did not answer `{method}`"))
 }

@@ -7,7 +7,8 @@ use crossbeam_channel::select;
 use serde_json::{Value, json};
 
 use super::restore::{self, Binding, RefusedThrough};
-use super::{Supervisor, settings};
+use super::settings;
+use super::supervisor::Supervisor;
 use crate::error::{BoxError, Error, Result, RpcError};
 use crate::jsonrpc;
 use crate::session::{Agent, Answer, Call, Context, Prompt, Turn, Work};
@@ -15,11 +16,17 @@ use crate::session::{Agent, Answer, Call, Context, Prompt, Turn, Work};
 /// How often a session whose agent is stuck looks whether the other sessions' turns have ended.
 const RESTART_POLL: Duration = Duration::from_millis(50);
 
+/// How long the agent is given to close a session that is being unloaded.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
 pub(super) struct Wrapped {
     supervisor: Arc<Supervisor>,
     context: Context,
     binding: Binding,
     refused: RefusedThrough,
+    /// A successor has the session now.
+    is_suspended: bool,
 }
 
 impl Wrapped {
@@ -29,6 +36,7 @@ impl Wrapped {
             supervisor,
             context,
             refused: RefusedThrough::default(),
+            is_suspended: false,
         })
     }
 
@@ -49,7 +57,11 @@ impl Wrapped {
         let Binding { process, id, .. } = &self.binding;
         while process.routes.is_busy(id)
             && !process.routes.retire_if_quiet()
-            && !self.supervisor.closed.wait_for(RESTART_POLL)
+            && self
+                .context
+                .stopping()
+                .recv_timeout(RESTART_POLL)
+                .is_err_and(|error| error.is_timeout())
         {}
     }
 }
@@ -70,7 +82,7 @@ impl Agent for Wrapped {
             }
             Err(Error::AgentDown(cause)) => {
                 self.context.die(cause.clone());
-                turn.fail(cause);
+                turn.fail(Error::AgentDown(cause));
             }
             Err(error) => turn.fail(error),
         }
@@ -82,7 +94,7 @@ impl Agent for Wrapped {
             return call.respond(Err(RpcError::method_not_found()));
         }
         if let Err(error) = self.rebind() {
-            return call.respond(Err(error.into()));
+            return call.settle(Err(error));
         }
         let Binding { process, id, .. } = &self.binding;
         let (context, method, mut params) = (
@@ -95,12 +107,21 @@ impl Agent for Wrapped {
             settings::note_call(&context, &method, &params, result)
         });
     }
+
+    fn suspend(&mut self) -> Option<Box<dyn Agent + Send>> {
+        let successor = self.clone();
+        self.is_suspended = true;
+        Some(Box::new(successor))
+    }
 }
 
 impl Drop for Wrapped {
     /// The agent's session is closed only if it can be had again; otherwise it stays open there,
     /// context and all.
     fn drop(&mut self) {
+        if self.is_suspended {
+            return;
+        }
         let Binding { process, id, .. } = &self.binding;
         let can_close =
             process.hello()["agentCapabilities"]["sessionCapabilities"]["close"].is_object();
@@ -110,7 +131,13 @@ impl Drop for Wrapped {
         {
             process.routes.forget(id);
             // Waited for, or the close could land after the next restore.
-            drop(process.call("session/close", &json!({"sessionId": id}), |_| {}));
+            let patience = crossbeam_channel::after(CLOSE_PATIENCE);
+            drop(process.call(
+                "session/close",
+                &json!({"sessionId": id}),
+                &patience,
+                |result| result,
+            ));
         }
     }
 }
@@ -150,7 +177,7 @@ fn run_turn(
     select! {
         recv(replied) -> result => Ok(Answer::from_response(result?.inspect_err(report_death)?)),
         recv(work.cancelled()) -> _ => {
-            process.send(jsonrpc::call(None, "session/cancel", &json!({"sessionId": id})))?;
+            process.send_urgent(jsonrpc::call(None, "session/cancel", &json!({"sessionId": id})));
             select! {
                 recv(replied) -> _ => {}
                 recv(work.answered()) -> _ => {}

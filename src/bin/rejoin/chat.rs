@@ -182,9 +182,9 @@ impl Chat<'_> {
         if line.trim().is_empty() {
             return Ok(());
         }
-        if self.client.prompt(line.as_str()).is_err() {
+        if let Err(error) = self.client.prompt(line.as_str()) {
             self.failed += 1;
-            return self.remark("That was not sent: there is no connection.");
+            return self.remark(&format!("That was not sent: {error}."));
         }
         self.unanswered += 1;
         self.typed.extend(self.is_typed.then_some(line));
@@ -241,6 +241,9 @@ impl Chat<'_> {
             ClientEvent::Closed(reason) => match reason? {
                 CloseReason::Revoked => {
                     bail!("the token has expired; ask the session's owner for a new one")
+                }
+                CloseReason::Failed => {
+                    bail!("the session's storage keeps failing; try `rejoin verify`")
                 }
                 _ => bail!("the session was deleted"),
             },

@@ -105,14 +105,14 @@ impl Keeper {
         file.with_context(|| format!("cannot open {}", path.display()))
     }
 
-    pub fn hold_door(&self) -> Result<File> {
+    pub fn lock_startup(&self) -> Result<File> {
         let door = self.file("door")?;
         door.lock()?;
         Ok(door)
     }
 
     /// Makes this process the keeper, for as long as the returned file is open.
-    pub fn take_office(&self, access: &Access) -> Result<File> {
+    pub fn become_keeper(&self, access: &Access) -> Result<File> {
         // Out of the editor's process group and off its terminal.
         rustix::process::setsid().context("cannot detach")?;
         let mut lock = self.file("lock")?;
@@ -153,14 +153,15 @@ impl Keeper {
             // Nobody reads a keeper's log, which starts with its address and any warning about
             // that.
             let log = BufReader::new(log).lines().map_while(Result::ok);
-            log.take_while(|line| line.starts_with(LISTENING) || line == NO_TLS)
-                .for_each(|line| crate::note(&line));
+            for line in log.take_while(|line| line.starts_with(LISTENING) || line == NO_TLS) {
+                crate::note(&line);
+            }
         }
         Ok(stream)
     }
 
     fn find_or_start(&self, args: &Serve, cwd: &Path, same_access: bool) -> Result<UnixStream> {
-        let _door = self.hold_door()?;
+        let _door = self.lock_startup()?;
         if let Ok(stream) = rejoin::connect_unix(self.socket()) {
             let (running, wanted) = (self.card().map(|card| card.access), flags(&args.access)?);
             return match running.filter(|running| same_access && *running != wanted) {
@@ -312,7 +313,7 @@ fn relay(mut reader: impl Read, mut writer: impl Write) -> Side {
 pub fn stop_all(dir: &Path) -> Result<()> {
     let mut stopping = Vec::new();
     for keeper in Keeper::all(dir)? {
-        let door = keeper.hold_door()?;
+        let door = keeper.lock_startup()?;
         if let Some(pid) = keeper
             .card()
             .and_then(|card| Pid::from_raw(card.pid.try_into().ok()?))

@@ -24,10 +24,12 @@ const WRAPPED_IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 pub fn run(dir: &Path, args: &Serve, keeper: Option<&str>) -> Result<()> {
     let stop = signals(&[SIGTERM, SIGINT])?;
+    raise_descriptor_limit();
+    return_large_blocks();
     let keeper = keeper.map(|name| Keeper::named(dir, name));
     let _office = keeper
         .as_ref()
-        .map(|keeper| keeper.take_office(&args.access))
+        .map(|keeper| keeper.become_keeper(&args.access))
         .transpose()?;
     let policy = args
         .access
@@ -55,7 +57,6 @@ pub fn run(dir: &Path, args: &Serve, keeper: Option<&str>) -> Result<()> {
     if listeners.is_empty() {
         return serve_stdio(server, &stop);
     }
-    raise_descriptor_limit();
     let idle_exit = args.idle_exit.or(keeper.as_ref().map(|_| KEEPER_IDLE_EXIT));
     let _door = wait(&server, &stop, idle_exit, keeper.as_ref())?;
     let closed = server.host().shutdown();
@@ -155,7 +156,7 @@ fn wait(
         if now.is_none() || std::mem::replace(&mut last, now) != now {
             since = Instant::now();
         } else if since.elapsed() >= idle_exit {
-            let door = keeper.map(Keeper::hold_door).transpose()?;
+            let door = keeper.map(Keeper::lock_startup).transpose()?;
             // A client that connected just before may not have been accepted yet.
             if stop.recv_timeout(Duration::from_millis(100)).is_ok() || activity() == now {
                 return Ok(door);
@@ -174,10 +175,24 @@ pub fn signals(numbers: &[i32]) -> Result<Receiver<()>> {
 
 /// The usual 1,024 would not cover the limits on connections and loaded sessions.
 fn raise_descriptor_limit() {
-    const WANTED: u64 = 4096;
+    const WANTED: u64 = 32_768;
     let limit = getrlimit(Resource::Nofile);
     if limit.current.is_some_and(|current| current < WANTED) {
         let current = Some(limit.maximum.map_or(WANTED, |most| most.min(WANTED)));
         let _at_worst_fewer_fit = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    }
+}
+
+/// After one large message, glibc would keep blocks of up to 32 MiB for each thread that has freed
+/// one, so that idle connections stayed large.
+#[allow(unsafe_code)]
+fn return_large_blocks() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    for (setting, bytes) in [
+        (libc::M_MMAP_THRESHOLD, 1 << 20),
+        (libc::M_TRIM_THRESHOLD, 2 << 20),
+    ] {
+        // SAFETY: this call into C takes no pointer, and any thread may make it at any time.
+        unsafe { libc::mallopt(setting, bytes) };
     }
 }

@@ -11,8 +11,8 @@ use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::SessionId;
-use crate::journal::map::Map;
-use crate::journal::store::{Folder, Store};
+use crate::journal::backend::map::Map;
+use crate::journal::backend::store::{Folder, Store};
 
 const SECTOR: usize = 512;
 pub(super) const FAILURE: &str = "simulated I/O error";
@@ -166,7 +166,7 @@ impl Disk {
             names.settle(|versions| random.usize(..versions));
         }
         for file in files {
-            file.live.fill(0..file.durable.len(), |bytes| {
+            super::alter(&file.live, 0..file.durable.len(), |bytes| {
                 bytes.copy_from_slice(&file.durable)
             });
         }
@@ -310,11 +310,10 @@ impl Folder for Handle {
                 return Err(rustix::io::Errno::NOSPC.into());
             }
             let mut file = File {
-                live: Arc::new(Map::anonymous(len)?),
+                live: Arc::new(Map::anonymous(start, len)?),
                 durable: vec![0; len],
             };
-            file.live
-                .fill(0..start.len(), |bytes| bytes.copy_from_slice(start));
+
             file.write_back(0..start.len(), || !cut_short);
             state.folders[self.folder]
                 .names

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::disk::{Disk, FAILURE, Fault};
-use super::{create, fill, id, note, read, small, verify};
+use super::{alter, create, fill, id, note, read, small, verify, work_ahead};
 use crate::access::{Peer, Transport};
 use crate::agents::Counter;
-use crate::journal::files::segment_name;
-use crate::journal::flusher::Groomer;
+use crate::journal::format::header::segment_name;
+use crate::journal::prefault::Prefaulter;
 use crate::journal::{Durability, Journal, Options, Store, repair};
 use crate::{
     Approver, Attach, CloseReason, Deadline, Error, Event, Host, Result, Session, SessionId, kind,
@@ -132,7 +132,7 @@ fn a_crash_anywhere_in_a_repair_leaves_the_old_session_or_the_whole_new_one() {
         journal.close().unwrap();
         let folder = disk.open(&id()).unwrap();
         let map = folder.map(&segment_name(1), true).unwrap();
-        map.fill(40..41, |byte| byte[0] ^= 1);
+        alter(&map, 40..41, |byte| byte[0] ^= 1);
         folder.sync(&map, 0..map.len()).unwrap();
     };
     let mend = |disk: &Disk| repair(disk, &id(), kind::RECORD_LOST, &small(), &mut |_, _| {});
@@ -185,11 +185,11 @@ fn a_session_stays_loaded_until_it_has_written_what_it_owes() {
     let session = host.create("/").unwrap();
     disk.state().is_full = true;
     ask(&session, "stream 1000").unwrap_err();
-    let core = std::sync::Arc::clone(&session.core);
+    let loaded = std::sync::Arc::clone(&session.loaded);
     drop(session);
-    assert!(!core.retire_if_idle());
+    assert!(!loaded.retire_if_idle());
 
-    let mut subscription = host.attach(&core.id, Attach::tip()).unwrap();
+    let mut subscription = host.attach(loaded.id(), Attach::tip()).unwrap();
     disk.state().is_full = false;
     while !matches!(subscription.recv().unwrap(), Event::Record(record) if record.kind() == kind::TURN_COMPLETED)
     {
@@ -228,7 +228,7 @@ fn a_segment_that_could_not_be_made_ahead_is_made_when_it_is_needed() {
     let payload = "1".repeat(700);
     journal.append(&note(&payload)).unwrap();
     disk.state().is_full = true;
-    Groomer::default().groom(&journal);
+    work_ahead(&mut Prefaulter::default(), &journal);
     disk.state().is_full = false;
     journal.commit(&note(&payload)).unwrap();
     assert_eq!(verify(&disk).unwrap(), 3);
@@ -250,7 +250,7 @@ fn a_failed_sync_poisons_the_journal_until_it_is_reopened() {
         // The disk works again, but a retry could succeed having written nothing.
         assert_eq!(journal.sync().unwrap_err().to_string(), cause);
         assert_eq!(journal.append(&note("3")).unwrap_err().to_string(), cause);
-        assert!(journal.poisoned().try_recv().unwrap_err().is_disconnected());
+        assert_eq!(journal.poison().unwrap().to_string(), cause);
         assert_eq!(
             journal.high(),
             if durability == Durability::Strict {

@@ -1,11 +1,17 @@
 mod disk;
 mod faults;
 mod simulation;
+mod slow;
 mod stores;
+mod watermark_model;
 
 use std::sync::Arc;
 
-use super::{Cursor, Entry, Journal, Options, Store, Taint};
+use std::ops::Range;
+
+use super::commit::Committer;
+use super::prefault::Prefaulter;
+use super::{Entry, Journal, Map, Options, Store, Taint};
 use crate::{RecordBuf, Result, SessionId};
 
 fn id() -> SessionId {
@@ -18,7 +24,7 @@ fn small() -> Options {
         first_segment: 1024,
         largest_segment: 4096,
         page: 512,
-        background: false,
+
         ..Options::default()
     }
 }
@@ -36,16 +42,33 @@ fn verify(store: &dyn Store) -> Result<u64> {
 }
 
 fn read(journal: &Arc<Journal>) -> Vec<RecordBuf> {
-    let mut cursor = Cursor::seek(journal, 1).unwrap();
+    let mut cursor = journal.cursor(1).unwrap();
     std::iter::from_fn(|| cursor.has_next().then(|| cursor.read().unwrap().to_buf())).collect()
 }
 
 /// Appends up to offset `last`. Each payload is its own offset.
 fn fill(journal: &Journal, last: u64) {
-    for offset in journal.with_state(|state| state.high) + 1..=last {
+    for offset in journal.summary().appended + 1..=last {
         assert_eq!(
             journal.append(&note(&offset.to_string())).unwrap().get(),
             offset
         );
     }
+}
+
+fn committer(journal: &Journal) -> &Committer {
+    &journal.appender.as_ref().unwrap().committer
+}
+
+/// Does what the background does ahead of the appender.
+fn work_ahead(prefaulter: &mut Prefaulter, journal: &Journal) {
+    let appender = journal.appender.as_ref().unwrap();
+    prefaulter.step(&appender.committer, &appender.prealloc, || ());
+}
+
+/// Changes stored bytes behind the journal's back.
+#[allow(unsafe_code)]
+fn alter(map: &Map, range: Range<usize>, change: impl FnOnce(&mut [u8])) {
+    // SAFETY: the tests call this only while nothing has the session open.
+    unsafe { map.fill(range, change) }
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::disk::{Disk, Fault};
-use super::{id, read, small, verify};
-use crate::journal::files::{SEGMENT_START, segment_name};
-use crate::journal::flusher::{Flusher, Groomer};
+use super::{committer, id, read, small, verify, work_ahead};
+use crate::journal::flush::Flusher;
+use crate::journal::format::header::{SEGMENT_START, segment_name};
+use crate::journal::prefault::Prefaulter;
 use crate::journal::{Durability, Entry, Journal, Nesting, Options, Taint};
 use crate::{Attach, Epoch, Error, Host, Offset, RecordBuf, Result, TurnId, kind};
 
@@ -189,7 +190,8 @@ impl World<'_> {
         self.acknowledged = self.appended.len();
         self.assert_only_zeros_follow(&journal);
 
-        let (mut flusher, mut groomer) = (Flusher::new(&journal), Groomer::default());
+        let (mut flusher, mut prefaulter) =
+            (Flusher::new(committer(&journal)), Prefaulter::default());
         let appends = self.random.u8(6..60);
         for _ in 0..self.random.usize(..50) {
             match self.random.u8(..appends + 6) {
@@ -200,9 +202,9 @@ impl World<'_> {
                     // Every record has the time 0, and only a young one may be left to the next
                     // flush.
                     let now_ms = [0, 50][self.random.usize(..2)];
-                    flusher.flush(&journal, now_ms);
+                    flusher.flush(committer(&journal), now_ms);
                     if !self.disk.state().is_dead {
-                        let synced = journal.files.mark()?.synced as usize;
+                        let synced = journal.contents.files.mark()?.synced as usize;
                         assert!(
                             synced == self.appended.len() || now_ms == 0,
                             "an old record was left"
@@ -211,9 +213,9 @@ impl World<'_> {
                         self.acknowledged = self.acknowledged.max(synced);
                     }
                 }
-                2 => journal.sync_mark()?,
+                2 => committer(&journal).sync_mark()?,
                 3 => self.disk.leak(),
-                4 | 5 => groomer.groom(&journal),
+                4 | 5 => work_ahead(&mut prefaulter, &journal),
                 _ => self
                     .append(&journal)
                     .inspect_err(|_| self.tally.deaths_in_rolls += 1)?,
@@ -225,7 +227,7 @@ impl World<'_> {
                 self.acknowledged = self.acknowledged.max(journal.high() as usize);
             }
             if self.random.u8(..8) == 0 {
-                let epoch = journal.with_state(|state| state.epoch());
+                let epoch = journal.epoch();
                 self.readers.push(Reader {
                     epoch,
                     offset: journal.high(),
@@ -262,7 +264,9 @@ impl World<'_> {
 
     /// Epochs would hide a tail that was not zeroed, so that is checked by itself.
     fn assert_only_zeros_follow(&self, journal: &Journal) {
-        let (last, end) = journal.with_state(|state| (state.last_segment(), state.end()));
+        let (last, end) = journal
+            .contents
+            .with_state(|state| (state.last_segment(), state.end()));
         for (number, from) in [(last, end), (last + 1, SEGMENT_START)] {
             for content in self.disk.durable(&id(), &segment_name(number)) {
                 assert!(

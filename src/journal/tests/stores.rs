@@ -4,12 +4,15 @@ use std::fs::{self, File};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, SystemTime};
 
-use super::{create, fill, id, note, read, small, verify};
-use crate::journal::files::{Files, segment_name};
-use crate::journal::flusher::{Flusher, Groomer};
+use super::{alter, committer, create, fill, id, note, read, small, verify, work_ahead};
+use crate::journal::files::Files;
+use crate::journal::flush::Flusher;
+use crate::journal::format::header::segment_name;
+use crate::journal::prefault::Prefaulter;
 use crate::journal::{
     Cursor, Directory, Durability, Entry, Journal, Memory, Nesting, Options, Store, Taint, repair,
 };
+use crate::threads::Pools;
 use crate::{Error, TurnId};
 
 macro_rules! on_both_stores {
@@ -59,7 +62,7 @@ on_both_stores! {
     fn a_cursor_starts_at_any_offset_and_runs_into_the_live_tail(store) {
         let journal = create(store, &Options { largest_segment: 16 << 10, ..small() }).unwrap();
         fill(&journal, 900);
-        let mut cursors: Vec<Cursor> = (1..=901).map(|offset| Cursor::seek(&journal, offset).unwrap()).collect();
+        let mut cursors: Vec<Cursor> = (1..=901).map(|offset| journal.cursor(offset).unwrap()).collect();
         assert!(!cursors[900].has_next());
         fill(&journal, 902);
         for (offset, cursor) in (1..).zip(&mut cursors) {
@@ -76,7 +79,7 @@ on_both_stores! {
         let sizes: Vec<usize> = (900..=915).chain([1, 20_000, 1]).collect();
         for &size in &sizes {
             journal.append(&note(&"7".repeat(size))).unwrap();
-            Groomer::default().groom(&journal);
+            work_ahead(&mut Prefaulter::default(), &journal);
         }
         drop(journal);
         let records = read(&Journal::open(store, &id(), &options).unwrap());
@@ -84,7 +87,7 @@ on_both_stores! {
     }
 
     fn concurrent_appenders_get_distinct_offsets_and_keep_their_own_order(store) {
-        let journal = create(store, &Options { background: true, largest_segment: 64 << 10, ..small() }).unwrap();
+        let journal = create(store, &Options { pools: Some(Pools::start(4).unwrap().into()), largest_segment: 64 << 10, ..small() }).unwrap();
         std::thread::scope(|scope| {
             for kind in ["a", "b", "c", "d"] {
                 let journal = &journal;
@@ -106,11 +109,11 @@ on_both_stores! {
 
     fn a_page_that_fills_fast_is_left_to_a_flush_that_comes_that_much_sooner(store) {
         let journal = create(store, &Options { first_segment: 8192, largest_segment: 8192, ..small() }).unwrap();
-        let mut flusher = Flusher::new(&journal);
+        let mut flusher = Flusher::new(committer(&journal));
         let mut flush = |records, ts, now| {
             (0..records).try_for_each(|_| journal.append_at(&note("0"), ts).map(drop)).unwrap();
-            let next = flusher.flush(&journal, now).map(|next| next.as_millis());
-            (next, journal.high() - journal.files.mark().unwrap().synced)
+            let next = flusher.flush(committer(&journal), now).map(|next| next.as_millis());
+            (next, journal.high() - journal.contents.files.mark().unwrap().synced)
         };
         let (next, left) = flush(25, 1000, 1010);
         assert!(next == Some(40) && (1..=11).contains(&left), "{next:?} {left}");
@@ -122,20 +125,20 @@ on_both_stores! {
 
     fn recovery_rebuilds_the_summary_from_a_checkpoint_and_what_follows_it(store) {
         let journal = create(store, &small()).unwrap();
-        let mut flusher = Flusher::new(&journal);
+        let mut flusher = Flusher::new(committer(&journal));
         let step = |turn, nesting| journal.append(&Entry { turn: Some(TurnId(turn)), nesting, ..note("0") }).unwrap();
         step(1, Nesting::Enter);
         step(2, Nesting::Enter);
         journal.append(&Entry { headline: true, ..Entry::new("title", Taint::User, "0") }).unwrap();
         fill(&journal, 100);
-        flusher.flush(&journal, u64::MAX);
+        flusher.flush(committer(&journal), u64::MAX);
         step(2, Nesting::End);
         step(3, Nesting::Enter);
         step(3, Nesting::Enter);
         drop(journal);
 
         assert_eq!(Files::open(store, &id()).unwrap().checkpoint().unwrap().high, 100);
-        Journal::open(store, &id(), &small()).unwrap().with_state(|state| {
+        Journal::open(store, &id(), &small()).unwrap().contents.with_state(|state| {
             assert_eq!(state.open_turns, [(TurnId(1), 1), (TurnId(3), 2)].into());
             assert_eq!((state.high, state.last_turn, state.headline), (103, 3, 4));
             assert_eq!((state.latest("title"), state.latest("note"), state.latest("other")), (Some(4), Some(103), None));
@@ -190,7 +193,7 @@ on_both_stores! {
         drop(journal);
         let map = store.open(&id()).unwrap().map(&segment_name(0), true).unwrap();
         // Each of these frames takes 48 bytes.
-        let flip = |offset: usize| map.fill(offset * 48..offset * 48 + 1, |byte| byte[0] ^= 1);
+        let flip = |offset: usize| alter(&map, offset * 48..offset * 48 + 1, |byte| byte[0] ^= 1);
 
         flip(5);
         assert!(matches!(Journal::open(store, &id(), &small()), Err(Error::Damaged { offset, .. }) if offset.get() == 5));
@@ -203,9 +206,9 @@ on_both_stores! {
         fill(&create(store, &small()).unwrap(), 3);
         let map = store.open(&id()).unwrap().map(&segment_name(0), true).unwrap();
         let stale = map.bytes(128..176).unwrap().to_vec();
-        map.fill(80..88, |word| word.fill(0));
+        alter(&map, 80..88, |word| word.fill(0));
         fill(&Journal::open(store, &id(), &small()).unwrap(), 2);
-        map.fill(128..176, |bytes| bytes.copy_from_slice(&stale));
+        alter(&map, 128..176, |bytes| bytes.copy_from_slice(&stale));
         assert_eq!(verify(store).unwrap(), 2);
     }
 
@@ -255,4 +258,36 @@ fn what_a_crash_left_of_a_creation_or_deletion_is_removed_but_a_draft_in_use_is_
         [abandoned, young, held, deleted].map(|(path, _)| path.exists()),
         [false, true, true, false]
     );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn only_a_stream_gets_large_pages() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Directory::writable(dir.path()).unwrap();
+    let journal = create(
+        &store,
+        &Options {
+            first_segment: 8 << 20,
+            ..Options::default()
+        },
+    )
+    .unwrap();
+    let mut prefaulter = Prefaulter::default();
+    let is_large_after = |entry| {
+        journal.append(&entry).unwrap();
+        work_ahead(&mut prefaulter, &journal);
+        journal.sync().unwrap();
+        journal.contents.last_segment().0.has_large_pages()
+    };
+    let text = "1".repeat(1 << 20);
+    let (small, large) = (note("1"), note(&text));
+    let kernel_has_them = std::path::Path::new("/sys/kernel/mm/transparent_hugepage").exists();
+    let expected =
+        [false, true, true, true, true, false, false].map(|large| large && kernel_has_them);
+    assert_eq!(
+        [small, large, small, large, small, small, small].map(is_large_after),
+        expected
+    );
+    assert_eq!(verify(&store).unwrap(), 8);
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use crate::access::{Actor, Grant, Scope};
-use crate::session::subscription::Registration;
 use crate::{Attach, Event, Host, Session, Subscription};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -36,7 +35,7 @@ fn attach_with_an_append_in(window: Window) -> Vec<u64> {
     );
 
     pass(Window::BeforeRegistering);
-    let registration = Registration::new(&session.core, grant, &attach).unwrap();
+    let registration = session.register(grant, &attach).unwrap();
     pass(Window::BeforeReadingTheWatermark);
     let mut subscription = registration.start(&attach).unwrap();
     let history = subscription.high_watermark().get() as usize;

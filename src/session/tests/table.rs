@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::session::table::{Effect, Input, Table};
+use crate::session::turn::table::{Effect, Input, Table};
 use crate::{Answer, Error, TurnId};
 
 const GRACE: Duration = Duration::from_secs(2);
@@ -153,9 +153,9 @@ impl Model {
     }
 
     fn check_effects(&mut self) {
-        while let Some(effect) = self.table.poll() {
+        let mut effects = std::iter::from_fn(|| self.table.poll()).peekable();
+        while let Some(effect) = effects.next() {
             let (Effect::Begin(id)
-            | Effect::Deliver(id)
             | Effect::Spawn(id)
             | Effect::Fence(id)
             | Effect::Finish { turn: id, .. }) = effect;
@@ -167,8 +167,12 @@ impl Model {
                 "it is journaled first, and once"
             );
             match effect {
-                Effect::Begin(_) => turn.begun = true,
-                Effect::Deliver(_) => {
+                // One that is cancelled while it waits is journaled, and never reaches the agent.
+                Effect::Begin(_) if matches!(effects.peek(), Some(Effect::Finish { turn, .. }) if *turn == id) => {
+                    turn.begun = true
+                }
+                Effect::Begin(_) => {
+                    turn.begun = true;
                     assert!(
                         !turn.cancelled_first && self.last_delivered.replace(id) < Some(id),
                         "prompts start in order"

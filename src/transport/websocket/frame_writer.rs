@@ -126,7 +126,7 @@ impl FrameWriter {
 
     fn encode(&self, opcode: OpCode, payload: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
         let mask = match self.role {
-            Role::Client => Some(crate::id::random_bytes().map_err(io::Error::other)?),
+            Role::Client => Some(crate::random::random_bytes().map_err(io::Error::other)?),
             Role::Server => None,
         };
         let header = FrameHeader {

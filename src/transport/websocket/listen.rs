@@ -15,7 +15,7 @@ use super::connection::{CLOSE_TIMEOUT, Connection};
 use super::input::{Input, Wait};
 use super::upgrade::{self, REFUSAL_TIMEOUT, Refusal};
 use crate::access::{Admission, Policy};
-use crate::acp::{self, Standing, Terms};
+use crate::acp::{self, ConnectionInfo, GrantExpiry};
 use crate::error::{Error, Result};
 use crate::threads::{Permit, Quota};
 use crate::transport::listener::{Accepted, Acceptor, Listener};
@@ -114,7 +114,7 @@ impl Acceptor for WebSocketAcceptor {
             Err(limit) => return Ok(self.refuse(socket, input, &limit)),
         };
         let state = Arc::new(State {
-            standing: Arc::default(),
+            grant_expiry: Arc::default(),
             guest: Mutex::new(Some(guest)),
             connection: OnceLock::new(),
         });
@@ -171,7 +171,7 @@ impl WebSocketAcceptor {
 
 /// What a connection's thread shares with its [`Watch`].
 struct State {
-    standing: Arc<Standing>,
+    grant_expiry: Arc<GrantExpiry>,
     /// Given back with the first grant.
     guest: Mutex<Option<Permit>>,
     /// Set after the upgrade.
@@ -192,12 +192,12 @@ fn upgrade_and_serve(
         .connection
         .get_or_init(|| Connection::new(input, Role::Server));
     let (source, mut sink) = Arc::clone(connection).split(server.host().limits().ping_interval);
-    let terms = Terms {
+    let info = ConnectionInfo {
         admission: options.admission.clone(),
-        standing: Some(Arc::clone(&state.standing)),
-        ..server.terms(peer)
+        grant_expiry: Some(Arc::clone(&state.grant_expiry)),
+        ..server.info(peer)
     };
-    acp::serve(&server.service, terms, source, &mut sink)
+    acp::serve(&server.service, info, source, &mut sink)
 }
 
 /// The time limits of one connection. It runs on the listener's thread, so it must not block.
@@ -215,7 +215,7 @@ impl Watch {
         if let Some(since) = self.closing_since {
             return since.elapsed() < OVERDUE_CLOSE_TIMEOUT;
         }
-        if self.state.standing.holds_grant() {
+        if self.state.grant_expiry.holds_grant() {
             self.last_grant = Instant::now();
             *self.state.guest.lock() = None;
         }

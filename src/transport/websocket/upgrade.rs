@@ -10,7 +10,7 @@ use tungstenite::http::{HeaderValue, StatusCode, header};
 
 use super::input::Input;
 use crate::access::{Peer, Transport};
-use crate::id::random_hex;
+use crate::random::random_hex;
 use crate::transport::socket::send_all;
 
 const MOST_REQUEST_BYTES: usize = 64 << 10;

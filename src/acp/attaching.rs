@@ -1,0 +1,151 @@
+//! The methods that attach a connection to a session: new, load and resume.
+
+use std::path::Path;
+
+use serde_json::{Map, Value};
+
+use super::method::Method;
+use super::outbox::{Attachment, Audience, Out, Reply, UNANSWERED_LOAD_BYTES};
+use super::request::Request;
+use super::responses;
+use super::rider::{HistoryPolicy, Rider};
+use crate::access::{Grant, Scope};
+use crate::error::{Error, Result};
+use crate::id::Offset;
+use crate::session::{Session, Subscription};
+
+pub(super) fn create(mut request: Request, reply: &mut Reply) -> Result<()> {
+    let Some(Value::String(cwd)) = request.params.shift_remove("cwd") else {
+        return Err(Error::invalid("`cwd` must be a string"));
+    };
+    if request
+        .params
+        .get("mcpServers")
+        .is_some_and(|servers| !servers.is_array())
+    {
+        return Err(Error::invalid("`mcpServers` must be an array"));
+    }
+    request.connection.check_room(None)?;
+    let setup = std::mem::take(&mut request.params);
+    let session = request.host().create_with(Path::new(&cwd), setup)?;
+    request.rider = Rider {
+        from: Offset::FIRST,
+        history: HistoryPolicy::FromOffset,
+        epoch: None,
+        ..request.rider
+    };
+    let attached = attach_to_new(&request, &session, reply);
+    if attached.is_err() {
+        // Nobody would learn its id.
+        drop(request.host().delete(session.id()));
+    }
+    attached
+}
+
+fn attach_to_new(request: &Request, session: &Session, reply: &mut Reply) -> Result<()> {
+    let grant =
+        request
+            .connection
+            .admit(Some(session.id().as_str()), &request.rider, Scope::Attach)?;
+    let mut result = session.loaded.settings()?;
+    result.shift_insert(0, "sessionId".to_owned(), session.id().as_str().into());
+    let subscription = subscribe(request, session, grant)?;
+    start_feed(request, session, subscription, result, reply);
+    Ok(())
+}
+
+/// The requests that follow a load act under its grant, though it has yet to attach.
+pub(super) fn load(request: Request, reply: &mut Reply) -> Result<()> {
+    let id = request.session_id()?;
+    let attaches = request.rider.history != HistoryPolicy::None;
+    let expected = attaches.then(|| request.connection.expect_attach(&id, &request.grant));
+    let charge = reply.charge(UNANSWERED_LOAD_BYTES);
+    request.defer(Some(id), reply, move |request, reply| {
+        let _until_attached = (expected, charge);
+        open_and_attach(request, reply)
+    })
+}
+
+fn open_and_attach(mut request: Request, reply: &mut Reply) -> Result<()> {
+    if request.method == Method::Resume && audience(&request) == Audience::Stock {
+        request.rider.history = HistoryPolicy::Tip;
+    }
+    let session = request.host().open_to_read(&request.session_id()?)?;
+    let settings = session.loaded.settings()?;
+    if request.rider.history == HistoryPolicy::None {
+        reply.send(Ok(responses::attached(
+            settings,
+            session.high_watermark(),
+            &session.epoch(),
+        )));
+        return Ok(());
+    }
+    request.connection.check_room(Some(session.id()))?;
+    let subscription = subscribe(&request, &session, request.grant.clone())?;
+    remember_setup(&mut request, &session);
+    start_feed(&request, &session, subscription, settings, reply);
+    Ok(())
+}
+
+/// MCP settings run commands on the host, so only its owner's count. A client that sends none
+/// leaves them alone.
+fn remember_setup(request: &mut Request, session: &Session) {
+    let Request {
+        connection,
+        params,
+        rider,
+        grant,
+        ..
+    } = request;
+    let is_owner =
+        || !grant.is_from_token() && connection.admit(None, rider, Scope::Control).is_ok();
+    if params.get("mcpServers").is_some_and(Value::is_array) && is_owner() {
+        params.retain(|name, _| name != "sessionId" && name != "cwd");
+        session.loaded.set_setup(std::mem::take(params));
+    }
+}
+
+fn subscribe(request: &Request, session: &Session, grant: Grant) -> Result<Subscription> {
+    let connection = &request.connection;
+    let offers = connection.offers.lock().clone().unwrap_or_default();
+    let mut attach = request
+        .rider
+        .attach()
+        .serving(move |method| responses::is_offered(&offers, method));
+    attach.is_remote = connection.info.is_remote();
+    attach.wakeup = Some(connection.outbox.wakeup.clone());
+    let subscription = session.subscribe(grant, &attach)?;
+    connection.note_attach(session.id(), subscription.detacher())?;
+    Ok(subscription)
+}
+
+fn start_feed(
+    request: &Request,
+    session: &Session,
+    subscription: Subscription,
+    result: Map<String, Value>,
+    reply: &mut Reply,
+) {
+    let result = responses::attached(result, subscription.high_watermark(), subscription.epoch());
+    let (audience, is_new) = (audience(request), request.method == Method::New);
+    let attachment = Attachment {
+        session: session.id().clone(),
+        subscription,
+        audience,
+        is_new,
+        merges: audience == Audience::Stock && !is_new && request.connection.service.merge_replay,
+        response: reply.take().postpone(result),
+    };
+    request
+        .connection
+        .outbox
+        .post(Out::Attach(Box::new(attachment)));
+}
+
+fn audience(request: &Request) -> Audience {
+    if request.method == Method::OffsetLoad || request.rider.is_present {
+        Audience::OffsetAware
+    } else {
+        Audience::Stock
+    }
+}

@@ -1,0 +1,116 @@
+//! The methods that begin and end turns: prompt, cancel and close.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::outbox::{Reply, Then};
+use super::prompts::PromptKey;
+use super::request::Request;
+use super::responses;
+use crate::error::{Error, Result};
+use crate::id::{Offset, SessionId};
+use crate::session::{Answer, Approver, Deadline, Prompt, Session};
+use crate::threads::Latch;
+
+pub(super) fn prompt(mut request: Request, reply: &mut Reply) -> Result<()> {
+    let Some(Value::Array(blocks)) = request.params.shift_remove("prompt") else {
+        return Err(Error::invalid("`prompt` must be an array"));
+    };
+    let mut prompt = Prompt::from_blocks(blocks)?.with_actor(request.grant.actor().clone());
+    let id = request.session_id()?;
+    for (name, value) in std::mem::take(&mut request.params) {
+        if name != "sessionId" {
+            prompt = prompt.with_field(name, value);
+        }
+    }
+    let connection = Arc::clone(&request.connection);
+    let (key, cancelled) = connection
+        .prompts
+        .lock()
+        .queue(reply.id().unwrap_or_default(), &id);
+    let accepted = match request.ready_session(&id) {
+        Some(session) => submit(&request, &session, prompt, &key, reply),
+        None => {
+            let key = key.clone();
+            request.defer(Some(id.clone()), reply, move |request, reply| {
+                let submitted = open(&request, &id, &cancelled)
+                    .and_then(|session| submit(&request, &session, prompt, &key, reply));
+                if submitted.is_err() {
+                    request.connection.prompts.lock().forget(&key);
+                }
+                match submitted {
+                    Err(Error::Cancelled) => reply.send(responses::prompt(&Err(Error::Cancelled))),
+                    other => other?,
+                }
+                Ok(())
+            })
+        }
+    };
+    if accepted.is_err() {
+        connection.prompts.lock().forget(&key);
+    }
+    accepted
+}
+
+/// A prompt that is cancelled while the agent has yet to say who it is never becomes a turn.
+fn open(request: &Request, id: &SessionId, cancelled: &Latch) -> Result<Session> {
+    let session = request.host().open_to_read(id)?;
+    if session.loaded.needs_description() {
+        request
+            .host()
+            .inner
+            .env
+            .describer
+            .describe_until(cancelled.channel())?;
+    }
+    session.loaded.check_writable()?;
+    Ok(session)
+}
+
+fn submit(
+    request: &Request,
+    session: &Session,
+    prompt: Prompt,
+    key: &PromptKey,
+    reply: &mut Reply,
+) -> Result<()> {
+    // Held until the turn is entered, so that the pump cannot meet its records before it knows
+    // whose they are.
+    let mut prompts = request.connection.prompts.lock();
+    let turn = session.submit(prompt, Approver::ask_clients(), Deadline::Never, || {
+        let (id, key, mut reply) = (session.id().clone(), key.clone(), reply.take());
+        Some(Box::new(move |result: &Result<Answer>, last: Offset| {
+            reply.send_after(id, last, responses::prompt(result), Then::ForgetPrompt(key));
+        }))
+    })?;
+    prompts.start(key, turn);
+    Ok(())
+}
+
+/// It goes behind no other request.
+pub(super) fn cancel(request: &Request) -> Result<()> {
+    let id = request.session_id()?;
+    if request.connection.workers.is_busy_with(&id) {
+        request.connection.prompts.lock().cancel_queued(&id);
+    }
+    if let Some(session) = request.host().loaded(&id) {
+        session.cancel();
+    }
+    Ok(())
+}
+
+pub(super) fn close(request: Request, reply: &mut Reply) -> Result<()> {
+    cancel(&request)?;
+    let id = request.session_id()?;
+    request.defer(Some(id.clone()), reply, move |request, reply| {
+        let session = request.host().open_to_read(&id)?;
+        let attach = request.connection.take_attach(&id);
+        for turn in session.cancel_all() {
+            drop(turn.wait());
+        }
+        let then = attach.map_or(Then::Nothing, Then::Detach);
+        reply.send_after(id, session.high_watermark(), Ok(json!({})), then);
+        Ok(())
+    })
+}

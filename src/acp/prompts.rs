@@ -1,0 +1,79 @@
+//! A connection's prompts whose answer has not left yet.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use crate::id::{SessionId, TurnId};
+use crate::session::PromptHandle;
+use crate::threads::Latch;
+
+/// A request's id, and a number that tells it from another with the same id.
+pub(super) type PromptKey = (Box<str>, u64);
+
+#[derive(Default)]
+pub(super) struct Prompts {
+    by_request: BTreeMap<PromptKey, (SessionId, Stage)>,
+    turns: HashSet<(SessionId, TurnId)>,
+    count: u64,
+}
+
+enum Stage {
+    /// It waits for its session to be opened. A cancel sets the latch.
+    Queued(Arc<Latch>),
+    Started(PromptHandle),
+}
+
+impl Prompts {
+    /// Returns its key, and what a cancel sets until it has started.
+    pub(super) fn queue(&mut self, request: &str, session: &SessionId) -> (PromptKey, Arc<Latch>) {
+        self.count += 1;
+        let (key, cancelled) = ((request.into(), self.count), Arc::<Latch>::default());
+        self.by_request.insert(
+            PromptKey::clone(&key),
+            (session.clone(), Stage::Queued(Arc::clone(&cancelled))),
+        );
+        (key, cancelled)
+    }
+
+    pub(super) fn start(&mut self, key: &PromptKey, turn: PromptHandle) {
+        let Some((session, stage)) = self.by_request.get_mut(key) else {
+            return;
+        };
+        if matches!(stage, Stage::Queued(cancelled) if cancelled.is_set()) {
+            turn.cancel();
+        }
+        self.turns.insert((session.clone(), turn.id()));
+        *stage = Stage::Started(turn.detached());
+    }
+
+    pub(super) fn forget(&mut self, key: &PromptKey) {
+        if let Some((session, Stage::Started(turn))) = self.by_request.remove(key) {
+            self.turns.remove(&(session, turn.id()));
+        }
+    }
+
+    pub(super) fn cancel_request(&self, request: &str) {
+        for (_, (_, stage)) in self
+            .by_request
+            .range((request.into(), 0)..=(request.into(), u64::MAX))
+        {
+            match stage {
+                Stage::Queued(cancelled) => cancelled.set(),
+                Stage::Started(turn) => turn.cancel(),
+            }
+        }
+    }
+
+    /// Cancels those that the session does not know of yet.
+    pub(super) fn cancel_queued(&self, session: &SessionId) {
+        for (_, stage) in self.by_request.values().filter(|(own, _)| own == session) {
+            if let Stage::Queued(cancelled) = stage {
+                cancelled.set();
+            }
+        }
+    }
+
+    pub(super) fn has_begun(&self, session: &SessionId, turn: TurnId) -> bool {
+        self.turns.contains(&(session.clone(), turn))
+    }
+}

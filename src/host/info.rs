@@ -1,0 +1,129 @@
+//! What can be told of a session without loading it.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::Serialize;
+
+use super::index::entry::{Entry, Hashes, State};
+use crate::error::{Error, Result};
+use crate::id::{Offset, SessionId};
+use crate::journal::Journal;
+use crate::session::{Created, title};
+
+/// One line of [`Host::list`](crate::Host::list).
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct SessionInfo {
+    /// The session's id.
+    pub id: SessionId,
+    /// What it is doing.
+    pub state: SessionState,
+    /// Whether some host has it open for writing.
+    pub is_open: bool,
+    /// The agent's latest title, else the start of the first prompt.
+    pub title: Option<String>,
+    /// The name of the agent that created it.
+    pub agent: Option<String>,
+    /// The working directory that it was created with.
+    pub cwd: Option<PathBuf>,
+    /// The time of its last record.
+    pub updated: Option<SystemTime>,
+    /// Its last offset.
+    pub high_watermark: Option<Offset>,
+    /// The size of its files.
+    pub bytes: u64,
+    /// Why it cannot be read, if it is damaged.
+    pub error: Option<Error>,
+}
+
+/// What a session is doing, in this process or another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SessionState {
+    /// No turn is running.
+    Idle,
+    /// A turn is running.
+    Running,
+    /// A turn waits for an answer to a permission request.
+    WaitingForApproval,
+    /// It cannot be opened. Damage deeper in a session is found only by reading it or by
+    /// [`Host::verify`](crate::Host::verify).
+    Damaged,
+}
+
+impl SessionInfo {
+    pub(super) fn read(id: &SessionId, journal: &Journal, bytes: u64) -> Result<Self> {
+        let Created { cwd, agent } = Created::read(journal)?;
+        let is_open = journal.has_writer()?;
+        let open_turns = journal.open_turns();
+        // Turns that a dead process left open are not running.
+        let state = if !is_open || open_turns.is_empty() {
+            SessionState::Idle
+        } else if open_turns.iter().any(|(_, has_question)| *has_question) {
+            SessionState::WaitingForApproval
+        } else {
+            SessionState::Running
+        };
+        Ok(Self {
+            id: id.clone(),
+            state,
+            is_open,
+            title: title(journal)?,
+            agent,
+            cwd: Some(cwd),
+            updated: UNIX_EPOCH.checked_add(Duration::from_millis(journal.summary().ts)),
+            high_watermark: Some(Offset(journal.high())),
+            bytes,
+            error: None,
+        })
+    }
+
+    pub(super) fn damaged(id: &SessionId, error: Error, bytes: u64) -> Self {
+        Self {
+            id: id.clone(),
+            state: SessionState::Damaged,
+            is_open: false,
+            title: None,
+            agent: None,
+            cwd: None,
+            updated: None,
+            high_watermark: None,
+            bytes,
+            error: Some(error),
+        }
+    }
+
+    /// `updated` in Unix milliseconds.
+    pub(super) fn ts(&self) -> u64 {
+        let elapsed = self
+            .updated
+            .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        elapsed.unwrap_or_default().as_millis() as u64
+    }
+
+    /// Whether it was created in this folder, under whatever name. `None` stands for any.
+    pub(super) fn is_in(&self, folder: Option<&Path>) -> bool {
+        let Some((own, folder)) = self.cwd.as_deref().zip(folder) else {
+            return folder.is_none();
+        };
+        own == folder
+            || own
+                .canonicalize()
+                .is_ok_and(|own| folder.canonicalize().is_ok_and(|other| own == other))
+    }
+
+    pub(super) fn index_entry(&self) -> Entry {
+        Entry {
+            id: self.id.clone(),
+            ts: self.ts(),
+            state: if self.is_open {
+                State::Unsettled
+            } else {
+                State::Closed
+            },
+            hashes: Hashes::of(self.cwd.as_deref(), self.agent.as_deref()),
+        }
+    }
+}

@@ -1,0 +1,404 @@
+//! The host: creating, opening, listing and removing sessions, and shutting down.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::{Map, Value};
+
+use super::index::entry::{self, Hashes, State};
+use super::index::file::Index;
+use super::info::SessionInfo;
+use super::registry::Registry;
+use crate::access::{AccessRequest, Admission, Funnel, Peer, Transport};
+use crate::error::{Error, Result};
+use crate::id::SessionId;
+use crate::journal::{self, Entry, Journal, Options, Repair, Store, Taint};
+use crate::limits::Limits;
+use crate::random::new_session_id;
+use crate::session::{
+    Attach, CloseReason, Created, Environment, Loaded, Notices, Session, Subscription, kind,
+};
+use crate::threads::{Latch, contain};
+
+/// How many sessions with no turn a shutdown unloads at once. Each may wake its agent on a thread.
+const UNLOADS_AT_ONCE: usize = 256;
+
+/// A set of sessions and the agent that serves them. Clones share it, and dropping the last one
+/// shuts it down.
+///
+/// ```
+/// use rejoin::{Approver, Deadline, Host, agents::Counter};
+///
+/// # let dir = tempfile::tempdir().unwrap();
+/// let host = Host::builder().agent("counter", Counter::start).open(dir.path())?;
+/// let session = host.create("/")?;
+/// let turn = session.prompt("increment", Approver::allow_all(), Deadline::Never)?;
+/// assert_eq!(turn.wait()?.text(), "count: 1");
+/// # Ok::<(), rejoin::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Host {
+    pub(crate) inner: Arc<Inner>,
+}
+
+pub(crate) struct Inner {
+    pub(crate) env: Arc<Environment>,
+    pub(crate) funnel: Funnel,
+    pub(crate) admission: Admission,
+    pub(crate) read_only: bool,
+    /// Set when a shutdown has finished.
+    pub(crate) closed: Latch,
+    pub(super) store: Box<dyn Store>,
+    pub(super) options: Options,
+    pub(super) registry: Arc<Registry>,
+    /// Only a directory has one.
+    pub(super) index: Option<Arc<Index>>,
+    /// With no index, what the first page of a list found, for the pages that follow.
+    pub(super) last_listing: Mutex<Option<HashMap<SessionId, entry::Entry>>>,
+}
+
+impl Host {
+    /// Creates a session, which is on disk when this returns, and starts its agent. `cwd` is an
+    /// absolute path.
+    pub fn create(&self, cwd: impl AsRef<Path>) -> Result<Session> {
+        self.create_with(cwd.as_ref(), Map::new())
+    }
+
+    pub(crate) fn create_with(&self, cwd: &Path, setup: Map<String, Value>) -> Result<Session> {
+        let inner = self.writable()?;
+        if !cwd.is_absolute() {
+            return Err(Error::invalid("`cwd` must be an absolute path"));
+        }
+        let agent = inner
+            .env
+            .describer
+            .describe()?
+            .map(|description| description.name.clone());
+        let created = serde_json::to_string(&Created {
+            cwd: cwd.to_owned(),
+            agent,
+        })
+        .map_err(Error::invalid)?;
+        let id = new_session_id()?;
+        let session = inner.registry.get_or_load(&id, || {
+            let modified_before = inner.index.as_ref().map(|index| index.modified());
+            let first = Entry::new(kind::SESSION_CREATED, Taint::System, &created);
+            let journal = Journal::create(&*inner.store, &id, &first, &inner.options)?;
+            let loaded = inner.load(&id, &journal, modified_before);
+            if loaded.is_err() {
+                drop(journal.delete_closed());
+            }
+            loaded
+        })?;
+        session.loaded.set_setup(setup);
+        if inner.env.factory.is_some()
+            && let Err(error) = session.start_agent().and_then(|()| session.sync())
+        {
+            drop(self.delete(&id));
+            return Err(error);
+        }
+        Ok(session)
+    }
+
+    /// Opens a session. If a process died with it open, this recovers it and closes its open turns
+    /// first. Otherwise it changes nothing on disk.
+    ///
+    /// A session that a different agent created is opened read-only.
+    pub fn open(&self, id: &SessionId) -> Result<Session> {
+        let session = self.open_to_read(id)?;
+        // An agent that cannot say who it is keeps the session from being changed, not from being
+        // read.
+        drop(session.loaded.check_writable());
+        Ok(session)
+    }
+
+    /// Like `open`, but never waits for the agent.
+    pub(crate) fn open_to_read(&self, id: &SessionId) -> Result<Session> {
+        let inner = &*self.inner;
+        let load = || {
+            let journal = if inner.read_only {
+                Journal::open_read_only(&*inner.store, id)
+            } else {
+                Journal::open(&*inner.store, id, &inner.options)
+            };
+            inner.load(id, &journal?, None)
+        };
+        let session = inner.registry.get_or_load(id, load)?;
+        // Another process may have repaired or deleted a session that it writes.
+        if session.loaded.refresh().is_ok() {
+            Ok(session)
+        } else {
+            inner.registry.get_or_load(id, load)
+        }
+    }
+
+    /// The session, if it is in memory. It never waits.
+    pub(crate) fn loaded(&self, id: &SessionId) -> Option<Session> {
+        self.inner.registry.session(id)
+    }
+
+    /// Subscribes to a session, if the host's policy admits it. A denial is the same whether or not
+    /// the session exists.
+    pub fn attach(&self, id: &SessionId, attach: Attach) -> Result<Subscription> {
+        let peer = Peer {
+            actor: attach.actor.clone(),
+            ..Peer::new(Transport::Process)
+        };
+        let request = AccessRequest::new(Some(id.as_str()), &peer)
+            .with_rider(&attach.capability, attach.from);
+        let grant = self.inner.funnel.admit(&self.inner.admission, &request)?;
+        self.open_to_read(id)?.subscribe(grant, &attach)
+    }
+
+    /// Cancels a session's turns, closes its subscribers and removes it for good. It works on a
+    /// damaged session too.
+    pub fn delete(&self, id: &SessionId) -> Result<()> {
+        let inner = self.writable()?;
+        let (_claim, unloaded) = inner.registry.evict(id, CloseReason::Deleted)?;
+        let modified_before = inner.index.as_ref().map(|index| index.modified());
+        match unloaded.filter(|unloaded| !unloaded.journal().is_following()) {
+            Some(unloaded) => unloaded.journal().delete_closed()?,
+            None => Journal::delete(&*inner.store, id)?,
+        }
+        if let Some(index) = &inner.index {
+            index.note(&entry::Entry::bare(id, State::Removed), modified_before);
+        }
+        Ok(())
+    }
+
+    /// The ids of the stored sessions, in no order. Unlike `list`, it does not look into them, so a
+    /// folder that is no session may be among them.
+    pub fn ids(&self) -> Result<Vec<SessionId>> {
+        self.inner
+            .store
+            .ids()
+            .map_err(|error| Error::io("list the sessions", error))
+    }
+
+    /// Every stored session, the most recently updated first. It loads none of them and writes
+    /// nothing.
+    pub fn list(&self) -> Result<Vec<SessionInfo>> {
+        let mut sessions = Vec::new();
+        for id in self.ids()? {
+            match self.info(&id) {
+                Ok(info) => sessions.push(info),
+                Err(Error::UnknownSession) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        sessions.sort_unstable_by(|a, b| (b.updated, &b.id).cmp(&(a.updated, &a.id)));
+        Ok(sessions)
+    }
+
+    /// What `list` says of one session.
+    pub fn info(&self, id: &SessionId) -> Result<SessionInfo> {
+        let store = &*self.inner.store;
+        let bytes = Journal::size(store, id).unwrap_or(0);
+        let journal = match self
+            .inner
+            .registry
+            .get(id)
+            .filter(|loaded| !loaded.journal().is_following())
+        {
+            Some(loaded) => Ok(Arc::clone(loaded.journal())),
+            None => Journal::open_read_only(store, id),
+        };
+        journal
+            .and_then(|journal| SessionInfo::read(id, &journal, bytes))
+            .or_else(|error| match &error {
+                Error::UnknownSession => Err(error),
+                // A lack of descriptors or of memory says nothing about the session.
+                Error::Io { cause, .. } if cause.kind() != ErrorKind::PermissionDenied => {
+                    Err(error)
+                }
+                _ => Ok(SessionInfo::damaged(id, error, bytes)),
+            })
+    }
+
+    /// Checks every record of a session, and returns how many there are. It writes nothing, and
+    /// another process may be writing meanwhile. `progress` is given the records done and their
+    /// total.
+    pub fn verify(&self, id: &SessionId, mut progress: impl FnMut(u64, u64)) -> Result<u64> {
+        Journal::verify(&*self.inner.store, id, &mut progress)
+    }
+
+    /// Rebuilds a damaged session from every record that can be read, and keeps the damaged files
+    /// aside. Returns `None` if the session is whole. If it is open in this host, its turns and
+    /// subscribers are ended first.
+    pub fn repair(
+        &self,
+        id: &SessionId,
+        mut progress: impl FnMut(u64, u64),
+    ) -> Result<Option<Repair>> {
+        let inner = self.writable()?;
+        if self.verify(id, &mut progress).is_ok() {
+            return Ok(None);
+        }
+        let _claim = inner.registry.evict(id, CloseReason::Failed)?;
+        journal::repair(
+            &*inner.store,
+            id,
+            kind::RECORD_LOST,
+            &inner.options,
+            &mut progress,
+        )
+    }
+
+    /// The bounds that the host was built with.
+    pub fn limits(&self) -> &Limits {
+        &self.inner.env.limits
+    }
+
+    /// Cancels and answers every turn, syncs, closes every subscriber and joins the threads. It
+    /// takes at most about twice the cancel grace. It may be called again and from any thread, but
+    /// fails on an agent's or a turn's own.
+    ///
+    /// [`Error::Io`] means that the host is shut down, but that a session's last records did not
+    /// reach the disk, now or when it was unloaded earlier.
+    pub fn shutdown(&self) -> Result<()> {
+        self.inner.shutdown()
+    }
+
+    fn writable(&self) -> Result<&Inner> {
+        if self.inner.read_only {
+            Err(Error::ReadOnly)
+        } else {
+            Ok(&self.inner)
+        }
+    }
+}
+
+impl Inner {
+    /// `modified_before` is the directory's time before a new session's folder was added.
+    fn load(
+        &self,
+        id: &SessionId,
+        journal: &Arc<Journal>,
+        modified_before: Option<u64>,
+    ) -> Result<Session> {
+        let index = self.index.clone().filter(|_| !self.read_only);
+        let session = Session::load(
+            id,
+            Arc::clone(journal),
+            &self.env,
+            self.notices(id, index.clone()),
+        )?;
+        let loaded = &session.loaded;
+        if let Some(index) = index {
+            let entry = index_entry(loaded, State::Unsettled);
+            match modified_before {
+                Some(_) => index.note(&entry, modified_before),
+                None => index.note_loading(&entry),
+            }
+        }
+        if !loaded.needs_description() {
+            drop(loaded.check_writable());
+        }
+        Ok(session)
+    }
+
+    fn notices(&self, id: &SessionId, index: Option<Arc<Index>>) -> Notices {
+        let (weak, idle_id) = (Arc::downgrade(&self.registry), id.clone());
+        // This one keeps the registry, and so the session, until it is unloaded, host or no host.
+        let (registry, id) = (Arc::clone(&self.registry), id.clone());
+        Notices {
+            on_idle: Box::new(move || {
+                if let Some(registry) = weak.upgrade() {
+                    registry.note_idle(&idle_id);
+                }
+            }),
+            // The journal is still locked, so no later writer's entry is overridden.
+            on_closing: Box::new({
+                let (registry, id) = (Arc::clone(&registry), id.clone());
+                move || {
+                    let loaded = registry
+                        .get(&id)
+                        .filter(|loaded| !loaded.journal().is_following());
+                    if let Some((index, loaded)) = index.zip(loaded) {
+                        index.note(&index_entry(&loaded, State::Closed), None);
+                    }
+                }
+            }),
+            on_unloaded: Box::new(move || registry.forget(&id)),
+        }
+    }
+
+    fn shutdown(&self) -> Result<()> {
+        if self
+            .registry
+            .all()
+            .iter()
+            .any(|loaded| loaded.is_own_thread())
+        {
+            return Err(Error::WouldDeadlock);
+        }
+        if self.registry.close() {
+            self.env.describer.close();
+            self.unload_all();
+            if let Some(factory) = &self.env.factory {
+                contain(|| factory.shutdown());
+            }
+            self.env.pools.stop();
+            self.closed.set();
+        }
+        self.closed.wait();
+        self.env.loss.get().cloned().map_or(Ok(()), Err)
+    }
+
+    fn unload_all(&self) {
+        // Turns are cancelled first, since a load that is under way may be waiting for the disk.
+        for loaded in self.registry.all() {
+            loaded.refuse_work();
+            if loaded.open_turns() > 0 {
+                loaded.retire(CloseReason::Shutdown);
+            }
+        }
+        self.registry.settle();
+        let sessions = self.registry.all();
+        for (number, loaded) in sessions.iter().enumerate() {
+            loaded.retire(CloseReason::Shutdown);
+            if let Some(earlier) = number.checked_sub(UNLOADS_AT_ONCE) {
+                sessions[earlier].wait_until_unloaded();
+            }
+        }
+        for loaded in sessions {
+            loaded.wait_until_unloaded();
+        }
+    }
+}
+
+fn index_entry(loaded: &Loaded, state: State) -> entry::Entry {
+    let Created { cwd, agent } = loaded.created();
+    entry::Entry {
+        id: loaded.id().clone(),
+        ts: loaded.journal().summary().ts,
+        state,
+        hashes: Hashes::of(Some(cwd), agent.as_deref()),
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        // An agent held the last handle. Its sessions end all the same, with nobody waiting for
+        // them.
+        if matches!(self.shutdown(), Err(Error::WouldDeadlock)) {
+            self.registry.close();
+            self.env.describer.close();
+            for loaded in self.registry.all() {
+                loaded.retire(CloseReason::Shutdown);
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Host")
+            .field("read_only", &self.inner.read_only)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,6 @@
+//! Where a journal's files are kept.
+
+pub(super) mod directory;
+pub(super) mod map;
+pub(super) mod memory;
+pub(super) mod store;

@@ -1,0 +1,124 @@
+//! What a journal's readers and its writer share: the files, their maps, and where the records end.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::backend::map::Map;
+use super::files::Files;
+use super::format::checkpoint::Checkpoint;
+use super::options::Options;
+use super::recovery::End;
+use super::watermark::{Sleepers, Watermark};
+use crate::error::{Error, Result};
+use crate::threads::Task;
+
+/// A process may have only 65,530 maps, so a full segment below this size is not kept mapped.
+const KEPT_SEGMENT_BYTES: usize = 4 << 20;
+
+pub(super) struct Contents {
+    pub(super) files: Files,
+    /// Held through an append, and so through a change of segment, which may wait for the disk.
+    pub(super) tail: Mutex<Tail>,
+    pub(super) watermark: Arc<Watermark>,
+    /// The large segments, and the writer's maps until they are full and synced.
+    maps: Mutex<HashMap<usize, Arc<Map>>>,
+    wake_sleepers: Option<Task>,
+}
+
+pub(super) struct Tail {
+    pub(super) end: End,
+    /// An append that ends past this position wakes the task that works ahead of it.
+    pub(super) wake_at: usize,
+    pub(super) access: Access,
+}
+
+pub(super) enum Access {
+    Appendable,
+    /// This opening's epoch is in memory only. It is stored before the first append, so that
+    /// reading a session changes nothing and needs no free space.
+    EpochUnstored,
+    Refused(Error),
+}
+
+impl Contents {
+    pub(super) fn new(files: Files, end: End, access: Access, options: &Options) -> Arc<Self> {
+        let watermark = Arc::new(Watermark::default());
+        watermark.advance(end.state.high);
+        let wake_sleepers = options.pools.as_ref().map(|pools| {
+            let watermark = Arc::clone(&watermark);
+            let mut scratch = Vec::new();
+            pools.control_task(move || {
+                // With no core free, this thread has taken the appender's, and the readers would
+                // keep it.
+                std::thread::yield_now();
+                watermark.wake_all(&mut scratch);
+                None
+            })
+        });
+        Arc::new(Self {
+            files,
+            maps: Mutex::new(HashMap::from([(
+                end.state.last_segment(),
+                Arc::clone(&end.map),
+            )])),
+            tail: Mutex::new(Tail {
+                end,
+                wake_at: 0,
+                access,
+            }),
+            watermark,
+            wake_sleepers,
+        })
+    }
+
+    /// Looks at all that was appended, visible yet or not. Appends wait meanwhile.
+    pub(super) fn with_state<T>(&self, look: impl FnOnce(&Checkpoint) -> T) -> T {
+        look(&self.tail.lock().end.state)
+    }
+
+    /// Its map, its number, and where its records end.
+    pub(super) fn last_segment(&self) -> (Arc<Map>, usize, usize) {
+        let end = &self.tail.lock().end;
+        (
+            Arc::clone(&end.map),
+            end.state.last_segment(),
+            end.state.end(),
+        )
+    }
+
+    /// Follows each move of the watermark.
+    #[inline]
+    pub(super) fn wake_readers(&self) {
+        if self.watermark.wake_one() == Sleepers::Several {
+            match &self.wake_sleepers {
+                Some(task) => task.wake(),
+                None => self.watermark.wake_all(&mut Vec::new()),
+            }
+        }
+    }
+
+    pub(super) fn segment(&self, number: usize, first_offset: u64) -> Result<Arc<Map>> {
+        if let Some(map) = self.maps.lock().get(&number) {
+            return Ok(Arc::clone(map));
+        }
+        let map = self.files.segment(number, false, first_offset)?;
+        if map.len() < KEPT_SEGMENT_BYTES {
+            return Ok(map);
+        }
+        Ok(Arc::clone(self.maps.lock().entry(number).or_insert(map)))
+    }
+
+    pub(super) fn add_segment(&self, number: usize, map: &Arc<Map>) {
+        self.maps.lock().insert(number, Arc::clone(map));
+    }
+
+    /// The segment is full and on disk.
+    pub(super) fn retire_segment(&self, number: usize, map: &Map) {
+        map.set_read_ahead(true);
+        if map.len() < KEPT_SEGMENT_BYTES {
+            self.maps.lock().remove(&number);
+        }
+    }
+}

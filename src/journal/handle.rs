@@ -1,0 +1,344 @@
+//! One opening of a journal, for writing or for following another writer.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use super::append::Appender;
+use super::backend::store::Store;
+use super::contents::{Access, Contents};
+use super::cursor::Cursor;
+use super::files::Files;
+use super::format::checkpoint::{Checkpoint, Opening};
+use super::format::frame::BAD_FRAME;
+use super::options::Options;
+use super::record::{Entry, Record};
+use super::recovery::{self, End};
+use super::summary::Summary;
+use super::watermark::Wake;
+use crate::error::{Error, Result};
+use crate::id::{Epoch, Offset, SessionId, TurnId};
+use crate::random::new_epoch;
+use crate::threads::{Task, unix_millis};
+
+pub(crate) struct Journal {
+    pub(super) contents: Arc<Contents>,
+    /// `None` in a read-only opening.
+    pub(super) appender: Option<Arc<Appender>>,
+    /// What readers are told while this opening holds the lock.
+    own_epoch: Epoch,
+    /// Another opening may be writing.
+    is_following: AtomicBool,
+}
+
+impl Journal {
+    /// Makes a session that appears whole, with `first` as its record 1, or not at all.
+    pub(crate) fn create(
+        store: &dyn Store,
+        id: &SessionId,
+        first: &Entry<'_>,
+        options: &Options,
+    ) -> Result<Arc<Self>> {
+        let journal = Self::draft(store, id, options)?;
+        let files = &journal.contents.files;
+        let published = journal
+            .commit(first)
+            .and_then(|_| files.folder.publish(id).map_err(files.failed("create")));
+        if let Err(error) = published {
+            // It may have its name though that could not be synced. The first error is the one to
+            // report.
+            drop(files.folder.delete());
+            journal.abandon();
+            return Err(error);
+        }
+        Ok(journal)
+    }
+
+    pub(super) fn draft(store: &dyn Store, id: &SessionId, options: &Options) -> Result<Arc<Self>> {
+        let files = Files::draft(store, id)?;
+        files.create_mark()?;
+        let map = files.create_segment(0, options.first_segment)?;
+        let epoch = new_epoch()?;
+        let state = Checkpoint::empty(vec![Opening {
+            id: epoch.clone(),
+            start: 1,
+        }]);
+        files.write_checkpoint(&state)?;
+        let contents = Contents::new(files, End { state, map }, Access::Appendable, options);
+        Self::for_writing(contents, epoch, options)
+    }
+
+    /// Takes the writer's lock. It changes nothing until the first append, unless it has to
+    /// recover.
+    pub(crate) fn open(store: &dyn Store, id: &SessionId, options: &Options) -> Result<Arc<Self>> {
+        let files = Files::open(store, id)?;
+        files.lock()?;
+        let (mut end, was_recovered) = recovery::recover(&files)?;
+        let epoch = end.state.begin_epoch()?;
+        let contents = Contents::new(files, end, Access::EpochUnstored, options);
+        let journal = Self::for_writing(contents, epoch, options)?;
+        if was_recovered && let Some(appender) = &journal.appender {
+            // With a checkpoint, the next opening need not recover again. History can be read
+            // without one.
+            match appender.store_epoch(&mut journal.contents.tail.lock()) {
+                Err(error) if !error.is_out_of_space() => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(journal)
+    }
+
+    /// Opens without writing anything, whether or not another process is.
+    pub(crate) fn open_read_only(store: &dyn Store, id: &SessionId) -> Result<Arc<Self>> {
+        let files = Files::open(store, id)?;
+        let end = recovery::inspect(&files)?;
+        let own_epoch = end.state.epoch();
+        let access = Access::Refused(Error::ReadOnly);
+        Ok(Arc::new(Self {
+            contents: Contents::new(files, end, access, &Options::default()),
+            appender: None,
+            own_epoch,
+            is_following: AtomicBool::new(true),
+        }))
+    }
+
+    fn for_writing(
+        contents: Arc<Contents>,
+        own_epoch: Epoch,
+        options: &Options,
+    ) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            appender: Some(Appender::new(&contents, options)?),
+            contents,
+            own_epoch,
+            is_following: AtomicBool::new(false),
+        }))
+    }
+
+    /// Checks every record, and returns how many there are.
+    pub(crate) fn verify(
+        store: &dyn Store,
+        id: &SessionId,
+        progress: &mut dyn FnMut(u64, u64),
+    ) -> Result<u64> {
+        recovery::verify(&Files::open(store, id)?, progress)
+    }
+
+    /// Removes a session that nobody has open for writing, damaged or not.
+    pub(crate) fn delete(store: &dyn Store, id: &SessionId) -> Result<()> {
+        Files::open(store, id)?.delete()
+    }
+
+    /// Like `delete`, for a journal that is closed. It needs no free descriptor.
+    pub(crate) fn delete_closed(&self) -> Result<()> {
+        self.contents.files.delete()
+    }
+
+    /// The bytes that a session takes, damaged or not.
+    pub(crate) fn size(store: &dyn Store, id: &SessionId) -> Result<u64> {
+        Files::open(store, id)?.size()
+    }
+
+    /// Appends a record, which is synced soon.
+    #[inline]
+    pub(crate) fn append(&self, entry: &Entry<'_>) -> Result<Offset> {
+        let offset = self.append_at(entry, unix_millis())?;
+        if let Some(appender) = &self.appender {
+            appender.flush_soon_if_strict();
+        }
+        Ok(offset)
+    }
+
+    /// Appends a record and waits until it is on disk.
+    pub(crate) fn commit(&self, entry: &Entry<'_>) -> Result<Offset> {
+        let offset = self.append_at(entry, unix_millis())?;
+        self.sync_to(offset.0)?;
+        Ok(offset)
+    }
+
+    #[inline]
+    pub(super) fn append_at(&self, entry: &Entry<'_>, ts: u64) -> Result<Offset> {
+        match &self.appender {
+            Some(appender) => appender.append(entry, ts),
+            None => Err(Error::ReadOnly),
+        }
+    }
+
+    /// Waits until everything appended so far is on disk.
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.sync_to(self.summary().appended)
+    }
+
+    fn sync_to(&self, offset: u64) -> Result<()> {
+        match &self.appender {
+            Some(appender) if !self.is_following() => appender.committer.sync_to(offset),
+            _ => Ok(()),
+        }
+    }
+
+    /// Syncs, and stores what was appended so far in the checkpoint.
+    pub(super) fn checkpoint(&self) -> Result<()> {
+        self.appender
+            .as_ref()
+            .map_or(Ok(()), |appender| appender.committer.checkpoint())
+    }
+
+    /// The high watermark: the last offset that readers may see. It takes no lock.
+    #[inline]
+    pub(crate) fn high(&self) -> u64 {
+        self.contents.watermark.get()
+    }
+
+    pub(crate) fn summary(&self) -> Summary {
+        self.contents.with_state(Summary::of)
+    }
+
+    /// Each turn that has not ended, and whether a question of it is open.
+    pub(crate) fn open_turns(&self) -> Vec<(TurnId, bool)> {
+        self.contents.with_state(|state| {
+            state
+                .open_turns
+                .iter()
+                .map(|(turn, depth)| (*turn, *depth > 1))
+                .collect()
+        })
+    }
+
+    /// The offset of the latest record of a kind.
+    pub(crate) fn latest(&self, kind: &str) -> Option<u64> {
+        self.contents.with_state(|state| state.latest(kind))
+    }
+
+    /// The epoch that a reader of the records up to the present watermark resumes with.
+    pub(crate) fn epoch(&self) -> Epoch {
+        if self.is_following() {
+            self.contents.with_state(Checkpoint::epoch)
+        } else {
+            self.own_epoch.clone()
+        }
+    }
+
+    /// Whether a reader that was at `offset` in `epoch` holds only records that are still here.
+    pub(crate) fn continues(&self, epoch: &Epoch, offset: u64) -> Result<bool> {
+        let state = &mut self.contents.tail.lock().end.state;
+        if self.is_following() {
+            // The writer may have begun an epoch in which it has appended nothing yet.
+            state.epochs = self.contents.files.checkpoint()?.epochs;
+        }
+        Ok(state.continues(epoch, offset))
+    }
+
+    /// A cursor whose first record is `offset`, which is at most one past the watermark.
+    pub(crate) fn cursor(&self, offset: u64) -> Result<Cursor> {
+        Cursor::seek(&self.contents, offset)
+    }
+
+    /// Reads one record, waiting if strict durability still holds it back.
+    pub(crate) fn with_record<T>(
+        &self,
+        offset: u64,
+        look: impl FnOnce(Record<'_>) -> T,
+    ) -> Result<T> {
+        if offset > self.high() {
+            self.sync()?;
+        }
+        let mut cursor = self.cursor(offset)?;
+        if cursor.has_next() {
+            cursor.read().map(look)
+        } else {
+            Err(self.contents.files.damaged(offset, BAD_FRAME))
+        }
+    }
+
+    /// Registers `reader` for one wake-up, and returns whether it may sleep: false if record `next`
+    /// is there.
+    #[must_use]
+    pub(crate) fn park(&self, reader: &Arc<dyn Wake>, next: u64) -> bool {
+        self.contents.watermark.park(reader, next)
+    }
+
+    pub(crate) fn unpark(&self, reader: &Arc<dyn Wake>) {
+        self.contents.watermark.forget(reader);
+    }
+
+    pub(crate) fn is_following(&self) -> bool {
+        self.is_following.load(SeqCst)
+    }
+
+    pub(crate) fn has_writer(&self) -> Result<bool> {
+        self.contents.files.has_writer()
+    }
+
+    /// If it is following, takes in what the writer has appended since.
+    pub(crate) fn refresh(&self) -> Result<()> {
+        if !self.is_following() {
+            return Ok(());
+        }
+        let Contents {
+            files,
+            tail,
+            watermark,
+            ..
+        } = &*self.contents;
+        let mut tail = tail.lock();
+        let followed = tail.end.refresh(files);
+        watermark.advance(tail.end.state.high);
+        drop(tail);
+        self.contents.wake_readers();
+        match files.folder.is_in_place() {
+            Ok(true) => followed,
+            Ok(false) => Err(Error::Diverged {
+                high_watermark: Offset(self.high()),
+            }),
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::UnknownSession),
+            Err(error) => Err(files.failed("follow")(error)),
+        }
+    }
+
+    /// The failed sync after which nothing more is taken.
+    pub(crate) fn poison(&self) -> Option<&Error> {
+        self.appender.as_ref()?.committer.poison()
+    }
+
+    /// Has `task` woken if a sync fails from now on.
+    pub(crate) fn on_poison(&self, task: Task) {
+        if let Some(appender) = &self.appender {
+            appender.committer.on_poison.get_or_init(|| task);
+        }
+    }
+
+    /// Syncs, stores a checkpoint and gives up the lock. What was appended can still be read.
+    pub(crate) fn close(&self) -> Result<()> {
+        self.release(true)
+    }
+
+    /// Closes it, and from then on follows whoever writes next.
+    pub(crate) fn follow(&self) -> Result<()> {
+        self.close()?;
+        self.contents.tail.lock().end.state.epochs = self.contents.files.checkpoint()?.epochs;
+        self.is_following.store(true, SeqCst);
+        Ok(())
+    }
+
+    /// Gives up the lock, and stores nothing more.
+    pub(super) fn abandon(&self) {
+        drop(self.release(false));
+    }
+
+    fn release(&self, stores: bool) -> Result<()> {
+        let Some(appender) = &self.appender else {
+            return Ok(());
+        };
+        let mut tail = self.contents.tail.lock();
+        let was_written = !matches!(tail.access, Access::EpochUnstored);
+        if !matches!(tail.access, Access::Refused(_)) {
+            tail.access = Access::Refused(Error::Closed);
+        }
+        drop(tail);
+        appender.prealloc.close(&self.contents.files);
+        let stored = appender.committer.finish(stores && was_written);
+        self.contents.watermark.wake_all(&mut Vec::new());
+        self.contents.files.folder.unlock();
+        stored
+    }
+}

@@ -1,0 +1,50 @@
+//! How a journal is written.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use crate::threads::Pools;
+
+/// When a record becomes visible to readers.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Durability {
+    /// At once. It then survives a killed process, and is synced within 100 ms, or sooner if
+    /// something that depends on it is to be acknowledged.
+    #[default]
+    Standard,
+    /// Once it is synced, so that whatever was shown survives a power cut too.
+    Strict,
+}
+
+#[derive(Clone)]
+pub(crate) struct Options {
+    pub(crate) durability: Durability,
+    pub(crate) first_segment: usize,
+    pub(crate) largest_segment: usize,
+    /// The unit in which the system writes a map back.
+    pub(crate) page: usize,
+    /// Without them nothing is done in the background, as in a repair or a simulation.
+    pub(crate) pools: Option<Arc<Pools>>,
+    pub(crate) syncs: Arc<AtomicU64>,
+}
+
+impl Options {
+    #[inline]
+    pub(super) fn is_strict(&self) -> bool {
+        self.durability == Durability::Strict
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            durability: Durability::Standard,
+            first_segment: 64 << 10,
+            largest_segment: 64 << 20,
+            page: rustix::param::page_size(),
+            pools: None,
+            syncs: Arc::default(),
+        }
+    }
+}

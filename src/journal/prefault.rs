@@ -1,0 +1,66 @@
+//! Works ahead of the appender, so that it meets neither a page fault nor a missing segment.
+
+use std::ops::Range;
+
+use super::backend::map::Map;
+use super::commit::Committer;
+use super::prealloc::Prealloc;
+
+/// How far ahead of the appender pages are faulted in.
+pub(super) const SMALLEST_WINDOW: usize = 32 << 10;
+const LARGEST_WINDOW: usize = 4 << 20;
+
+#[derive(Default)]
+pub(super) struct Prefaulter {
+    /// The segment and the position up to which pages are faulted in.
+    faulted: (usize, usize),
+}
+
+impl Prefaulter {
+    /// `armed` is called once the next wake-up has been asked for, and before anything slow.
+    pub(super) fn step(
+        &mut self,
+        committer: &Committer,
+        prealloc: &Prealloc,
+        armed: impl FnOnce(),
+    ) {
+        let contents = &committer.contents;
+        let mut tail = contents.tail.lock();
+        let map = tail.end.map.clone();
+        let number = tail.end.state.last_segment();
+        let at = tail.end.state.end();
+        let window = (map.len() / 2).clamp(SMALLEST_WINDOW, LARGEST_WINDOW);
+        tail.wake_at = at + window / 2;
+        drop(tail);
+        armed();
+
+        let is_streaming = map.has_large_pages() || committer.is_streaming();
+        if is_streaming {
+            map.set_large_pages(true);
+        }
+        self.prefault(number, &map, at..map.len().min(at + window));
+        let is_near_the_end = at + window > map.len();
+        let is_past_the_middle = at > map.len() / 2 && !map.has_large_pages();
+        if (is_near_the_end || is_past_the_middle)
+            && let Some(next) = prealloc.prepare(&contents.files, number + 1)
+            && is_near_the_end
+        {
+            if is_streaming {
+                next.set_large_pages(true);
+            }
+            self.prefault(number + 1, &next, 0..next.len().min(window));
+        }
+    }
+
+    fn prefault(&mut self, number: usize, map: &Map, range: Range<usize>) {
+        if self.faulted < (number, range.end) {
+            let done = if self.faulted.0 == number {
+                self.faulted.1
+            } else {
+                0
+            };
+            map.prefault(done.max(range.start)..range.end);
+            self.faulted = (number, range.end);
+        }
+    }
+}

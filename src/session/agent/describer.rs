@@ -1,0 +1,143 @@
+//! Asks the factory what the agent is. That may start a process, and fail or hang.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, select_biased};
+use parking_lot::Mutex;
+
+use super::traits::{AgentFactory, Description};
+use crate::error::{Error, Result};
+use crate::threads::{self, Latch, contain};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+pub(crate) struct Describer {
+    factory: Option<Arc<dyn AgentFactory>>,
+    known: OnceLock<Description>,
+    state: Mutex<State>,
+    closed: Latch,
+}
+
+#[derive(Default)]
+struct State {
+    /// All who ask meanwhile share it.
+    running: Option<Arc<Attempt>>,
+    /// When the latest attempt failed, and for how long strangers cannot start another.
+    failed: Option<(Instant, Duration)>,
+}
+
+#[derive(Default)]
+struct Attempt {
+    failure: OnceLock<Error>,
+    done: Latch,
+}
+
+impl Describer {
+    pub(crate) fn new(
+        factory: Option<Arc<dyn AgentFactory>>,
+        known: Option<Description>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            factory,
+            known: known.map_or_else(OnceLock::new, OnceLock::from),
+            state: Mutex::default(),
+            closed: Latch::default(),
+        })
+    }
+
+    /// The description, if it has been given. It never waits.
+    pub(crate) fn known(&self) -> Option<&Description> {
+        self.known.get()
+    }
+
+    /// Whether `describe` would return at once.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.factory.is_none() || self.known().is_some()
+    }
+
+    /// Whether the agent has failed so recently that a stranger must not have it started again.
+    pub(crate) fn is_backing_off(&self) -> bool {
+        self.state
+            .lock()
+            .failed
+            .is_some_and(|(at, pause)| at.elapsed() < pause)
+    }
+
+    /// `None` if the host has no agent.
+    pub(crate) fn describe(self: &Arc<Self>) -> Result<Option<&Description>> {
+        self.describe_until(&crossbeam_channel::never())
+    }
+
+    /// Like `describe`, but stops waiting when `cancelled` disconnects.
+    pub(crate) fn describe_until(
+        self: &Arc<Self>,
+        cancelled: &Receiver<()>,
+    ) -> Result<Option<&Description>> {
+        let Some(factory) = self.factory.as_ref().filter(|_| self.known().is_none()) else {
+            return Ok(self.known());
+        };
+        let attempt = self.attempt(factory)?;
+        select_biased! {
+            recv(attempt.done.channel()) -> _ => attempt.failure.get().cloned().map_or(Ok(self.known()), Err),
+            recv(cancelled) -> _ => Err(Error::Cancelled),
+            recv(self.closed.channel()) -> _ => Err(Error::Closed),
+        }
+    }
+
+    /// Fails whoever is waiting, and starts no further attempt.
+    pub(crate) fn close(&self) {
+        self.closed.set();
+    }
+
+    /// It has a thread of its own, so that those who wait for it can leave.
+    fn attempt(self: &Arc<Self>, factory: &Arc<dyn AgentFactory>) -> Result<Arc<Attempt>> {
+        let mut state = self.state.lock();
+        if let Some(running) = &state.running {
+            return Ok(Arc::clone(running));
+        }
+        if self.closed.is_set() {
+            return Err(Error::Closed);
+        }
+        let attempt = Arc::<Attempt>::default();
+        if self.known().is_some() {
+            attempt.done.set();
+            return Ok(attempt);
+        }
+        let (this, own, factory) = (Arc::clone(self), Arc::clone(&attempt), Arc::clone(factory));
+        threads::spawn("describe", move || {
+            let described = contain(|| {
+                factory
+                    .describe()
+                    .map_err(|error| Error::from_agent(error, Error::AgentDown))
+            });
+            this.settle(
+                &own,
+                described.unwrap_or_else(|| Err(Error::AgentDown("it panicked".into()))),
+            );
+            // Whoever has waited may count on being the last to hold the factory.
+            drop((this, factory));
+            own.done.set();
+        })?;
+        Ok(Arc::clone(state.running.insert(attempt)))
+    }
+
+    fn settle(&self, attempt: &Attempt, described: Result<Description>) {
+        let mut state = self.state.lock();
+        state.running = None;
+        match described {
+            Ok(description) => {
+                self.known.get_or_init(|| description);
+                state.failed = None;
+            }
+            Err(failure) => {
+                attempt.failure.get_or_init(|| failure);
+                let pause = state
+                    .failed
+                    .map_or(FIRST_PAUSE, |(_, pause)| LONGEST_PAUSE.min(pause * 2));
+                state.failed = Some((Instant::now(), pause));
+            }
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! The agent: what it implements, what it is given, and the thread that it runs on.
+
+pub(super) mod call;
+pub(super) mod context;
+pub(super) mod describer;
+pub(super) mod thread;
+pub(super) mod traits;

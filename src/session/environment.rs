@@ -1,0 +1,60 @@
+//! What all of a host's sessions have in common.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use super::agent::describer::Describer;
+use super::agent::traits::{AgentFactory, DEFAULT_CANCEL_GRACE, Description};
+use super::meters::{Meters, ThreadSlot};
+use crate::error::{Error, Result};
+use crate::journal::Durability;
+use crate::limits::Limits;
+use crate::threads::{Pools, Quota, contain};
+
+pub(crate) struct Environment {
+    pub(crate) factory: Option<Arc<dyn AgentFactory>>,
+    pub(crate) describer: Arc<Describer>,
+    pub(crate) limits: Limits,
+    pub(crate) pools: Arc<Pools>,
+    pub(crate) meters: Arc<Meters>,
+    pub(crate) turn_threads: Quota,
+    /// Why a session was first unloaded with records that were not on disk.
+    pub(crate) loss: OnceLock<Error>,
+    pub(super) durability: Durability,
+    pub(super) cancel_grace: Duration,
+    agent_threads: Quota,
+}
+
+impl Environment {
+    pub(crate) fn new(
+        factory: Option<Arc<dyn AgentFactory>>,
+        description: Option<Description>,
+        limits: Limits,
+        durability: Durability,
+    ) -> Result<Arc<Self>> {
+        let factorys_grace = || contain(|| factory.as_ref().map(|factory| factory.cancel_grace()))?;
+        Ok(Arc::new(Self {
+            cancel_grace: limits
+                .cancel_grace
+                .or_else(factorys_grace)
+                .unwrap_or(DEFAULT_CANCEL_GRACE),
+            describer: Describer::new(factory.clone(), description),
+            pools: Arc::new(Pools::start(limits.disk_threads)?),
+            meters: Arc::default(),
+            turn_threads: Quota::new("turn_threads", limits.turn_threads),
+            agent_threads: Quota::new("agent_threads", limits.agent_threads),
+            loss: OnceLock::new(),
+            factory,
+            limits,
+            durability,
+        }))
+    }
+
+    pub(super) fn turn_slot(&self) -> Result<Arc<ThreadSlot>> {
+        Ok(ThreadSlot::new(&self.meters, self.turn_threads.take()?))
+    }
+
+    pub(super) fn agent_slot(&self) -> Result<Arc<ThreadSlot>> {
+        Ok(ThreadSlot::new(&self.meters, self.agent_threads.take()?))
+    }
+}

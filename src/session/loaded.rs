@@ -1,0 +1,253 @@
+//! Puts a session's parts together, and takes them down again.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use serde_json::{Map, Value};
+
+use super::agent::context::SessionParts;
+use super::environment::Environment;
+use super::event_loop::{Command, EventLoop};
+use super::post::{Inbox, Post};
+use super::prompt::Outcome;
+use super::recorder::{Job, Recorder};
+use super::records::created::Created;
+use super::records::log::Log;
+use super::subscribe::registry::Subscribers;
+use super::subscribe::subscriber::CloseReason;
+use super::turn::open::OpenTurns;
+use super::turn::state::TurnEvent;
+use super::usage::{Lease, Usage};
+use crate::error::{Error, Result};
+use crate::id::SessionId;
+use crate::journal::Journal;
+use crate::threads::{Latch, Quota};
+
+/// What the host wants to hear of a session.
+pub(crate) struct Notices {
+    /// Nothing is using it any more. It is called under no lock of the session's.
+    pub(crate) on_idle: Box<dyn Fn() + Send + Sync>,
+    /// Its last record is written, and its journal is about to be closed.
+    pub(crate) on_closing: Box<dyn FnOnce() + Send>,
+    /// Its journal is closed.
+    pub(crate) on_unloaded: Box<dyn FnOnce() + Send>,
+}
+
+/// A session that is in memory, as its host and its handles hold it.
+pub(crate) struct Loaded {
+    pub(super) env: Arc<Environment>,
+    pub(super) parts: SessionParts,
+    pub(super) usage: Arc<Usage>,
+    pub(super) commands: Arc<Inbox<Command>>,
+    pub(super) turn_events: Post<TurnEvent>,
+    pub(super) recorder: Arc<Inbox<Job>>,
+    /// Prompts and calls that the agent has not taken: their number, and their bytes.
+    pub(super) waiting: [Quota; 2],
+    pub(super) unloaded: Arc<Latch>,
+    /// Whether this host may change the session. It is empty until the agent's name is known.
+    verdict: OnceLock<Result<()>>,
+    /// The verdict is yes, in a form that an append can afford to ask for.
+    is_writable: AtomicBool,
+}
+
+impl Loaded {
+    pub(super) fn load(
+        id: &SessionId,
+        journal: Arc<Journal>,
+        env: &Arc<Environment>,
+        notices: Notices,
+    ) -> Result<(Arc<Self>, Lease)> {
+        let log = Arc::new(Log::new(id, journal, &env.limits));
+        let created = Self::recover(&log, env);
+        if created.is_err() {
+            drop(log.journal.close());
+        }
+        let parts = SessionParts {
+            created: Arc::new(created?),
+            setup: Arc::default(),
+            subscribers: Subscribers::new(id, &log.journal, &env.limits),
+            open_turns: OpenTurns::new(log.journal.summary().last_turn),
+            log,
+        };
+        let (usage, lease) = Usage::new(notices.on_idle);
+        let unloaded = Arc::<Latch>::default();
+        let (commands, receiver) = Inbox::new();
+        let own_unloaded = Arc::clone(&unloaded);
+        let recorder = Recorder {
+            env: Arc::clone(env),
+            log: Arc::clone(&parts.log),
+            subscribers: Arc::clone(&parts.subscribers),
+            open_turns: Arc::clone(&parts.open_turns),
+            reports: commands.post(Command::Recorded),
+            on_closing: notices.on_closing,
+            on_closed: Box::new(move || {
+                (notices.on_unloaded)();
+                own_unloaded.set();
+            }),
+        }
+        .start();
+        EventLoop::start(
+            env,
+            parts.clone(),
+            &usage,
+            (Arc::clone(&commands), receiver),
+            &recorder,
+        );
+        if parts.log.owes() {
+            recorder.wake();
+        }
+        let loaded = Arc::new(Self {
+            env: Arc::clone(env),
+            parts,
+            usage,
+            turn_events: commands.post(Command::Turn),
+            commands,
+            recorder,
+            waiting: [
+                Quota::new("waiting_prompts", env.limits.waiting_prompts),
+                Quota::new("waiting_bytes", env.limits.waiting_bytes),
+            ],
+            unloaded,
+            verdict: OnceLock::new(),
+            is_writable: AtomicBool::new(false),
+        });
+        Ok((loaded, lease))
+    }
+
+    fn recover(log: &Log, env: &Environment) -> Result<Created> {
+        if !log.journal.is_following() {
+            for _ in 0..log.close_orphans()? {
+                env.meters.count(Outcome::Orphaned);
+            }
+        }
+        Created::read(&log.journal)
+    }
+
+    pub(crate) fn id(&self) -> &SessionId {
+        &self.parts.log.session
+    }
+
+    pub(crate) fn created(&self) -> &Created {
+        &self.parts.created
+    }
+
+    pub(crate) fn journal(&self) -> &Arc<Journal> {
+        &self.parts.log.journal
+    }
+
+    pub(crate) fn settings(&self) -> Result<Map<String, Value>> {
+        self.parts.log.settings()
+    }
+
+    pub(crate) fn set_setup(&self, setup: Map<String, Value>) {
+        *self.parts.setup.lock() = setup;
+    }
+
+    pub(crate) fn open_turns(&self) -> usize {
+        self.parts.open_turns.count()
+    }
+
+    /// How many records each subscriber is behind.
+    pub(crate) fn lags(&self) -> Vec<u64> {
+        self.parts.subscribers.lags()
+    }
+
+    /// Fails unless this host may change the session. The first call may have to start the agent,
+    /// to learn whether the session is its own.
+    #[inline]
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        if self.is_writable.load(SeqCst) {
+            Ok(())
+        } else {
+            self.judge()
+        }
+    }
+
+    /// Whether `check_writable` returns at once.
+    pub(crate) fn is_judged(&self) -> bool {
+        self.verdict.get().is_some()
+    }
+
+    /// Whether `check_writable` would have to ask the factory.
+    pub(crate) fn needs_description(&self) -> bool {
+        let is_decided =
+            self.is_judged() || self.journal().is_following() || self.created().agent.is_none();
+        !is_decided && !self.env.describer.is_settled()
+    }
+
+    #[cold]
+    fn judge(&self) -> Result<()> {
+        if self.needs_description() {
+            self.env.describer.describe()?;
+        }
+        let verdict = self.verdict.get_or_init(|| {
+            if self.journal().is_following() {
+                return Err(Error::ReadOnly);
+            }
+            match (self.env.describer.known(), &self.created().agent) {
+                (Some(ours), Some(theirs)) if ours.name != *theirs => {
+                    self.give_back_lock();
+                    Err(Error::OtherAgent(theirs.clone()))
+                }
+                _ => Ok(()),
+            }
+        });
+        self.is_writable.store(verdict.is_ok(), SeqCst);
+        verdict.clone()
+    }
+
+    /// Lets the host of the session's own agent have it, and follows that host.
+    fn give_back_lock(&self) {
+        if self.journal().follow().is_err() {
+            self.retire(CloseReason::Failed);
+        }
+        self.parts.subscribers.alert_all();
+        self.recorder.wake();
+    }
+
+    /// If another process writes the session, takes in what it has appended since. A session that
+    /// cannot be followed is unloaded, so that its next opening starts afresh.
+    pub(crate) fn refresh(&self) -> Result<()> {
+        let refreshed = self.journal().refresh();
+        if let Err(error) = &refreshed {
+            tracing::warn!(session = %self.id(), %error, "cannot follow the session");
+            self.retire(CloseReason::of_lost_session(error));
+        }
+        refreshed
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.usage.is_idle()
+    }
+
+    /// Starts to unload the session if nothing is using it.
+    pub(crate) fn retire_if_idle(&self) -> bool {
+        // The records that a full disk refused exist only in this memory.
+        let is_retired = !self.parts.log.owes_what_would_be_lost() && self.usage.retire_if_idle();
+        if is_retired {
+            self.retire(CloseReason::Shutdown);
+        }
+        is_retired
+    }
+
+    /// Starts to unload the session. Its turns are cancelled and answered first.
+    pub(crate) fn retire(&self, reason: CloseReason) {
+        self.refuse_work();
+        self.commands.send(Command::Close(reason));
+    }
+
+    /// Gives out no further handle, and accepts no further prompt.
+    pub(crate) fn refuse_work(&self) {
+        self.usage.retire();
+        self.parts.open_turns.close();
+    }
+
+    pub(crate) fn wait_until_unloaded(&self) {
+        self.unloaded.wait();
+    }
+
+    /// Whether the unloading of this session would wait for the calling thread.
+    pub(crate) fn is_own_thread(&self) -> bool {
+        self.parts.open_turns.is_own_thread()
+    }
+}

@@ -1,0 +1,108 @@
+//! The records that open and close turns and questions.
+
+use serde_json::{Value, json};
+
+use super::kind;
+use crate::access::Actor;
+use crate::error::{Error, Result};
+use crate::id::{Offset, TurnId};
+use crate::journal::{Entry, Nesting, Taint};
+use crate::session::prompt::{Answer, Outcome, StopReason};
+use crate::session::tool_call::Approval;
+
+const ERROR_CHARS: usize = 4096;
+
+pub(crate) struct Boundary {
+    kind: &'static str,
+    taint: Taint,
+    turn: TurnId,
+    nesting: Nesting,
+    payload: String,
+    /// If it is never written, the next opening writes it.
+    pub(super) is_derived: bool,
+}
+
+impl Boundary {
+    pub(super) fn started(turn: TurnId, actor: &Actor) -> Self {
+        Self {
+            kind: kind::TURN_STARTED,
+            taint: Taint::User,
+            turn,
+            nesting: Nesting::Enter,
+            payload: json!({"turnId": turn, "actor": actor}).to_string(),
+            is_derived: false,
+        }
+    }
+
+    pub(super) fn ended(turn: TurnId, result: &Result<Answer>, abandoned: bool) -> Self {
+        let mut payload = json!({"turnId": turn, "outcome": Outcome::of(result)});
+        match result {
+            Ok(answer) => payload["stopReason"] = json!(answer.stop_reason()),
+            Err(Error::Cancelled) => payload["stopReason"] = json!(StopReason::Cancelled),
+            Err(error) => {
+                payload["error"] = error
+                    .shareable_text()
+                    .chars()
+                    .take(ERROR_CHARS)
+                    .collect::<String>()
+                    .into();
+            }
+        }
+        if let Some(usage) = result.as_ref().ok().and_then(Answer::usage) {
+            payload["usage"] = json!(usage);
+        }
+        if abandoned {
+            payload["abandoned"] = true.into();
+        }
+        Self::completed(turn, &payload)
+    }
+
+    pub(super) fn orphaned(turn: TurnId) -> Self {
+        let payload = json!({"turnId": turn, "outcome": Outcome::Orphaned, "stopReason": StopReason::Cancelled});
+        Self {
+            is_derived: true,
+            ..Self::completed(turn, &payload)
+        }
+    }
+
+    pub(super) fn resolved(
+        turn: TurnId,
+        request: Offset,
+        approval: &Approval,
+        actor: Option<&Actor>,
+    ) -> Self {
+        let payload = json!({
+            "request": request,
+            "outcome": approval.outcome(),
+            "allowed": approval.is_allowed(),
+            "actor": actor,
+        });
+        Self {
+            kind: kind::PERMISSION_RESOLVED,
+            taint: Taint::User,
+            turn,
+            nesting: Nesting::Leave,
+            payload: payload.to_string(),
+            is_derived: false,
+        }
+    }
+
+    fn completed(turn: TurnId, payload: &Value) -> Self {
+        Self {
+            kind: kind::TURN_COMPLETED,
+            taint: Taint::System,
+            turn,
+            nesting: Nesting::End,
+            payload: payload.to_string(),
+            is_derived: false,
+        }
+    }
+
+    pub(super) fn entry(&self) -> Entry<'_> {
+        Entry {
+            turn: Some(self.turn),
+            nesting: self.nesting,
+            ..Entry::new(self.kind, self.taint, &self.payload)
+        }
+    }
+}

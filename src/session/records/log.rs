@@ -1,0 +1,365 @@
+//! Writes the session's records, and refuses what does not belong in the journal.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::boundary::Boundary;
+use super::kind;
+use super::kinds::Kinds;
+use super::scratch::{with_buffer, with_json};
+use crate::access::Actor;
+use crate::error::{Error, Result};
+use crate::id::{Offset, SessionId, TurnId};
+use crate::journal::{Entry, Journal, Nesting, RecordBuf, Taint};
+use crate::json;
+use crate::limits::Limits;
+use crate::session::prompt::{Answer, Prompt};
+use crate::session::tool_call::Approval;
+
+/// The key of the extension in every `_meta`.
+pub(crate) const VENDOR: &str = "raxol.io";
+
+pub(crate) struct Log {
+    pub(crate) session: SessionId,
+    pub(crate) journal: Arc<Journal>,
+    message_bytes: usize,
+    json_depth: usize,
+    kinds: Kinds,
+    /// The beginnings and ends of turns that storage refused. They go in before anything else does.
+    owed: Mutex<VecDeque<Boundary>>,
+    /// How many are owed, and how many of those the next opening could not write in their stead.
+    /// They can be read while `owed` is held by a thread that waits for the disk.
+    owed_count: AtomicUsize,
+    unique_count: AtomicUsize,
+}
+
+/// A prompt as it will be stored. It is made before the prompt is accepted, so that one over a
+/// limit is refused.
+pub(crate) struct PromptRecords {
+    actor: Actor,
+    chunks: Vec<String>,
+    /// The chunk that can give the session its title.
+    first_text: Option<usize>,
+}
+
+impl PromptRecords {
+    pub(crate) fn bytes(&self) -> usize {
+        self.chunks.iter().map(String::len).sum()
+    }
+}
+
+impl Log {
+    pub(crate) fn new(session: &SessionId, journal: Arc<Journal>, limits: &Limits) -> Self {
+        Self {
+            session: session.clone(),
+            journal,
+            message_bytes: limits.message_bytes,
+            json_depth: limits.json_depth,
+            kinds: Kinds::default(),
+            owed: Mutex::default(),
+            owed_count: AtomicUsize::new(0),
+            unique_count: AtomicUsize::new(0),
+        }
+    }
+
+    #[inline]
+    fn check_size(&self, bytes: usize) -> Result<()> {
+        if bytes > self.message_bytes {
+            return Err(Error::Limit {
+                name: "message_bytes",
+                value: self.message_bytes,
+            });
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn admit(&self, entry: &Entry<'_>) -> Result<()> {
+        self.check_size(entry.payload.len() + entry.meta.len())?;
+        self.write_owed()
+    }
+
+    #[inline]
+    fn write(&self, entry: &Entry<'_>) -> Result<Offset> {
+        self.admit(entry)?;
+        self.journal.append(entry)
+    }
+
+    #[inline]
+    pub(crate) fn write_owed(&self) -> Result<()> {
+        if self.owes() {
+            let mut owed = self.owed.lock();
+            while let Some(boundary) = owed.front() {
+                self.journal.append(&boundary.entry())?;
+                self.unique_count
+                    .fetch_sub(usize::from(!boundary.is_derived), SeqCst);
+                self.owed_count.fetch_sub(1, SeqCst);
+                owed.pop_front();
+            }
+        }
+        Ok(())
+    }
+
+    fn write_boundary(&self, boundary: &Boundary) -> Result<Offset> {
+        self.write_owed()?;
+        self.journal.append(&boundary.entry())
+    }
+
+    fn owe(&self, boundary: Boundary) {
+        let mut owed = self.owed.lock();
+        self.unique_count
+            .fetch_add(usize::from(!boundary.is_derived), SeqCst);
+        self.owed_count.fetch_add(1, SeqCst);
+        owed.push_back(boundary);
+    }
+
+    #[inline]
+    pub(crate) fn owes(&self) -> bool {
+        self.owed_count() > 0
+    }
+
+    #[inline]
+    pub(crate) fn owed_count(&self) -> usize {
+        self.owed_count.load(SeqCst)
+    }
+
+    pub(crate) fn owes_what_would_be_lost(&self) -> bool {
+        self.unique_count.load(SeqCst) > 0
+    }
+
+    /// A record of a host's or an agent's own kind.
+    #[inline]
+    pub(crate) fn custom(&self, kind: &str, payload: &str, wait_for_sync: bool) -> Result<Offset> {
+        self.kinds.admit(kind, &self.journal)?;
+        let payload = json::clean(payload, self.json_depth)?;
+        let entry = Entry::new(kind, Taint::System, &payload);
+        self.admit(&entry)?;
+        if wait_for_sync {
+            self.journal.commit(&entry)
+        } else {
+            self.journal.append(&entry)
+        }
+    }
+
+    pub(crate) fn latest(&self, kind: &str) -> Result<Option<RecordBuf>> {
+        let read = |offset| self.journal.with_record(offset, |record| record.to_buf());
+        self.journal.latest(kind).map(read).transpose()
+    }
+
+    /// An ACP session update, with the `_meta` of its notification.
+    #[inline]
+    pub(crate) fn update(
+        &self,
+        turn: Option<TurnId>,
+        update: &str,
+        meta: Option<&str>,
+    ) -> Result<Offset> {
+        let (payload, name) =
+            json::clean_and_find(update, self.json_depth, Some("\"sessionUpdate\""))?;
+        let name = name.filter(|name| name.starts_with('"'));
+        let (taint, headline) =
+            match name.ok_or_else(|| Error::invalid("an update needs a `sessionUpdate` string"))? {
+                r#""agent_message_chunk""# | r#""agent_thought_chunk""# | r#""plan""# => {
+                    (Taint::Agent, false)
+                }
+                r#""tool_call""# | r#""tool_call_update""# => (Taint::External, false),
+                r#""session_info_update""# => (
+                    Taint::System,
+                    json::clean_and_find(update, usize::MAX, Some("\"title\""))?
+                        .1
+                        .is_some(),
+                ),
+                _ => (Taint::System, false),
+            };
+        let meta = meta
+            .map(|meta| self.foreign_meta(meta))
+            .transpose()?
+            .unwrap_or_default();
+        self.write(&Entry {
+            turn,
+            headline,
+            meta: &meta,
+            ..Entry::new(kind::SESSION_UPDATE, taint, &payload)
+        })
+    }
+
+    /// Our own key is added as a frame is sent, so an agent's must not be there.
+    fn foreign_meta<'a>(&self, meta: &'a str) -> Result<Cow<'a, str>> {
+        let (meta, ours) = json::clean_and_find(meta, self.json_depth, Some("\"raxol.io\""))?;
+        if !meta.starts_with('{') {
+            return Err(Error::invalid("`_meta` must be an object"));
+        }
+        // The key may be spelt with escapes.
+        if ours.is_none() && !meta.contains("\\u00") {
+            return Ok(meta);
+        }
+        let mut members: BTreeMap<String, &RawValue> =
+            serde_json::from_str(&meta).map_err(Error::invalid)?;
+        members.remove(VENDOR);
+        Ok(serde_json::to_string(&members)
+            .map_err(Error::invalid)?
+            .into())
+    }
+
+    #[inline]
+    pub(crate) fn update_value(
+        &self,
+        turn: Option<TurnId>,
+        update: &impl Serialize,
+    ) -> Result<Offset> {
+        with_json(update, |update| self.update(turn, update, None))
+    }
+
+    /// A chunk of the agent's message or thought. We write its JSON ourselves, so it needs no
+    /// check.
+    #[inline]
+    pub(crate) fn chunk(
+        &self,
+        turn: Option<TurnId>,
+        name: &'static str,
+        text: &str,
+    ) -> Result<Offset> {
+        with_buffer(|buffer| {
+            for part in [
+                r#"{"sessionUpdate":""#,
+                name,
+                r#"","content":{"type":"text","text":"#,
+            ] {
+                buffer.extend_from_slice(part.as_bytes());
+            }
+            if json::needs_no_escape(text) {
+                for part in ["\"", text, "\""] {
+                    buffer.extend_from_slice(part.as_bytes());
+                }
+            } else {
+                serde_json::to_writer(&mut *buffer, text).map_err(Error::invalid)?;
+            }
+            buffer.extend_from_slice(b"}}");
+            let payload = simdutf8::basic::from_utf8(buffer).map_err(Error::invalid)?;
+            self.write(&Entry {
+                turn,
+                ..Entry::new(kind::SESSION_UPDATE, Taint::Agent, payload)
+            })
+        })
+    }
+
+    pub(crate) fn settings(&self) -> Result<Map<String, Value>> {
+        let stored = self.latest(kind::SESSION_SETTINGS)?;
+        let settings =
+            stored.and_then(|record| serde_json::from_str(record.as_record().payload()).ok());
+        Ok(settings.unwrap_or_default())
+    }
+
+    pub(crate) fn set_settings(&self, settings: &Value) -> Result<()> {
+        if !settings.is_object() {
+            return Err(Error::invalid("settings must be an object"));
+        }
+        let text = settings.to_string();
+        let text = json::clean(&text, self.json_depth)?;
+        let stored = self.latest(kind::SESSION_SETTINGS)?;
+        if stored
+            .as_ref()
+            .map_or("{}", |stored| stored.as_record().payload())
+            != text
+        {
+            self.write(&Entry::new(kind::SESSION_SETTINGS, Taint::System, &text))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn prepare(&self, prompt: &Prompt) -> Result<PromptRecords> {
+        let chunk = |block: &Value| {
+            let chunk = format!(r#"{{"sessionUpdate":"user_message_chunk","content":{block}}}"#);
+            json::clean(&chunk, self.json_depth)?;
+            self.check_size(chunk.len())?;
+            Ok(chunk)
+        };
+        Ok(PromptRecords {
+            actor: prompt.actor().clone(),
+            chunks: prompt.blocks().iter().map(chunk).collect::<Result<_>>()?,
+            first_text: prompt
+                .blocks()
+                .iter()
+                .position(|block| block["type"] == "text"),
+        })
+    }
+
+    pub(crate) fn begin_turn(&self, turn: TurnId, prompt: &PromptRecords) -> Result<()> {
+        let started = Boundary::started(turn, &prompt.actor);
+        if let Err(error) = self.write_boundary(&started) {
+            self.owe(started);
+            return Err(error);
+        }
+        let title = prompt
+            .first_text
+            .filter(|_| self.journal.summary().headline.is_none());
+        for (index, chunk) in prompt.chunks.iter().enumerate() {
+            let entry = Entry::new(kind::SESSION_UPDATE, Taint::User, chunk);
+            self.write(&Entry {
+                turn: Some(turn),
+                headline: title == Some(index),
+                ..entry
+            })?;
+        }
+        Ok(())
+    }
+
+    /// If storage refuses, `result` becomes that error, and the record that says so is owed.
+    pub(crate) fn end_turn(&self, turn: TurnId, result: &mut Result<Answer>, abandoned: bool) {
+        if let Some(text) = result
+            .as_ref()
+            .ok()
+            .map(Answer::text)
+            .filter(|text| !text.is_empty())
+            && let Err(error) = self.chunk(Some(turn), "agent_message_chunk", text)
+        {
+            *result = Err(error);
+        }
+        if let Err(error) = self.write_boundary(&Boundary::ended(turn, result, abandoned)) {
+            *result = Err(error);
+            self.owe(Boundary::ended(turn, result, abandoned));
+        }
+    }
+
+    /// Closes every turn that a dead process left open, and returns how many there were. On a full
+    /// disk their records are owed, so that the history can still be read.
+    pub(crate) fn close_orphans(&self) -> Result<usize> {
+        let orphans = self.journal.open_turns();
+        for &(turn, _) in &orphans {
+            self.owe(Boundary::orphaned(turn));
+        }
+        match self.write_owed() {
+            Err(error) if !error.is_out_of_space() => Err(error),
+            _ => self.journal.sync().map(|()| orphans.len()),
+        }
+    }
+
+    pub(crate) fn permission_requested(&self, turn: TurnId, request: &Value) -> Result<Offset> {
+        with_json(request, |request| {
+            let payload = json::clean(request, self.json_depth)?;
+            let entry = Entry::new(kind::PERMISSION_REQUESTED, Taint::System, &payload);
+            self.write(&Entry {
+                turn: Some(turn),
+                nesting: Nesting::Enter,
+                ..entry
+            })
+        })
+    }
+
+    pub(crate) fn permission_resolved(
+        &self,
+        turn: TurnId,
+        request: Offset,
+        approval: &Approval,
+        actor: Option<&Actor>,
+    ) -> Result<Offset> {
+        self.write(&Boundary::resolved(turn, request, approval, actor).entry())
+    }
+}

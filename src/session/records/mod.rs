@@ -1,0 +1,8 @@
+//! The reserved kinds of record, their payloads, and what may go into the journal.
+
+pub(super) mod boundary;
+pub(super) mod created;
+pub mod kind;
+mod kinds;
+pub(super) mod log;
+pub(super) mod scratch;

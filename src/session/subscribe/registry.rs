@@ -1,0 +1,360 @@
+//! Who is attached to a session, and what the agent has asked of them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant, SystemTime};
+
+use crossbeam_channel::{Receiver, Sender, select};
+use parking_lot::Mutex;
+use serde_json::{Map, Value};
+
+use super::subscriber::{CloseReason, Subscriber};
+use crate::access::{Actor, Grant, Scope};
+use crate::error::{Error, Result};
+use crate::id::{Offset, SessionId};
+use crate::journal::Journal;
+use crate::json;
+use crate::limits::Limits;
+use crate::session::tool_call::{Approval, ToolCall};
+use crate::session::usage::Lease;
+use crate::threads::{Permit, Quota, alarm, contain};
+
+/// Requests and notifications that clients have not taken or answered yet.
+const MOST_OPEN: usize = 1024;
+/// A timer stands still while the machine sleeps, so the wall clock is looked at this often while a
+/// grant can expire.
+const EXPIRY_POLL: Duration = Duration::from_secs(1);
+
+pub(crate) struct Subscribers {
+    pub(super) session: SessionId,
+    pub(super) journal: Arc<Journal>,
+    request_bytes: Quota,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// In the order in which they attached.
+    attached: Vec<(Arc<Subscriber>, Lease)>,
+    outgoing: BTreeMap<u64, Arc<Outgoing>>,
+    last_id: u64,
+    is_closed: bool,
+}
+
+/// Something for a client that is not a record. It leaves once that client's cursor has passed
+/// `after`.
+pub(super) struct Outgoing {
+    pub(super) id: u64,
+    pub(super) after: u64,
+    pub(super) body: Body,
+}
+
+pub(super) enum Body {
+    /// For every subscriber that may approve, present or to come.
+    Question {
+        call: Arc<ToolCall>,
+        choice: Sender<(Approval, Actor)>,
+    },
+    /// For one subscriber. A notification has no `reply`.
+    Request {
+        subscriber: u64,
+        method: String,
+        params: Value,
+        reply: Option<Sender<Result<Value>>>,
+        _bytes: Permit,
+    },
+}
+
+impl Outgoing {
+    fn is_for(&self, subscriber: &Subscriber) -> bool {
+        match &self.body {
+            Body::Question { .. } => subscriber.grant.scope() >= Scope::Approve,
+            Body::Request {
+                subscriber: target, ..
+            } => *target == subscriber.id,
+        }
+    }
+}
+
+impl State {
+    fn subscribers(&self) -> impl DoubleEndedIterator<Item = &Arc<Subscriber>> {
+        self.attached.iter().map(|(subscriber, _)| subscriber)
+    }
+
+    fn post(&mut self, after: u64, body: Body) -> u64 {
+        self.last_id += 1;
+        let outgoing = Arc::new(Outgoing {
+            id: self.last_id,
+            after,
+            body,
+        });
+        self.alert(&outgoing);
+        self.outgoing.insert(outgoing.id, outgoing);
+        self.last_id
+    }
+
+    fn alert(&self, outgoing: &Outgoing) {
+        for subscriber in self
+            .subscribers()
+            .filter(|subscriber| outgoing.is_for(subscriber))
+        {
+            subscriber.alert();
+        }
+    }
+}
+
+impl Subscribers {
+    pub(crate) fn new(session: &SessionId, journal: &Arc<Journal>, limits: &Limits) -> Arc<Self> {
+        Arc::new(Self {
+            session: session.clone(),
+            journal: Arc::clone(journal),
+            request_bytes: Quota::new("bytes of open requests to clients", limits.message_bytes),
+            state: Mutex::default(),
+        })
+    }
+
+    pub(super) fn register(&self, subscriber: &Arc<Subscriber>, lease: Lease) -> Result<()> {
+        let mut state = self.state.lock();
+        if state.is_closed {
+            drop(state);
+            return Err(Error::Closed);
+        }
+        state.attached.push((Arc::clone(subscriber), lease));
+        Ok(())
+    }
+
+    pub(crate) fn close(&self, reason: CloseReason) {
+        self.state.lock().is_closed = true;
+        self.remove(reason, |_| true);
+    }
+
+    /// The requests that were for these subscribers go with them, which fails those.
+    fn remove(&self, reason: CloseReason, is_leaving: impl Fn(&Subscriber) -> bool) {
+        let mut state = self.state.lock();
+        let leaving: Vec<_> = state
+            .attached
+            .extract_if(.., |(subscriber, _)| is_leaving(subscriber))
+            .collect();
+        for (leaver, _) in &leaving {
+            state.outgoing.retain(|_, outgoing| match &outgoing.body {
+                Body::Request {
+                    subscriber, reply, ..
+                } if *subscriber == leaver.id => {
+                    if let Some(reply) = reply {
+                        drop(reply.try_send(Err(Error::NoClient)));
+                    }
+                    false
+                }
+                _ => true,
+            });
+            leaver.close(reason);
+        }
+        drop(state);
+        drop(leaving);
+    }
+
+    /// Removes those whose grant has run out, whether or not they are reading, and returns when to
+    /// look again.
+    pub(crate) fn revoke_expired(&self) -> Option<Duration> {
+        let first_expiry = || {
+            self.state
+                .lock()
+                .subscribers()
+                .filter_map(|one| one.grant.expiry())
+                .min()
+        };
+        if first_expiry()? <= SystemTime::now() {
+            self.remove(CloseReason::Revoked, |subscriber| {
+                subscriber.grant.has_expired()
+            });
+        }
+        let left = first_expiry()?.duration_since(SystemTime::now());
+        Some(left.unwrap_or_default().min(EXPIRY_POLL))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.state.lock().attached.is_empty()
+    }
+
+    /// How many records each is behind.
+    pub(crate) fn lags(&self) -> Vec<u64> {
+        let end = self.journal.high() + 1;
+        self.state
+            .lock()
+            .subscribers()
+            .map(|one| end.saturating_sub(one.position.load(SeqCst)))
+            .collect()
+    }
+
+    pub(crate) fn alert_all(&self) {
+        for subscriber in self.state.lock().subscribers() {
+            subscriber.alert();
+        }
+    }
+
+    /// The first that is open for this subscriber and has an id above `last`.
+    pub(super) fn next_outgoing(
+        &self,
+        subscriber: &Subscriber,
+        last: u64,
+    ) -> Option<Arc<Outgoing>> {
+        let state = self.state.lock();
+        let mut later = state
+            .outgoing
+            .range(last + 1..)
+            .map(|(_, outgoing)| outgoing);
+        later.find(|outgoing| outgoing.is_for(subscriber)).cloned()
+    }
+
+    /// Moves the ids that are no longer open from `asked` to `closed`.
+    pub(super) fn take_closed(&self, asked: &mut Vec<u64>, closed: &mut Vec<u64>) {
+        let state = self.state.lock();
+        closed.extend(asked.extract_if(.., |id| !state.outgoing.contains_key(id)));
+    }
+
+    /// Removing a question or a request is what earns the right to answer it.
+    pub(super) fn claim(&self, id: u64) -> bool {
+        let mut state = self.state.lock();
+        let Some(outgoing) = state.outgoing.remove(&id) else {
+            return false;
+        };
+        state.alert(&outgoing);
+        true
+    }
+
+    /// Waits for the first choice, unless one of `stops` disconnects or the deadline passes.
+    pub(crate) fn ask(
+        &self,
+        request: Offset,
+        call: &ToolCall,
+        stops: [&Receiver<()>; 2],
+        deadline: Option<Instant>,
+    ) -> Option<(Approval, Actor)> {
+        let (choice, chosen) = crossbeam_channel::bounded(1);
+        let question = Body::Question {
+            call: Arc::new(call.clone()),
+            choice,
+        };
+        let id = self.state.lock().post(request.0, question);
+        select! {
+            recv(chosen) -> choice => return choice.ok(),
+            recv(stops[0]) -> _ => {}
+            recv(stops[1]) -> _ => {}
+            recv(alarm(deadline)) -> _ => {}
+        }
+        if self.claim(id) {
+            None
+        } else {
+            chosen.recv().ok()
+        }
+    }
+
+    pub(crate) fn request(
+        &self,
+        method: &str,
+        params: Value,
+        stops: [&Receiver<()>; 2],
+    ) -> Result<Value> {
+        let (reply, replied) = crossbeam_channel::bounded(1);
+        let id = self.send(method, params, Some(reply))?;
+        select! {
+            recv(replied) -> result => return result.unwrap_or(Err(Error::NoClient)),
+            recv(stops[0]) -> _ => {}
+            recv(stops[1]) -> _ => {}
+        }
+        self.claim(id);
+        Err(Error::Cancelled)
+    }
+
+    pub(crate) fn notify(&self, method: &str, params: Value) -> Result<()> {
+        self.send(method, params, None).map(drop)
+    }
+
+    /// Picks the controlling client that attached last, among those that offer the method.
+    fn send(
+        &self,
+        method: &str,
+        params: Value,
+        reply: Option<Sender<Result<Value>>>,
+    ) -> Result<u64> {
+        let mut params = match params {
+            Value::Object(params) => params,
+            Value::Null => Map::new(),
+            _ => return Err(Error::invalid("params must be an object")),
+        };
+        // What names no session may be about the owner's login, or about another session.
+        let is_for_owner = params.insert("sessionId".to_owned(), self.session.as_str().into())
+            == Some(Value::Null);
+        if is_for_owner {
+            params.shift_remove("sessionId");
+        }
+        let bytes = json::size(&params);
+        let after = self.journal.summary().appended;
+        let is_capable = |subscriber: &&Arc<Subscriber>| {
+            subscriber.allows(Scope::Control)
+                && !(is_for_owner && subscriber.is_guest)
+                && contain(|| subscriber.serves(method)) == Some(true)
+        };
+        let mut state = self.state.lock();
+        let subscriber = state
+            .subscribers()
+            .rfind(is_capable)
+            .ok_or(Error::NoClient)?
+            .id;
+        if state.outgoing.len() >= MOST_OPEN {
+            return Err(Error::Limit {
+                name: "open requests to clients",
+                value: MOST_OPEN,
+            });
+        }
+        let request = Body::Request {
+            subscriber,
+            method: method.to_owned(),
+            params: params.into(),
+            reply,
+            _bytes: self.request_bytes.take_many(bytes)?,
+        };
+        Ok(state.post(after, request))
+    }
+}
+
+/// Ends a [`Subscription`](crate::Subscription) from any thread.
+#[derive(Clone)]
+pub struct Detacher {
+    pub(super) subscribers: Arc<Subscribers>,
+    pub(super) subscriber: Arc<Subscriber>,
+}
+
+impl Detacher {
+    /// Wakes the subscription, whose next event is `Closed(Detached)`.
+    pub fn detach(&self) {
+        self.close(CloseReason::Detached);
+    }
+
+    /// The grant, for as long as the attach lasts.
+    pub(crate) fn live_grant(&self) -> Option<&Grant> {
+        self.subscriber
+            .allows(Scope::Attach)
+            .then_some(&self.subscriber.grant)
+    }
+
+    /// Whether both end the same subscription.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.subscriber, &other.subscriber)
+    }
+
+    pub(super) fn close(&self, reason: CloseReason) {
+        self.subscribers
+            .remove(reason, |other| other.id == self.subscriber.id);
+    }
+}
+
+impl fmt::Debug for Detacher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Detacher")
+            .field(&self.subscribers.session)
+            .finish()
+    }
+}

@@ -1,0 +1,134 @@
+//! One attach, as other threads see it: its grant, how it is woken, and whether it has ended.
+
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use crossbeam_channel::Sender;
+use serde::{Deserialize, Serialize};
+
+use super::attach::{Attach, Serves};
+use crate::access::{Grant, Scope};
+use crate::error::{Error, Result};
+use crate::journal::Wake;
+
+/// Why an attach ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CloseReason {
+    /// Its grant expired.
+    Revoked,
+    /// The session was deleted.
+    Deleted,
+    /// The host shut down. Every record was delivered first.
+    Shutdown,
+    /// The session's storage failed.
+    Failed,
+    /// Its owner ended it.
+    Detached,
+}
+
+impl CloseReason {
+    /// Why a session is unloaded that can no longer be followed for this cause.
+    pub(crate) fn of_lost_session(cause: &Error) -> Self {
+        if matches!(cause, Error::UnknownSession) {
+            Self::Deleted
+        } else {
+            Self::Failed
+        }
+    }
+}
+
+pub(crate) struct Subscriber {
+    pub(super) id: u64,
+    pub(crate) grant: Grant,
+    /// It came with a token, or not from this machine.
+    pub(super) is_guest: bool,
+    /// The offset of the next record to be read, for the lag.
+    pub(super) position: AtomicU64,
+    /// Set when there is something to look at besides records.
+    pub(super) attention: AtomicBool,
+    /// Set by every wake-up, for a thread that shares `wakeup` among many subscribers.
+    pub(super) is_woken: AtomicBool,
+    closed: OnceLock<CloseReason>,
+    serves: Option<Serves>,
+    wakeup: Sender<()>,
+    /// We keep both ends, so a write never raises SIGPIPE.
+    descriptor: OnceLock<(UnixStream, UnixStream)>,
+}
+
+impl Subscriber {
+    pub(super) fn new(grant: Grant, attach: &Attach, wakeup: Sender<()>) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self {
+            id: NEXT.fetch_add(1, Ordering::Relaxed),
+            is_guest: attach.is_remote || grant.is_from_token(),
+            grant,
+            position: AtomicU64::new(u64::MAX),
+            attention: AtomicBool::new(true),
+            is_woken: AtomicBool::new(false),
+            closed: OnceLock::new(),
+            serves: attach.serves.clone(),
+            wakeup,
+            descriptor: OnceLock::new(),
+        }
+    }
+
+    /// The grant's rights end with the attach.
+    pub(crate) fn allows(&self, needed: Scope) -> bool {
+        self.closed().is_none() && self.grant.allows(needed)
+    }
+
+    pub(crate) fn closed(&self) -> Option<CloseReason> {
+        self.closed.get().copied()
+    }
+
+    pub(super) fn serves(&self, method: &str) -> bool {
+        self.serves.as_ref().is_some_and(|serves| serves(method))
+    }
+
+    pub(super) fn alert(&self) {
+        self.attention.store(true, Ordering::SeqCst);
+        self.wake();
+    }
+
+    pub(super) fn close(&self, reason: CloseReason) {
+        self.closed.get_or_init(|| reason);
+        self.alert();
+    }
+
+    pub(super) fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        if let Some((readable, _)) = self.descriptor.get() {
+            return Ok(readable.as_fd());
+        }
+        let pair = UnixStream::pair().and_then(|(a, b)| {
+            a.set_nonblocking(true)
+                .and(b.set_nonblocking(true))
+                .map(|()| (a, b))
+        });
+        let pair = pair.map_err(|error| Error::io("make a descriptor", error))?;
+        let readable = self.descriptor.get_or_init(|| pair).0.as_fd();
+        self.wake();
+        Ok(readable)
+    }
+
+    pub(super) fn drain_descriptor(&self) {
+        if let Some(mut readable) = self.descriptor.get().map(|(readable, _)| readable) {
+            while readable.read(&mut [0; 64]).is_ok_and(|read| read == 64) {}
+        }
+    }
+}
+
+impl Wake for Subscriber {
+    fn wake(&self) {
+        self.is_woken.store(true, Ordering::SeqCst);
+        // If either is full, it holds a wake-up already.
+        let _ = self.wakeup.try_send(());
+        if let Some(mut writable) = self.descriptor.get().map(|(_, writable)| writable) {
+            drop(writable.write(&[0]));
+        }
+    }
+}

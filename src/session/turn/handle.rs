@@ -1,0 +1,128 @@
+//! The caller's key to a turn.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::Receiver;
+
+use super::open::OpenTurns;
+use super::state::TurnState;
+use crate::error::{Error, Result};
+use crate::id::TurnId;
+use crate::session::prompt::Answer;
+use crate::session::role::Role;
+
+/// What [`PromptHandle::cancel_and_wait`] found.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cancellation {
+    /// The turn is answered, and its thread, if it had one, has ended.
+    Stopped,
+    /// The turn is answered, but its thread ignored the fence for the whole grace period and is
+    /// still running.
+    Abandoned,
+    /// The turn was over already.
+    NotFound,
+}
+
+/// The caller's key to a turn. It can wait and cancel, from any thread, and nothing else.
+///
+/// ```
+/// use rejoin::{Approver, Cancellation, Deadline, Error, Host, agents::Counter};
+///
+/// let host = Host::builder().agent("counter", Counter::start).in_memory()?;
+/// let turn = host.create("/")?.prompt("hold", Approver::allow_all(), Deadline::Never)?;
+/// assert_eq!(turn.cancel_and_wait()?, Cancellation::Stopped);
+/// assert!(matches!(turn.wait(), Err(Error::Cancelled)));
+/// # Ok::<(), rejoin::Error>(())
+/// ```
+#[must_use = "dropping the handle cancels the turn; call `detach` to let it run"]
+pub struct PromptHandle {
+    turn: Arc<TurnState>,
+    open_turns: Arc<OpenTurns>,
+    cancel_on_drop: bool,
+}
+
+impl PromptHandle {
+    pub(crate) fn new(turn: Arc<TurnState>, open_turns: &Arc<OpenTurns>) -> Self {
+        Self {
+            turn,
+            open_turns: Arc::clone(open_turns),
+            cancel_on_drop: true,
+        }
+    }
+
+    /// The turn's id.
+    pub fn id(&self) -> TurnId {
+        self.turn.id
+    }
+
+    /// Waits for the answer. Its `turn_completed` record is then on disk.
+    pub fn wait(&self) -> Result<Answer> {
+        self.wait_timeout(Duration::MAX)
+            .unwrap_or(Err(Error::Closed))
+    }
+
+    /// Waits for the answer, or returns `None` after `timeout`. The turn goes on.
+    pub fn wait_timeout(&self, timeout: Duration) -> Option<Result<Answer>> {
+        if !timeout.is_zero() && self.would_deadlock() {
+            return Some(Err(Error::WouldDeadlock));
+        }
+        self.turn.answered.wait_for(timeout);
+        self.turn.ending.get().map(|ending| ending.result.clone())
+    }
+
+    /// Disconnects when the answer is there, for a `select!` of your own.
+    pub fn answered(&self) -> &Receiver<()> {
+        self.turn.answered.channel()
+    }
+
+    /// Fences the turn and returns at once.
+    pub fn cancel(&self) {
+        self.turn.abort(Error::Cancelled);
+    }
+
+    /// Cancels the turn and waits for its answer, which takes at most the grace period.
+    pub fn cancel_and_wait(&self) -> Result<Cancellation> {
+        let was_open = self.turn.abort(Error::Cancelled);
+        if was_open && self.open_turns.key.role() == Some(Role::Turn(self.id())) {
+            return Err(Error::WouldDeadlock);
+        }
+        self.turn.answered.wait();
+        Ok(match self.turn.ending.get() {
+            Some(ending) if was_open && ending.abandoned => Cancellation::Abandoned,
+            _ if was_open => Cancellation::Stopped,
+            _ => Cancellation::NotFound,
+        })
+    }
+
+    /// Lets the turn run to its end with nobody waiting.
+    pub fn detach(mut self) {
+        self.cancel_on_drop = false;
+    }
+
+    /// The same key, except that dropping it does not cancel.
+    pub(crate) fn detached(mut self) -> Self {
+        self.cancel_on_drop = false;
+        self
+    }
+
+    fn would_deadlock(&self) -> bool {
+        !self.turn.answered.is_set() && self.open_turns.answer_needs_this_thread(self.id())
+    }
+}
+
+impl Drop for PromptHandle {
+    fn drop(&mut self) {
+        if self.cancel_on_drop {
+            self.cancel();
+        }
+    }
+}
+
+impl fmt::Debug for PromptHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PromptHandle").field(&self.id()).finish()
+    }
+}

@@ -1,0 +1,245 @@
+//! The table of turns, as a state machine. It takes events and the time, yields effects, and does
+//! nothing itself.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use crate::error::{Error, Result};
+use crate::id::TurnId;
+use crate::session::prompt::Answer;
+
+#[derive(Debug, Clone)]
+pub(crate) enum Input {
+    Prompt {
+        turn: TurnId,
+        deadline: Option<Instant>,
+    },
+    /// Ends the turn early with this error: a cancel, a dropped handle, a failure to store it.
+    Abort {
+        turn: TurnId,
+        cause: Error,
+    },
+    /// The agent's own answer.
+    Reply {
+        turn: TurnId,
+        result: Result<Answer>,
+    },
+    StartWork {
+        turn: TurnId,
+    },
+    WorkEnded {
+        turn: TurnId,
+        result: Result<Answer>,
+    },
+    /// An agent has started, and takes this many turns at once.
+    AgentReady {
+        concurrency: usize,
+    },
+    AgentDied {
+        cause: Error,
+    },
+    /// Ends every turn, waiting or not.
+    AbortAll {
+        cause: Error,
+    },
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Effect {
+    /// Journal the prompt, and then hand it to the agent unless the turn has finished.
+    Begin(TurnId),
+    Spawn(TurnId),
+    Fence(TurnId),
+    /// Journal the end, answer the caller, and then tell the agent if `tell` is set.
+    Finish {
+        turn: TurnId,
+        result: Result<Answer>,
+        abandoned: bool,
+        tell: bool,
+    },
+}
+
+#[derive(Debug)]
+enum Stage {
+    Waiting,
+    WithAgent,
+    Working,
+    /// Fenced. `result` is given when the thread ends or the grace runs out.
+    Stopping {
+        result: Result<Answer>,
+    },
+}
+
+#[derive(Debug)]
+struct Row {
+    stage: Stage,
+    /// The deadline, or while stopping the end of the grace.
+    timer: Option<Instant>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Table {
+    rows: BTreeMap<TurnId, Row>,
+    /// Ids rise, so this is the order of arrival.
+    waiting: BTreeSet<TurnId>,
+    timers: BTreeSet<(Instant, TurnId)>,
+    concurrency: usize,
+    grace: Duration,
+    effects: VecDeque<Effect>,
+}
+
+impl Table {
+    pub(crate) fn new(grace: Duration) -> Self {
+        Self {
+            rows: BTreeMap::new(),
+            waiting: BTreeSet::new(),
+            timers: BTreeSet::new(),
+            concurrency: 1,
+            grace,
+            effects: VecDeque::new(),
+        }
+    }
+
+    pub(crate) fn handle(&mut self, input: Input, now: Instant) {
+        self.tick(now);
+        match input {
+            Input::Prompt { turn, deadline } => {
+                self.rows.insert(
+                    turn,
+                    Row {
+                        stage: Stage::Waiting,
+                        timer: None,
+                    },
+                );
+                self.waiting.insert(turn);
+                self.set_timer(turn, deadline);
+            }
+            Input::Abort { turn, cause } => self.stop(turn, Err(cause), now),
+            Input::Reply { turn, result } => match self.stage(turn) {
+                Some(Stage::WithAgent) => self.finish(turn, result, false, false),
+                Some(Stage::Working) => self.stop(turn, result, now),
+                _ => {}
+            },
+            Input::StartWork { turn } => {
+                if let Some(row) = self
+                    .rows
+                    .get_mut(&turn)
+                    .filter(|row| matches!(row.stage, Stage::WithAgent))
+                {
+                    row.stage = Stage::Working;
+                    self.effects.push_back(Effect::Spawn(turn));
+                }
+            }
+            Input::WorkEnded { turn, result } => match self.stage(turn) {
+                Some(Stage::Working) => self.finish(turn, result, false, true),
+                Some(Stage::Stopping { result }) => self.finish(turn, result.clone(), false, true),
+                _ => {}
+            },
+            Input::AgentReady { concurrency } => self.concurrency = concurrency.max(1),
+            Input::AgentDied { cause } => {
+                self.concurrency = 1;
+                let given: Vec<TurnId> = self
+                    .rows
+                    .keys()
+                    .copied()
+                    .filter(|turn| !self.waiting.contains(turn))
+                    .collect();
+                for turn in given {
+                    self.stop(turn, Err(cause.clone()), now);
+                }
+            }
+            Input::AbortAll { cause } => {
+                let all: Vec<TurnId> = self.rows.keys().copied().collect();
+                for turn in all {
+                    self.stop(turn, Err(cause.clone()), now);
+                }
+            }
+        }
+        self.tick(now);
+    }
+
+    /// Acts on the timers that have run out, and starts waiting prompts if there is room.
+    pub(crate) fn tick(&mut self, now: Instant) {
+        while let Some(&(_, turn)) = self.timers.first().filter(|(due, _)| *due <= now) {
+            match self.stage(turn) {
+                Some(Stage::Stopping { result }) => self.finish(turn, result.clone(), true, true),
+                _ => self.stop(turn, Err(Error::Cancelled), now),
+            }
+        }
+        while self.rows.len() - self.waiting.len() < self.concurrency
+            && let Some(turn) = self.waiting.pop_first()
+        {
+            if let Some(row) = self.rows.get_mut(&turn) {
+                row.stage = Stage::WithAgent;
+            }
+            self.effects.push_back(Effect::Begin(turn));
+        }
+    }
+
+    pub(crate) fn poll(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    /// When `tick` next has something to do.
+    pub(crate) fn next_timer(&self) -> Option<Instant> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    /// Whether a message from this turn's work may still reach the agent.
+    pub(crate) fn is_working(&self, turn: TurnId) -> bool {
+        matches!(self.stage(turn), Some(Stage::Working))
+    }
+
+    #[cfg(test)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.rows.is_empty() && self.waiting.is_empty() && self.timers.is_empty()
+    }
+
+    fn stage(&self, turn: TurnId) -> Option<&Stage> {
+        self.rows.get(&turn).map(|row| &row.stage)
+    }
+
+    /// The first reason to stop is the one that counts.
+    fn stop(&mut self, turn: TurnId, result: Result<Answer>, now: Instant) {
+        let Some(row) = self.rows.get_mut(&turn) else {
+            return;
+        };
+        match row.stage {
+            Stage::Waiting => {
+                self.effects.push_back(Effect::Begin(turn));
+                self.finish(turn, result, false, true);
+            }
+            Stage::WithAgent => self.finish(turn, result, false, true),
+            Stage::Working => {
+                row.stage = Stage::Stopping { result };
+                self.set_timer(turn, now.checked_add(self.grace));
+                self.effects.push_back(Effect::Fence(turn));
+            }
+            Stage::Stopping { .. } => {}
+        }
+    }
+
+    /// Removing the row is what earns the right to answer.
+    fn finish(&mut self, turn: TurnId, result: Result<Answer>, abandoned: bool, tell: bool) {
+        self.set_timer(turn, None);
+        self.waiting.remove(&turn);
+        if self.rows.remove(&turn).is_some() {
+            self.effects.push_back(Effect::Finish {
+                turn,
+                result,
+                abandoned,
+                tell,
+            });
+        }
+    }
+
+    fn set_timer(&mut self, turn: TurnId, due: Option<Instant>) {
+        let Some(row) = self.rows.get_mut(&turn) else {
+            return;
+        };
+        if let Some(old) = std::mem::replace(&mut row.timer, due) {
+            self.timers.remove(&(old, turn));
+        }
+        self.timers.extend(due.map(|due| (due, turn)));
+    }
+}

@@ -1,0 +1,316 @@
+//! What a turn's work can do, and the fence that takes it away.
+
+use std::any::Any;
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::process::{Child, Command as Process};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, select};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::approver::Patience;
+use super::group::ProcessGroup;
+use super::state::{Message, TurnEvent, TurnState};
+use crate::error::{BoxError, Error, Result};
+use crate::id::{Offset, TurnId};
+use crate::session::prompt::Answer;
+use crate::session::records::log::Log;
+use crate::session::records::scratch::with_json;
+use crate::session::subscribe::registry::Subscribers;
+use crate::session::tool_call::{Approval, ToolCall};
+use crate::threads;
+
+pub(crate) type Job = Box<dyn FnOnce(&Work) -> Result<Answer, BoxError> + Send>;
+
+/// A running turn, as its work sees it. Clone it for helper threads.
+///
+/// A thread cannot be killed, so a cancel fences it: every call here returns [`Error::Cancelled`]
+/// from then on, those that were blocked included, and `?` unwinds the work. An update sent between
+/// the cancel and the turn's answer is still journaled, so that work can close its tool calls.
+///
+/// ```
+/// use std::time::Duration;
+/// use rejoin::{Answer, BoxError, ToolCall, Work};
+///
+/// // For `turn.start(deploy)`.
+/// fn deploy(work: &Work) -> Result<Answer, BoxError> {
+///     work.think("The tests pass.")?;
+///     let url = work.tool(&ToolCall::new("Deploy").sensitive(), || Ok("https://example.com".into()))?;
+///     work.sleep(Duration::from_secs(5))?;
+///     Ok(format!("It is live at {url}.").into())
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Work {
+    pub(crate) turn: Arc<TurnState>,
+    pub(crate) log: Arc<Log>,
+    pub(crate) subscribers: Arc<Subscribers>,
+    pub(crate) approval_timeout: Duration,
+}
+
+impl Work {
+    /// The turn's id.
+    pub fn id(&self) -> TurnId {
+        self.turn.id
+    }
+
+    /// Streams a chunk of the agent's message.
+    #[inline]
+    pub fn say(&self, text: &str) -> Result<Offset> {
+        self.emit(|log, turn| log.chunk(turn, "agent_message_chunk", text))
+    }
+
+    /// Streams a chunk of the agent's reasoning.
+    pub fn think(&self, text: &str) -> Result<Offset> {
+        self.emit(|log, turn| log.chunk(turn, "agent_thought_chunk", text))
+    }
+
+    /// Streams any ACP session update: an object with a `sessionUpdate` member.
+    pub fn update(&self, update: &impl Serialize) -> Result<Offset> {
+        with_json(update, |update| self.update_json(update, None))
+    }
+
+    /// Streams an update that is JSON text already, with the `_meta` object of its notification.
+    #[inline]
+    pub fn update_json(&self, update: &str, meta: Option<&str>) -> Result<Offset> {
+        self.emit(|log, turn| log.update(turn, update, meta))
+    }
+
+    #[inline]
+    fn emit(&self, write: impl FnOnce(&Log, Option<TurnId>) -> Result<Offset>) -> Result<Offset> {
+        let mut writing = self.turn.writing.lock();
+        if writing.is_sealed {
+            return Err(Error::Cancelled);
+        }
+        match write(&self.log, Some(self.turn.id)) {
+            Ok(_) if self.turn.is_fenced() => Err(Error::Cancelled),
+            Err(error @ Error::Io { .. }) => {
+                // A transcript with a hole in it must not end as if it were whole.
+                writing.storage_failure.get_or_insert_with(|| error.clone());
+                drop(writing);
+                self.turn.abort(error.clone());
+                Err(error)
+            }
+            written => written,
+        }
+    }
+
+    /// Makes a tool call: announces it, asks the approver, runs it if allowed, and closes it with
+    /// its output or error. A denial is [`Error::NotAllowed`] and the tool's own error is
+    /// [`Error::ToolFailed`]. The turn can go on after either; with `?` it fails.
+    pub fn tool(
+        &self,
+        call: &ToolCall,
+        run: impl FnOnce() -> Result<String, BoxError>,
+    ) -> Result<String> {
+        self.check()?;
+        let announced = self.update(&call.announcement());
+        let result = announced.and_then(|_| self.approve(call)).and_then(|approval| {
+            if !approval.is_allowed() {
+                return Err(Error::NotAllowed);
+            }
+            self.update(
+                &json!({"sessionUpdate": "tool_call_update", "toolCallId": call.id(), "status": "in_progress"}),
+            )?;
+            let output = catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
+                drop(self.close_tool(call, "failed", "the tool panicked"));
+                resume_unwind(panic)
+            });
+            output.map_err(|error| match Error::from_agent(error, Error::ToolFailed) {
+                kept @ (Error::ToolFailed(_) | Error::Cancelled) => kept,
+                other => Error::ToolFailed(other.to_string()),
+            })
+        });
+        match &result {
+            Ok(output) => self.close_tool(call, "completed", output),
+            Err(Error::ToolFailed(why)) => self.close_tool(call, "failed", why),
+            Err(error) => self.close_tool(call, "failed", &error.to_string()),
+        }?;
+        result
+    }
+
+    fn close_tool(&self, call: &ToolCall, status: &str, text: &str) -> Result<Offset> {
+        let content = json!([{"type": "content", "content": {"type": "text", "text": text}}]);
+        let id = call.id();
+        self.update(
+            &json!({"sessionUpdate": "tool_call_update", "toolCallId": id, "status": status, "content": content}),
+        )
+    }
+
+    /// Asks the turn's approver, on this thread. What is decided about a sensitive call is on disk
+    /// when this returns.
+    pub fn approve(&self, call: &ToolCall) -> Result<Approval> {
+        self.approve_until(call, &crossbeam_channel::never())
+    }
+
+    /// Like `approve`, but the question is withdrawn, and denied, when `withdrawn` disconnects.
+    pub fn approve_until(&self, call: &ToolCall, withdrawn: &Receiver<()>) -> Result<Approval> {
+        // A turn is fenced before it is sealed, so these checks also keep records from following
+        // its last.
+        let mut writing = self.turn.writing.lock();
+        self.check()?;
+        let mut request = None;
+        if call.is_sensitive() {
+            request = Some(self.log.permission_requested(self.id(), call.request())?);
+            writing.questions.extend(request);
+        }
+        drop(writing);
+
+        let patience = Patience {
+            stops: [self.cancelled(), withdrawn],
+            deadline: threads::after(self.approval_timeout),
+        };
+        let (approval, actor) = self
+            .turn
+            .approver
+            .decide(call, request, &self.subscribers, &patience)
+            .unzip();
+        let approval = approval.unwrap_or_else(Approval::cancelled);
+
+        let mut writing = self.turn.writing.lock();
+        // The end of the turn resolves its open questions.
+        self.check()?;
+        if let Some(request) = request {
+            self.log
+                .permission_resolved(self.id(), request, &approval, actor.as_ref())?;
+            writing.questions.retain(|open| *open != request);
+            drop(writing);
+            self.log.journal.sync()?;
+            self.check()?;
+        }
+        Ok(approval)
+    }
+
+    /// Calls a method of a controlling client, such as `fs/read_text_file`. `sessionId` is set in
+    /// `params`, or left out if it is given as null, and then no guest is asked. It fails with
+    /// [`Error::NoClient`] at once if no attached client offers the method, and as soon as that
+    /// client leaves.
+    pub fn request(&self, method: &str, params: Value) -> Result<Value> {
+        self.request_until(method, params, &crossbeam_channel::never())
+    }
+
+    pub(crate) fn request_until(
+        &self,
+        method: &str,
+        params: Value,
+        withdrawn: &Receiver<()>,
+    ) -> Result<Value> {
+        self.check()?;
+        self.subscribers
+            .request(method, params, [self.cancelled(), withdrawn])
+    }
+
+    /// Sends a message to [`Agent::message`](crate::Agent::message). It waits while 64 are unread.
+    ///
+    /// The agent gets it before its next prompt, but perhaps after this turn is answered. If the
+    /// answer counts on what the agent does with it, wait for a reply with [`recv`](Self::recv).
+    pub fn send(&self, message: impl Any + Send) -> Result<()> {
+        let (count, unread) = &self.turn.channels().to_agent;
+        select! {
+            send(count, ()) -> _ => {}
+            recv(self.cancelled()) -> _ => return Err(Error::Cancelled),
+        }
+        let event = TurnEvent::Message {
+            turn: self.id(),
+            message: Box::new(message),
+            unread: unread.clone(),
+        };
+        // Under this lock, the message is either ahead of a cancel or not sent at all.
+        let _control = self.turn.control.lock();
+        self.check()?;
+        self.turn.events.send(event);
+        Ok(())
+    }
+
+    /// Waits for a message from [`RunningTurn::send`](crate::RunningTurn::send).
+    pub fn recv(&self) -> Result<Message> {
+        let message = select! {
+            recv(self.messages()) -> message => message.ok(),
+            recv(self.cancelled()) -> _ => None,
+        };
+        self.check().and(message.ok_or(Error::Cancelled))
+    }
+
+    /// The channel behind `recv`, for a `select!` of your own.
+    pub fn messages(&self) -> &Receiver<Message> {
+        &self.turn.channels().to_work.1
+    }
+
+    /// Sleeps, unless the turn is cancelled.
+    pub fn sleep(&self, duration: Duration) -> Result<()> {
+        if self.turn.fenced.wait_for(duration) {
+            Err(Error::Cancelled)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Fails if the turn is cancelled or over.
+    pub fn check(&self) -> Result<()> {
+        if self.turn.is_fenced() {
+            Err(Error::Cancelled)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Disconnects when the turn is cancelled or over, for a `select!` of your own.
+    pub fn cancelled(&self) -> &Receiver<()> {
+        self.turn.fenced.channel()
+    }
+
+    /// Disconnects when the turn has been answered: for work that winds down after a cancel, the
+    /// end of its grace.
+    pub fn answered(&self) -> &Receiver<()> {
+        self.turn.answered.channel()
+    }
+
+    /// Runs `hook` on another thread if the turn is cancelled, to unblock what the library cannot,
+    /// such as a socket. If it is cancelled already, the hook runs now.
+    pub fn on_cancel(&self, hook: impl FnOnce() + Send + 'static) {
+        let mut control = self.turn.control.lock();
+        if self.turn.is_fenced() {
+            drop(control);
+            hook();
+        } else {
+            control.hooks.push(Box::new(hook));
+        }
+    }
+
+    /// Starts a process in the turn's process group, all of which is killed if the turn is
+    /// cancelled or fails, or if we die meanwhile. What is still running when the turn is answered
+    /// is left to run.
+    pub fn spawn(&self, command: &mut Process) -> Result<Child> {
+        let failed = |error| Error::io("start a process", error);
+        self.check()?;
+        // The lock is not held while a process starts, or a slow start would hold up a cancel.
+        let fresh = if self.turn.control.lock().group.is_none() {
+            Some(ProcessGroup::new().map_err(failed)?)
+        } else {
+            None
+        };
+        let group = {
+            let mut control = self.turn.control.lock();
+            if control.group.is_none() && !self.turn.is_fenced() {
+                control.group = fresh.map(Arc::new);
+            }
+            control.group.clone().ok_or(Error::Cancelled)?
+        };
+        let mut child = group.spawn(command).map_err(failed)?;
+        if let Err(cancelled) = self.check() {
+            group.kill();
+            drop(child.wait());
+            return Err(cancelled);
+        }
+        Ok(child)
+    }
+}
+
+impl fmt::Debug for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Work").field(&self.id()).finish()
+    }
+}

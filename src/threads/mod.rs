@@ -1,0 +1,14 @@
+//! The library's own threads, and the small tools by which they are bounded and woken.
+
+mod latch;
+mod pool;
+mod quota;
+mod spawn;
+mod time;
+
+pub(crate) use self::latch::Latch;
+pub(crate) use self::pool::{Pools, Task};
+pub(crate) use self::quota::{Permit, Quota};
+pub use self::spawn::silence_panics;
+pub(crate) use self::spawn::{contain, join, spawn, spawn_reporting};
+pub(crate) use self::time::{after, alarm, unix_millis};
