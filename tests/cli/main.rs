@@ -7,6 +7,7 @@ mod faults;
 mod keeper;
 mod logs;
 mod rogue;
+mod scarcity;
 #[cfg(target_os = "linux")]
 mod soak;
 mod terminal;

@@ -2,7 +2,8 @@
 //!
 //! `ROGUE_QUIRKS` may hold `forgetful` (cannot load), `echo`, `early` (speaks before `session/new`
 //! is answered), `locked` (demands a login), `counting` (uses the same ids in every run),
-//! `repetitive` (gives its first two sessions one id) and `frail` (starts only once).
+//! `repetitive` (gives its first two sessions one id), `slow-load` (loads only once the file `go`
+//! exists) and `frail` (starts only once).
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -142,6 +143,14 @@ impl Rogue {
                 has("early").then(|| chunk(&session, "agent_message_chunk", "early"));
                 json!({"sessionId": session, "modes": modes, "unknown": 7})
             }
+            "session/load" if has("slow-load") => {
+                let (go, id) = (self.home.join("go"), id.clone());
+                return drop(std::thread::spawn(move || {
+                    crate::world::eventually(|| go.exists());
+                    send(json!({"id": id, "result": {}}));
+                }));
+            }
+            "_rogue/deaf" => return crate::world::eventually(|| self.home.join("go").exists()),
             "session/load" => {
                 chunk(session, "agent_message_chunk", "REPLAYED");
                 json!({"modes": modes})

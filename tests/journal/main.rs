@@ -4,6 +4,7 @@
 mod damage;
 mod format;
 mod layout;
+mod reading;
 mod repair;
 mod scale;
 mod sharing;

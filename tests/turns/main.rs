@@ -7,4 +7,5 @@ mod asking;
 mod counter;
 mod ending;
 mod host;
+mod neighbours;
 mod stage;

@@ -11,6 +11,7 @@ mod keys;
 mod lifecycle;
 mod limits;
 mod lines;
+mod listing;
 mod methods;
 mod permissions;
 mod replay;

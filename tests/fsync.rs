@@ -1,0 +1,100 @@
+//! The power-loss simulation stands in for the system calls, so it cannot tell whether a directory
+//! makes them. This binary puts its own `fsync` and `msync` in front of the C library's.
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used, missing_docs, unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::BorrowedFd;
+use std::sync::Mutex;
+
+use rejoin::Host;
+
+/// The last part of the name of each file or folder that was synced.
+static SYNCED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+fn note(path: &str) {
+    let name = path.rsplit('/').next().unwrap();
+    let name = if name.starts_with(".draft-") {
+        "draft"
+    } else {
+        name
+    };
+    SYNCED.lock().unwrap().push(name.to_owned());
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn fsync(descriptor: c_int) -> c_int {
+    note(
+        std::fs::read_link(format!("/proc/self/fd/{descriptor}"))
+            .unwrap()
+            .to_str()
+            .unwrap(),
+    );
+    // SAFETY: the caller holds the descriptor open for the call.
+    rustix::fs::fsync(unsafe { BorrowedFd::borrow_raw(descriptor) }).map_or(-1, |()| 0)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn msync(address: *mut c_void, len: usize, flags: c_int) -> c_int {
+    let flags = rustix::mm::MsyncFlags::from_bits_retain(flags as u32);
+    let holds_address = |line: &&str| {
+        let mut bounds = line
+            .split(['-', ' '])
+            .map(|hex| usize::from_str_radix(hex, 16));
+        (bounds.next().unwrap().unwrap()..bounds.next().unwrap().unwrap()).contains(&address.addr())
+    };
+    if flags.contains(rustix::mm::MsyncFlags::SYNC) {
+        note(
+            std::fs::read_to_string("/proc/self/maps")
+                .unwrap()
+                .lines()
+                .find(holds_address)
+                .unwrap(),
+        );
+    }
+    // SAFETY: the caller's arguments are passed on as they came.
+    unsafe { rustix::mm::msync(address, len, flags) }.map_or(-1, |()| 0)
+}
+
+/// Other syncs may come between those that are `expected`.
+fn assert_synced_in_order(expected: &[&str], during: impl FnOnce()) {
+    SYNCED.lock().unwrap().clear();
+    during();
+    let synced = SYNCED.lock().unwrap().clone();
+    let mut rest = synced.iter();
+    assert!(
+        expected.iter().all(|name| rest.any(|other| other == name)),
+        "{synced:?}"
+    );
+}
+
+#[test]
+fn a_directory_syncs_every_file_and_name_that_it_acknowledges() {
+    let scratch = tempfile::tempdir().unwrap();
+    let host = Host::builder()
+        .open(scratch.path().join("sessions"))
+        .unwrap();
+    let mut session = None;
+    let created = [
+        "mark.rj",
+        "segment-00000000.rj.tmp",
+        "draft",
+        "checkpoint.rj.tmp",
+        "draft",
+        "segment-00000000.rj",
+        "sessions",
+    ];
+    assert_synced_in_order(&created, || session = host.create("/").ok());
+    let session = session.unwrap();
+    let id = session.id().as_str();
+    assert_synced_in_order(
+        &["segment-00000001.rj.tmp", id, "segment-00000001.rj"],
+        || {
+            session.append("note", &"1".repeat(100_000)).unwrap();
+            session.sync().unwrap();
+        },
+    );
+    assert_synced_in_order(&["checkpoint.rj.tmp", id, "sessions"], || {
+        host.delete(session.id()).unwrap()
+    });
+}

@@ -1,0 +1,110 @@
+//! The imports among the crate's files go one way.
+#![allow(clippy::unwrap_used, missing_docs)]
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+/// A module's path, as in `["session", "turn", "work"]`.
+type Module = Vec<String>;
+
+fn read_modules(folder: &Path, module: &[String], sources: &mut BTreeMap<Module, String>) {
+    for entry in std::fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
+        let inner = if name == "mod" {
+            module.to_vec()
+        } else {
+            [module, std::slice::from_ref(&name)].concat()
+        };
+        match name.as_str() {
+            // These use the crate from outside.
+            "lib" | "bin" | "ffi" | "fuzzing" | "tests" => {}
+            _ if path.is_dir() => read_modules(&path, &inner, sources),
+            _ => drop(sources.insert(inner, std::fs::read_to_string(path).unwrap())),
+        }
+    }
+}
+
+/// Every path that starts with `crate`, `super` or `self`, with its braces multiplied out.
+fn paths(module: &[String], source: &str) -> Vec<Module> {
+    let code = source
+        .split("#[cfg(test)]\nmod tests {")
+        .next()
+        .unwrap()
+        .lines();
+    let code: Vec<&str> = code.map(|line| line.split("//").next().unwrap()).collect();
+    let code = code.join(" ");
+    let is_name = |c: char| c.is_alphanumeric() || c == '_';
+    let mut found = Vec::new();
+    for (root, base) in [
+        ("crate::", &module[..0]),
+        ("super::", &module[..module.len() - 1]),
+        ("self::", module),
+    ] {
+        for (at, _) in code
+            .match_indices(root)
+            .filter(|(at, _)| !code[..*at].ends_with("(in "))
+        {
+            let rest = &code[at + root.len()..];
+            let (stem, rest) = rest.split_at(rest.find(|c| !is_name(c) && c != ':').unwrap());
+            let list = rest
+                .strip_prefix('{')
+                .map_or("", |list| list.split('}').next().unwrap());
+            for leaf in list.split(',') {
+                let parts = stem
+                    .split("::")
+                    .chain(leaf.trim().split("::"))
+                    .filter(|part| !part.is_empty());
+                found.push(
+                    base.iter()
+                        .cloned()
+                        .chain(parts.map(str::to_owned))
+                        .collect(),
+                );
+            }
+        }
+    }
+    found
+}
+
+#[test]
+fn no_file_is_in_a_cycle_of_imports() {
+    let mut sources = BTreeMap::new();
+    read_modules(
+        &Path::new(env!("CARGO_MANIFEST_DIR")).join("src"),
+        &[],
+        &mut sources,
+    );
+    let file_of = |path: Module| {
+        (1..=path.len())
+            .rev()
+            .map(|len| path[..len].to_vec())
+            .find(|file| sources.contains_key(file))
+    };
+    let mut imports: BTreeMap<Module, BTreeSet<Module>> = BTreeMap::new();
+    for (module, source) in &sources {
+        let used = paths(module, source)
+            .into_iter()
+            .filter_map(file_of)
+            .filter(|used| used != module);
+        imports.insert(module.clone(), used.collect());
+    }
+    assert!(
+        imports.values().map(BTreeSet::len).sum::<usize>() > 400,
+        "the imports were not found"
+    );
+
+    // What cannot be taken away, from the bottom and from the top, is in a cycle.
+    loop {
+        let left = imports.clone();
+        imports.retain(|module, used| {
+            used.iter().any(|used| left.contains_key(used))
+                && left.values().any(|other| other.contains(module))
+        });
+        if imports.len() == left.len() {
+            break;
+        }
+    }
+    let tangled: Vec<String> = imports.keys().map(|module| module.join("/")).collect();
+    assert!(tangled.is_empty(), "{tangled:?}");
+}
