@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 use rejoin::agents::ChildAgent;
 use rejoin::serde_json::{self, Value, json};
 use rejoin::{Host, Server};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::client::Client;
 use super::workload::{Streamer, text};
@@ -34,6 +35,7 @@ pub fn play(role: &str, arguments: &[String]) -> Result<()> {
             let _listener = server.listen_unix(Path::new(dir).join(SOCKET))?;
             Ok(server.serve_stdio()?)
         }
+        ("sessions", [dir, count]) => super::cases::sessions::host_them(dir, count.parse()?),
         ("ticker", _) => ticker(),
         ("wrapped-ticker", [dir]) => {
             let agent = ChildAgent::new(command("ticker", dir)?);
@@ -87,6 +89,17 @@ fn ticker() -> Result<()> {
     Ok(())
 }
 
+pub fn raise_descriptor_limit() -> Result<()> {
+    let files = getrlimit(Resource::Nofile);
+    Ok(setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: files.maximum,
+            ..files
+        },
+    )?)
+}
+
 /// A clock that processes share.
 pub fn wall_clock() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
@@ -103,10 +116,25 @@ fn command(role: &str, dir: impl AsRef<OsStr>) -> Result<Command> {
 pub struct Process(pub Child);
 
 impl Process {
-    /// This program in `role`, with a client on its standard streams.
+    /// This program in `role`, with an ACP client on its standard streams.
     pub fn agent(role: &str, dir: &Path) -> Result<(Self, Client<ChildStdout, ChildStdin>)> {
+        let (process, input, output) = Self::start(&mut command(role, dir)?)?;
+        Ok((process, Client::connect(input, output)?))
+    }
+
+    /// This program in a `role` that speaks plain lines.
+    pub fn speaker(
+        role: &str,
+        dir: &Path,
+        argument: &str,
+    ) -> Result<(Self, Client<ChildStdout, ChildStdin>)> {
+        let (process, input, output) = Self::start(command(role, dir)?.arg(argument))?;
+        Ok((process, Client::new(input, output)))
+    }
+
+    fn start(command: &mut Command) -> Result<(Self, ChildStdout, ChildStdin)> {
         let mut process = Self(
-            command(role, dir)?
+            command
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped())
                 .spawn()?,
@@ -117,7 +145,7 @@ impl Process {
             .take()
             .zip(process.0.stdin.take())
             .ok_or("no pipes")?;
-        Ok((process, Client::connect(input, output)?))
+        Ok((process, input, output))
     }
 
     pub fn status(&self, field: &str) -> Result<f64> {

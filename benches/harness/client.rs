@@ -17,14 +17,23 @@ pub struct Client<R, W> {
 }
 
 impl<R: Read, W: Write> Client<R, W> {
-    pub fn connect(input: R, output: W) -> Result<Self> {
-        let mut client = Self {
+    /// It has said nothing yet.
+    pub fn new(input: R, output: W) -> Self {
+        Self {
             input,
             output,
             buffer: vec![0; 128 << 10],
             unread: 0..0,
             bytes_read: 0,
-        };
+        }
+    }
+
+    pub fn say(&mut self, line: &str) -> Result<()> {
+        Ok(self.output.write_all(format!("{line}\n").as_bytes())?)
+    }
+
+    pub fn connect(input: R, output: W) -> Result<Self> {
+        let mut client = Self::new(input, output);
         client.call(
             "initialize",
             json!({"protocolVersion": 1, "clientCapabilities": {}}),
@@ -63,14 +72,14 @@ impl<R: Read, W: Write> Client<R, W> {
     }
 
     /// Until the response, each line is offered to `claim`. Only those that it leaves are parsed.
-    fn call(
+    pub fn call(
         &mut self,
         method: &str,
         params: Value,
         mut claim: impl FnMut(&[u8]) -> bool,
     ) -> Result<Value> {
         let request = json!({"jsonrpc": "2.0", "id": method, "method": method, "params": params});
-        self.output.write_all(format!("{request}\n").as_bytes())?;
+        self.say(&request.to_string())?;
         loop {
             let line = self.line()?;
             if !claim(line) {

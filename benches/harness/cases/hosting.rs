@@ -6,10 +6,9 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use rejoin::connect_unix;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::harness::Bound::AtMost;
-use crate::harness::child::{Process, SOCKET};
+use crate::harness::child::{Process, SOCKET, raise_descriptor_limit};
 use crate::harness::client::{Client, Updates};
 use crate::harness::sample::{MEMORY, Sample};
 use crate::harness::{Case, OURS, Result, scaled, scratch};
@@ -38,14 +37,7 @@ fn attach(dir: &Path, session: &str, count: usize) -> Result<Vec<UnixStream>> {
 }
 
 fn with_host(measure: impl FnOnce(&Process, &Path, &str) -> Result<Sample>) -> Result<Sample> {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: files.maximum,
-            ..files
-        },
-    )?;
+    raise_descriptor_limit()?;
     let dir = scratch()?;
     let (process, mut owner) = Process::agent("streamer", dir.path())?;
     let session = owner.new_session()?;

@@ -8,6 +8,7 @@ pub mod delivery;
 mod holds;
 mod hosting;
 pub mod replay;
+pub mod sessions;
 pub mod stdio;
 pub mod strict;
 
@@ -28,6 +29,7 @@ pub fn all() -> Vec<Case> {
         strict::case(),
         attach::case(),
         holds::case(),
+        sessions::listed(),
         #[cfg(feature = "capi")]
         c_api::case(),
         stdio::wrapping(),
@@ -37,6 +39,7 @@ pub fn all() -> Vec<Case> {
             append::after_a_stream(),
             hosting::clients(),
             hosting::idle(),
+            sessions::loaded(),
         ]);
     }
     cases
