@@ -9,6 +9,9 @@ use serde_json::Value;
 
 use crate::id::{Offset, SessionId};
 
+/// A chain of sources may be a circle.
+const MOST_SOURCES: usize = 32;
+
 /// The result of a call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -60,7 +63,7 @@ pub enum Error {
         version: u32,
     },
     /// Another host has this session open for writing.
-    #[error("session {0} is held by another process")]
+    #[error("session {0} is held by another process, or by another host in this one")]
     Locked(SessionId),
     /// The host or the session is read-only.
     #[error("the session is read-only")]
@@ -76,6 +79,9 @@ pub enum Error {
         action: String,
         /// What the system said.
         cause: Arc<io::Error>,
+        #[doc(hidden)]
+        #[source]
+        origin: Origin,
     },
     /// The wanted offset lies beyond the end of the journal.
     #[error("the offset is past the end of the journal, which is at {high_watermark}")]
@@ -92,9 +98,12 @@ pub enum Error {
         high_watermark: Offset,
     },
     /// The turn was cancelled, missed its deadline, or is over.
+    /// [`PromptHandle::cancel_reason`](crate::PromptHandle::cancel_reason) tells which.
     #[error("cancelled")]
     Cancelled,
-    /// The turn's work failed or panicked, or the agent dropped the turn.
+    /// The turn's work failed or panicked, or the agent dropped the turn. The text has that of each
+    /// source of the error, and [`PromptHandle::cause`](crate::PromptHandle::cause) the error
+    /// itself.
     #[error("the turn failed: {0}")]
     TurnFailed(String),
     /// The agent died or could not start.
@@ -118,17 +127,31 @@ pub enum Error {
     /// A [client](crate::client::Client) has no connection, or lost it before the answer came.
     #[error("there is no connection")]
     Disconnected,
-    /// An error from a peer, or one for a peer. A turn that fails with it keeps its code only if
-    /// that is [`RpcError::AUTH_REQUIRED`].
+    /// An error from a peer, or one for a peer. If a turn fails with it, an ACP client gets it as
+    /// it is.
     #[error(transparent)]
     Rpc(#[from] RpcError),
 }
 
+/// Makes `source()` the `io::Error` itself, which can be downcast to, where an `Arc` cannot.
+#[derive(Debug, Clone)]
+pub struct Origin(Arc<io::Error>);
+
+impl std::ops::Deref for Origin {
+    type Target = io::Error;
+
+    fn deref(&self) -> &io::Error {
+        &self.0
+    }
+}
+
 impl Error {
     pub(crate) fn io(action: impl Into<String>, cause: impl Into<io::Error>) -> Self {
+        let cause = Arc::new(cause.into());
         Self::Io {
             action: action.into(),
-            cause: Arc::new(cause.into()),
+            origin: Origin(Arc::clone(&cause)),
+            cause,
         }
     }
 
@@ -151,14 +174,30 @@ impl Error {
         matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge))
     }
 
-    /// Keeps our own errors as they are, and hands the text of any other to `wrap`.
-    pub(crate) fn from_agent(error: BoxError, wrap: fn(String) -> Self) -> Self {
-        match error.downcast::<Self>() {
-            Ok(ours) => *ours,
-            Err(other) => other
-                .downcast::<RpcError>()
-                .map_or_else(|e| wrap(e.to_string()), |rpc| Self::Rpc(*rpc)),
+    /// Keeps our own errors as they are, and hands the text of any other to `wrap`, with that of
+    /// its sources.
+    pub(crate) fn from_agent(
+        error: &(dyn std::error::Error + 'static),
+        wrap: fn(String) -> Self,
+    ) -> Self {
+        if let Some(ours) = error.downcast_ref::<Self>() {
+            return ours.clone();
         }
+        if let Some(rpc) = error.downcast_ref::<RpcError>() {
+            return Self::Rpc(rpc.clone());
+        }
+        let mut text = error.to_string();
+        for source in
+            std::iter::successors(error.source(), |error| error.source()).take(MOST_SOURCES)
+        {
+            let cause = source
+                .downcast_ref::<Self>()
+                .map_or_else(|| source.to_string(), Self::shareable_text);
+            if !text.contains(&cause) {
+                text = format!("{text}: {cause}");
+            }
+        }
+        wrap(text)
     }
 }
 

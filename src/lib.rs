@@ -28,6 +28,7 @@ mod error;
 mod ffi;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod histogram;
 mod host;
 mod id;
 mod journal;
@@ -36,21 +37,24 @@ mod jsonrpc;
 mod limits;
 mod random;
 mod session;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod threads;
 mod transport;
 
 pub use {crossbeam_channel, serde_json};
 
 pub use self::error::{BoxError, Error, Result, RpcError};
-pub use self::host::{Host, HostBuilder, SessionInfo, SessionState, Stats};
+pub use self::histogram::Histogram;
+pub use self::host::{Host, HostBuilder, Metrics, SessionInfo, SessionState, Stats};
 pub use self::id::{Epoch, Offset, SessionId, TurnId};
 pub use self::journal::{Durability, Record, RecordBuf, Repair, Taint};
 pub use self::limits::Limits;
 pub use self::session::{
-    Agent, AgentFactory, Answer, Approval, Approver, Attach, Call, Cancellation, ClientRequest,
-    CloseReason, Context, Deadline, Decision, Description, Detacher, Event, Message, Outcome,
-    Prompt, PromptHandle, Question, Records, RunningTurn, Session, StopReason, Subscription,
-    ToolCall, Turn, Usage, Work, kind,
+    Agent, AgentFactory, Answer, Approval, Approver, Attach, Call, CancelGuard, CancelReason,
+    Cancellation, ClientRequest, CloseReason, Context, Deadline, Decision, Description, Detacher,
+    Event, History, Message, Outcome, Prompt, PromptHandle, Question, Records, RunningTurn,
+    Session, StopReason, Subscription, ToolCall, Turn, Usage, Work, kind,
 };
 pub use self::threads::silence_panics;
 #[cfg(feature = "websocket")]

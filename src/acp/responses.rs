@@ -65,15 +65,7 @@ pub(super) fn prompt(result: &Result<Answer>) -> Result<Value> {
             Ok(response.into())
         }
         Err(Error::Cancelled) => Ok(json!({"stopReason": StopReason::Cancelled})),
-        Err(Error::Rpc(error)) if error.code == RpcError::AUTH_REQUIRED => {
-            Err(error.clone().into())
-        }
-        Err(Error::Rpc(error)) => Err(RpcError {
-            code: RpcError::INTERNAL,
-            ..error.clone()
-        }
-        .into()),
-        Err(down @ Error::AgentDown(_)) => Err(down.clone()),
+        Err(kept @ (Error::Rpc(_) | Error::AgentDown(_))) => Err(kept.clone()),
         Err(error) => Err(RpcError {
             code: RpcError::INTERNAL,
             ..error.clone().into()

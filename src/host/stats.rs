@@ -1,7 +1,5 @@
 //! A snapshot of counters, for a host's metrics.
 
-use std::sync::atomic::Ordering::SeqCst;
-
 use serde::Serialize;
 
 use super::sessions::Host;
@@ -61,7 +59,7 @@ impl Host {
             turns_agent_down: meters.turns(Outcome::AgentDown),
             turns_orphaned: meters.turns(Outcome::Orphaned),
             denials: inner.funnel.denials(),
-            syncs: inner.options.syncs.load(SeqCst),
+            syncs: inner.options.syncs.micros.read().count(),
         }
     }
 }

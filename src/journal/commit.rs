@@ -1,9 +1,9 @@
 //! Puts appended records on disk. Callers that wait at the same time share one sync.
 
 use std::mem;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
+use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -157,7 +157,6 @@ impl Committer {
             });
             match written {
                 Ok((done, was_small)) => {
-                    self.options.syncs.fetch_add(1, Relaxed);
                     syncing.done = done;
                     syncing.was_small = was_small;
                     syncing.mark.set(Mark {
@@ -201,6 +200,7 @@ impl Committer {
         let contents = &self.contents;
         let (to, is_small) = contents
             .with_state(|state| (stop.unwrap_or(Position::end_of(state)), !from.lags(state)));
+        let (began, mut bytes) = (Instant::now(), 0);
         for number in from.segment..=to.segment {
             let extent = contents.with_state(|state| state.segments[number]);
             let start = if number == from.segment {
@@ -227,6 +227,7 @@ impl Committer {
                 end
             };
             contents.files.sync(&map, start..reach)?;
+            bytes += end - start;
             if number < to.segment {
                 contents.retire_segment(number, &map);
             } else if is_small && was_small {
@@ -237,6 +238,10 @@ impl Committer {
                 map.split_page(end - 1);
             }
         }
+        let meters = &self.options.syncs;
+        meters.records.add(to.high - from.high);
+        meters.bytes.add(bytes as u64);
+        meters.micros.add_time(began.elapsed());
         Ok((to, is_small))
     }
 

@@ -146,6 +146,12 @@ impl Cursor {
         }
     }
 
+    /// The time of the record that `has_next` promised, unless that is in the next segment.
+    pub(crate) fn peek_ts(&self) -> Option<u64> {
+        let frame = frame::read(&self.map, self.place.at)?;
+        (!frame.is_seal()).then_some(frame.record.ts)
+    }
+
     #[cold]
     fn cross_seal(&mut self) -> Result<()> {
         if frame::read(&self.map, self.place.at)

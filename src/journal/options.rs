@@ -1,8 +1,8 @@
 //! How a journal is written.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
+use crate::histogram::Tally;
 use crate::threads::Pools;
 
 /// When a record becomes visible to readers.
@@ -26,7 +26,15 @@ pub(crate) struct Options {
     pub(crate) page: usize,
     /// Without them nothing is done in the background, as in a repair or a simulation.
     pub(crate) pools: Option<Arc<Pools>>,
-    pub(crate) syncs: Arc<AtomicU64>,
+    pub(crate) syncs: Arc<SyncMeters>,
+}
+
+/// One value of each for every sync of records.
+#[derive(Default)]
+pub(crate) struct SyncMeters {
+    pub(crate) records: Tally,
+    pub(crate) bytes: Tally,
+    pub(crate) micros: Tally,
 }
 
 impl Options {

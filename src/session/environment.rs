@@ -9,12 +9,13 @@ use super::meters::{Meters, ThreadSlot};
 use crate::error::{Error, Result};
 use crate::journal::Durability;
 use crate::limits::Limits;
-use crate::threads::{Pools, Quota, contain};
+use crate::threads::{Clock, Pools, Quota, contain};
 
 pub(crate) struct Environment {
     pub(crate) factory: Option<Arc<dyn AgentFactory>>,
     pub(crate) describer: Arc<Describer>,
     pub(crate) limits: Limits,
+    pub(crate) clock: Clock,
     pub(crate) pools: Arc<Pools>,
     pub(crate) meters: Arc<Meters>,
     pub(crate) turn_threads: Quota,
@@ -40,6 +41,7 @@ impl Environment {
                 .unwrap_or(DEFAULT_CANCEL_GRACE),
             describer: Describer::new(factory.clone(), description),
             pools: Arc::new(Pools::start(limits.disk_threads)?),
+            clock: Clock::default(),
             meters: Arc::default(),
             turn_threads: Quota::new("turn_threads", limits.turn_threads),
             agent_threads: Quota::new("agent_threads", limits.agent_threads),

@@ -4,21 +4,23 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crossbeam_channel::Receiver;
 
-use super::agent::context::{AgentEvent, Context, Life, SessionParts};
+use super::agent::context::{Context, SessionParts};
+use super::agent::life::{AgentCall, AgentEvent, Life};
 use super::agent::thread::{AgentThread, Leftover, Mail, Waiting, discard};
 use super::environment::Environment;
 use super::post::Inbox;
-use super::prompt::{Outcome, Prompt};
+use super::prompt::{Answer, CancelReason, Outcome, Prompt};
 use super::recorder::{Finish, Job, OnAnswer, Recorded};
+use super::records::boundary::Ending;
 use super::records::log::PromptRecords;
 use super::subscribe::subscriber::CloseReason;
 use super::turn::key::Start;
-use super::turn::state::{Ending, TurnEvent, TurnState};
-use super::turn::table::{Effect, Input, Table};
+use super::turn::state::{TurnEvent, TurnState};
+use super::turn::table::{Effect, Input, LEAST_AGENT_GRACE, Table};
 use super::turn::threads::TurnThreads;
 use super::turn::work::Work;
 use super::usage::{Lease, Usage};
@@ -28,16 +30,13 @@ use crate::threads::{self, contain};
 
 /// How many commands are handled before the other sessions get their turn.
 const BATCH: usize = 256;
-/// However short the cancel grace is, an agent gets this long to read its last mail and store its
-/// state.
-const LEAST_AGENT_GRACE: Duration = Duration::from_secs(2);
 
 pub(super) enum Command {
     Prompt(Box<Submission>),
     Turn(TurnEvent),
     Start(Start),
     Mail(Mail),
-    Agent(AgentEvent),
+    Agent((Arc<Life>, AgentEvent)),
     Recorded(Recorded),
     Close(CloseReason),
 }
@@ -82,6 +81,8 @@ pub(super) struct EventLoop {
     open: HashMap<TurnId, Open>,
     finishing: HashMap<TurnId, Finishing>,
     agent: Option<AgentThread>,
+    /// The call that the agent was in at a cancel, and when it counts as stuck there.
+    watched: Option<(AgentCall, Instant)>,
     leftovers: Vec<Leftover>,
     closing: Option<CloseReason>,
     /// Once the agent has been told to stop for good: until when it is waited for.
@@ -108,6 +109,7 @@ impl EventLoop {
             open: HashMap::new(),
             finishing: HashMap::new(),
             agent: None,
+            watched: None,
             leftovers: Vec::new(),
             closing: None,
             agent_deadline: None,
@@ -143,7 +145,12 @@ impl EventLoop {
             };
             self.handle(command);
         }
-        let now = Instant::now();
+        let now = self.env.clock.now();
+        if let Some((call, _)) = self.watched.take_if(|(_, due)| *due <= now)
+            && self.agent_call() == Some(call)
+        {
+            self.replace_agent();
+        }
         self.table.tick(now);
         self.carry_out();
         self.dispose();
@@ -156,15 +163,19 @@ impl EventLoop {
             .revoke_expired()
             .map(|left| now + left);
         let more = (!self.commands.is_empty()).then_some(now);
-        [
+        let watch = self.watched.map(|(_, due)| due);
+        let timers = [
             more,
             expiry,
+            watch,
             self.table.next_timer(),
             self.agent_deadline.flatten(),
-        ]
-        .into_iter()
-        .flatten()
-        .min()
+        ];
+        timers
+            .into_iter()
+            .flatten()
+            .min()
+            .map(|due| self.env.clock.to_real(due))
     }
 
     fn handle(&mut self, command: Command) {
@@ -182,7 +193,10 @@ impl EventLoop {
                 Ok(()) => self.tell_agent(mail),
                 Err(cause) => mail.refuse(&cause),
             },
-            Command::Agent(event) => self.on_agent_event(event),
+            Command::Agent((life, event)) if self.is_current(&life) => {
+                self.on_agent_event(&life, event)
+            }
+            Command::Agent(_) => {}
             Command::Recorded(Recorded::Begun(turn, begun)) => {
                 if let Err(cause) = begun.and_then(|()| self.deliver(turn)) {
                     self.feed(Input::Abort { turn, cause });
@@ -251,16 +265,25 @@ impl EventLoop {
         }
     }
 
-    fn on_agent_event(&mut self, event: AgentEvent) {
+    fn on_agent_event(&mut self, life: &Life, event: AgentEvent) {
         match event {
-            AgentEvent::Ready { life, concurrency } if self.is_current(&life) => {
+            AgentEvent::EnteredPrompt(turn) => self.feed(Input::InPrompt {
+                turn,
+                is_inside: true,
+            }),
+            AgentEvent::LeftPrompt(turn) => self.feed(Input::InPrompt {
+                turn,
+                is_inside: false,
+            }),
+            AgentEvent::Ready { concurrency } => {
                 let limits = &self.env.limits;
                 let most = limits.turn_threads.saturating_add(limits.waiting_prompts);
                 let concurrency = concurrency.min(most).max(1);
                 self.parts.open_turns.concurrency.store(concurrency, SeqCst);
                 self.feed(Input::AgentReady { concurrency });
             }
-            AgentEvent::Died { life, cause } if self.is_current(&life) => {
+            AgentEvent::Died(cause) => {
+                self.watched = None;
                 life.gone.set();
                 life.stopping.set();
                 self.tell_agent(Mail::Stop);
@@ -271,18 +294,17 @@ impl EventLoop {
                 self.feed(Input::AgentDied { cause });
                 tracing::warn!(session = %self.parts.log.session, "the agent is down");
             }
-            AgentEvent::Exited { life } if self.is_current(&life) => {
+            AgentEvent::Exited => {
                 life.gone.set();
                 if let Some(agent) = self.agent.take() {
                     agent.join();
                 }
             }
-            _ => {}
         }
     }
 
     fn feed(&mut self, input: Input) {
-        self.table.handle(input, Instant::now());
+        self.table.handle(input, self.env.clock.now());
         self.carry_out();
     }
 
@@ -305,8 +327,13 @@ impl EventLoop {
                                 turn,
                                 result: Err(cause),
                             },
-                            Instant::now(),
+                            self.env.clock.now(),
                         );
+                    }
+                }
+                Effect::Overdue(turn) => {
+                    if let Some(open) = self.open.get(&turn) {
+                        open.turn.note_cancel(CancelReason::Deadline);
                     }
                 }
                 Effect::Fence(turn) => {
@@ -319,7 +346,7 @@ impl EventLoop {
                     result,
                     abandoned,
                     tell,
-                } => self.finish(turn, Ending { result, abandoned }, tell),
+                } => self.finish(turn, result, abandoned, tell),
             }
         }
     }
@@ -362,7 +389,7 @@ impl EventLoop {
         )
     }
 
-    fn finish(&mut self, id: TurnId, ending: Ending, tells_agent: bool) {
+    fn finish(&mut self, id: TurnId, result: Result<Answer>, abandoned: bool, tells_agent: bool) {
         let Some(Open {
             turn,
             prompt,
@@ -374,13 +401,30 @@ impl EventLoop {
         else {
             return;
         };
+        if abandoned {
+            self.usage.close_fast_path();
+        }
+        if let Some(call) = self.agent_call() {
+            if abandoned && call.prompt == Some(id) {
+                self.replace_agent();
+            } else if matches!(result, Err(Error::Cancelled))
+                && self.watched.is_none_or(|(other, _)| other != call)
+            {
+                self.watched = self.agent_deadline_from_now().map(|due| (call, due));
+            }
+        }
+        let ending = Ending {
+            result,
+            abandoned,
+            reason: turn.cancel_reason.get().copied(),
+        };
         let mut control = turn.control.lock();
         // The fence kills the turn's processes, which one that ends well leaves running.
         let spared = control.group.take_if(|_| ending.result.is_ok());
         turn.fence(&control);
         control.is_decided = true;
         let killed = control.group.take();
-        let hooks = std::mem::take(&mut control.hooks);
+        let hooks = control.hooks.take();
         drop(control);
         drop((spared, killed));
         self.leftovers.push(Box::new((hooks, threads.job.take())));
@@ -442,7 +486,10 @@ impl EventLoop {
         if self.agent.is_none() {
             let no_agent = || Error::AgentDown("this host has no agent".into());
             let factory = self.env.factory.clone().ok_or_else(no_agent)?;
-            let context = Context::new(self.parts.clone(), self.inbox.post(Command::Agent));
+            let context = Context::new(
+                self.parts.clone(),
+                Life::new(self.inbox.post(Command::Agent)),
+            );
             let starts = self.inbox.post(Command::Start);
             self.agent = Some(AgentThread::new(
                 self.parts.open_turns.key,
@@ -467,6 +514,54 @@ impl EventLoop {
         }
     }
 
+    fn agent_call(&self) -> Option<AgentCall> {
+        self.agent.as_ref()?.context().life().current_call()
+    }
+
+    fn agent_deadline_from_now(&self) -> Option<Instant> {
+        self.env
+            .clock
+            .now()
+            .checked_add(self.env.cancel_grace.max(LEAST_AGENT_GRACE))
+    }
+
+    /// Abandons an agent that is stuck. The turns that it holds end, and the prompts and calls that
+    /// it never took go to a new one.
+    fn replace_agent(&mut self) {
+        let Some(agent) = self.agent.take() else {
+            return;
+        };
+        self.watched = None;
+        let mut calls = Vec::new();
+        for mail in agent.abandon() {
+            match mail {
+                Mail::Prompt {
+                    prompt,
+                    turn,
+                    waiting,
+                } if self.open.contains_key(&turn.id) => {
+                    self.open
+                        .entry(turn.id)
+                        .and_modify(|open| open.prompt = Some((prompt, waiting)));
+                    calls.push(Command::Recorded(Recorded::Begun(turn.id, Ok(()))));
+                }
+                Mail::Call { .. } | Mail::Started(_) => calls.push(Command::Mail(mail)),
+                other => self.leftovers.push(Box::new(other)),
+            }
+        }
+        for open in self.open.values().filter(|open| open.prompt.is_none()) {
+            open.turn.abort(Error::AgentDown(
+                "it was stuck, and has been abandoned".into(),
+            ));
+        }
+        for finishing in self.finishing.values_mut() {
+            finishing.tells_agent = false;
+        }
+        for command in calls {
+            self.handle(command);
+        }
+    }
+
     fn is_current(&self, life: &Arc<Life>) -> bool {
         self.agent
             .as_ref()
@@ -481,6 +576,9 @@ impl EventLoop {
     }
 
     fn abort_all(&mut self) {
+        for open in self.open.values() {
+            open.turn.note_cancel(CancelReason::Shutdown);
+        }
         let cause = self
             .parts
             .log
@@ -504,14 +602,7 @@ impl EventLoop {
                 self.recorder.send(Job::Begin(turn, records));
             }
             let result = Err(Error::TurnFailed("the session's task panicked".into()));
-            self.finish(
-                turn,
-                Ending {
-                    result,
-                    abandoned: false,
-                },
-                true,
-            );
+            self.finish(turn, result, false, true);
         }
         self.close(CloseReason::Failed);
     }
@@ -527,15 +618,13 @@ impl EventLoop {
         let life = Arc::clone(agent.context().life());
         match self.agent_deadline {
             None => {
-                self.agent_deadline =
-                    Some(now.checked_add(self.env.cancel_grace.max(LEAST_AGENT_GRACE)));
+                self.agent_deadline = Some(self.agent_deadline_from_now());
                 life.stopping.set();
                 self.tell_agent(Mail::Stop);
             }
             Some(Some(deadline)) if deadline <= now => {
-                life.gone.set();
                 if let Some(agent) = self.agent.take() {
-                    agent.abandon();
+                    self.leftovers.push(Box::new(agent.abandon()));
                 }
             }
             Some(_) => {}

@@ -10,7 +10,7 @@ use super::agent::thread::{Mail, Waiting};
 use super::environment::Environment;
 use super::event_loop::{Command, Submission};
 use super::loaded::{Loaded, Notices};
-use super::prompt::Prompt;
+use super::prompt::{CancelReason, Prompt};
 use super::recorder::OnAnswer;
 use super::subscribe::attach::Attach;
 use super::subscribe::subscription::{Registration, Subscription};
@@ -22,7 +22,7 @@ use crate::access::Grant;
 use crate::error::{Error, Result};
 use crate::id::{Epoch, Offset, SessionId};
 use crate::journal::{Durability, Journal, RecordBuf};
-use crate::{json, threads};
+use crate::json;
 
 /// When a turn is cancelled for taking too long. There is no default: one would kill long prompts
 /// unasked.
@@ -131,7 +131,7 @@ impl Session {
         self.loaded.check_writable()?;
         let deadline = match deadline {
             Deadline::Never => None,
-            Deadline::After(duration) => threads::after(duration),
+            Deadline::After(duration) => env.clock.now().checked_add(duration),
             Deadline::At(instant) => Some(instant),
         };
         let records = parts.log.prepare(&prompt)?;
@@ -180,7 +180,7 @@ impl Session {
         let mut cancelled = Vec::new();
         // The last first, or a waiting prompt could start in the place of a running one.
         for turn in open_turns.all().into_iter().rev() {
-            turn.abort(Error::Cancelled);
+            turn.cancel(CancelReason::Requested);
             cancelled.push(PromptHandle::new(turn, open_turns).detached());
         }
         cancelled
@@ -190,15 +190,22 @@ impl Session {
     /// waits for the sync.
     ///
     /// A kind is 1 to 64 ASCII letters, digits and characters of `_-./:`. Those that start with
-    /// `session_`, `turn_`, `permission_` or `record_` are reserved.
+    /// `session_`, `turn_`, `permission_` or `record_` are reserved. A session has at most 256
+    /// kinds, those of the library included, so put ids in the payload.
     #[inline]
     pub fn append(&self, kind: &str, payload: &str) -> Result<Offset> {
         let loaded = &*self.loaded;
-        loaded.check_writable()?;
-        loaded
-            .parts
-            .log
-            .custom(kind, payload, loaded.env.durability == Durability::Strict)
+        let waits = loaded.env.durability == Durability::Strict;
+        if loaded.usage.has_fast_path() {
+            return loaded.parts.log.custom(None, kind, payload, waits);
+        }
+        self.append_after_checks(kind, payload, waits)
+    }
+
+    #[cold]
+    fn append_after_checks(&self, kind: &str, payload: &str, waits: bool) -> Result<Offset> {
+        self.loaded.check_writable()?;
+        TurnState::unless_abandoned(|| self.loaded.parts.log.custom(None, kind, payload, waits))
     }
 
     /// Waits until everything appended so far is on disk. Concurrent callers share one sync.

@@ -1,6 +1,5 @@
 //! Puts a session's parts together, and takes them down again.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use serde_json::{Map, Value};
@@ -16,7 +15,7 @@ use super::records::log::Log;
 use super::subscribe::registry::Subscribers;
 use super::subscribe::subscriber::CloseReason;
 use super::turn::open::OpenTurns;
-use super::turn::state::TurnEvent;
+use super::turn::state::{TurnEvent, TurnState};
 use super::usage::{Lease, Usage};
 use crate::error::{Error, Result};
 use crate::id::SessionId;
@@ -46,8 +45,6 @@ pub(crate) struct Loaded {
     pub(super) unloaded: Arc<Latch>,
     /// Whether this host may change the session. It is empty until the agent's name is known.
     verdict: OnceLock<Result<()>>,
-    /// The verdict is yes, in a form that an append can afford to ask for.
-    is_writable: AtomicBool,
 }
 
 impl Loaded {
@@ -65,7 +62,7 @@ impl Loaded {
         let parts = SessionParts {
             created: Arc::new(created?),
             setup: Arc::default(),
-            subscribers: Subscribers::new(id, &log.journal, &env.limits),
+            subscribers: Subscribers::new(id, &log.journal, &env.limits, &env.meters),
             open_turns: OpenTurns::new(log.journal.summary().last_turn),
             log,
         };
@@ -109,7 +106,6 @@ impl Loaded {
             ],
             unloaded,
             verdict: OnceLock::new(),
-            is_writable: AtomicBool::new(false),
         });
         Ok((loaded, lease))
     }
@@ -156,7 +152,7 @@ impl Loaded {
     /// to learn whether the session is its own.
     #[inline]
     pub(crate) fn check_writable(&self) -> Result<()> {
-        if self.is_writable.load(SeqCst) {
+        if self.usage.has_fast_path() {
             Ok(())
         } else {
             self.judge()
@@ -192,8 +188,10 @@ impl Loaded {
                 _ => Ok(()),
             }
         });
-        self.is_writable.store(verdict.is_ok(), SeqCst);
-        verdict.clone()
+        if verdict.is_ok() && self.env.meters.abandoned_threads() == 0 {
+            self.usage.open_fast_path();
+        }
+        TurnState::unless_abandoned(|| verdict.clone())
     }
 
     /// Lets the host of the session's own agent have it, and follows that host.
@@ -214,6 +212,12 @@ impl Loaded {
             self.retire(CloseReason::of_lost_session(error));
         }
         refreshed
+    }
+
+    /// The clock has been moved.
+    #[cfg(feature = "testing")]
+    pub(crate) fn look_at_clock(&self) {
+        self.commands.wake();
     }
 
     pub(crate) fn is_idle(&self) -> bool {

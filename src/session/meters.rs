@@ -4,12 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use super::prompt::Outcome;
+use crate::histogram::Tally;
 use crate::threads::Permit;
 
 #[derive(Debug, Default)]
 pub(crate) struct Meters {
     outcomes: [AtomicU64; 5],
     abandoned_threads: AtomicU64,
+    pub(crate) delivery_lag: Tally,
+    pub(crate) turn_time: Tally,
 }
 
 impl Meters {

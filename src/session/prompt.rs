@@ -234,6 +234,21 @@ impl Usage {
     }
 }
 
+/// Why a turn ended with [`Error::Cancelled`]. Its `turn_completed` record has this as `reason`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CancelReason {
+    /// A caller or a client cancelled it.
+    Requested,
+    /// Its deadline passed.
+    Deadline,
+    /// Its handle was dropped.
+    Dropped,
+    /// Its host was shut down, or its session deleted.
+    Shutdown,
+}
+
 /// How a turn ended, as its `turn_completed` record says.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

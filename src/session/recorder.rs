@@ -9,12 +9,13 @@ use crossbeam_channel::Receiver;
 use super::environment::Environment;
 use super::post::{Inbox, Post};
 use super::prompt::{Answer, Outcome};
+use super::records::boundary::Ending;
 use super::records::log::{Log, PromptRecords};
 use super::subscribe::registry::Subscribers;
 use super::subscribe::subscriber::CloseReason;
 use super::tool_call::Approval;
 use super::turn::open::OpenTurns;
-use super::turn::state::{Ending, TurnState};
+use super::turn::state::TurnState;
 use super::usage::Lease;
 use crate::error::{Error, Result};
 use crate::id::{Offset, TurnId};
@@ -114,8 +115,7 @@ impl Recorder {
             ending.result = Err(failure);
         }
         drop(writing);
-        self.log
-            .end_turn(turn.id, &mut ending.result, ending.abandoned);
+        self.log.end_turn(turn.id, ending);
     }
 
     /// The order is kept, so that the agent hears of the turns that have ended before it is given
@@ -145,6 +145,7 @@ impl Recorder {
         }
         let (outcome, abandoned) = (Outcome::of(&ending.result), ending.abandoned);
         self.env.meters.count(outcome);
+        self.env.meters.turn_time.add_time(turn.accepted.elapsed());
         self.open_turns.remove(&turn);
         drop(lease);
         let result = &turn.ending.get_or_init(|| ending).result;
@@ -154,7 +155,7 @@ impl Recorder {
             }
             tracing::debug!(session = %self.log.session, turn = %turn.id, ?outcome, abandoned, "turn ended");
         });
-        turn.answered.set();
+        turn.announce_answer();
         self.reports.send(Recorded::Answered(turn, outcome));
     }
 

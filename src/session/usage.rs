@@ -1,10 +1,18 @@
 //! What keeps a session loaded: handles, open turns, calls and subscribers each hold a lease.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
+const UNDECIDED: u8 = 0;
+const OPEN: u8 = 1;
+const CLOSED: u8 = 2;
+
 pub(super) struct Usage {
+    /// `OPEN` if an append needs no check: the session is this host's to change, and no thread has
+    /// been abandoned that could still be writing.
+    fast_path: AtomicU8,
     state: Mutex<State>,
     on_idle: Box<dyn Fn() + Send + Sync>,
 }
@@ -24,7 +32,11 @@ impl Usage {
             leases: 1,
             is_retired: false,
         });
-        let usage = Arc::new(Self { state, on_idle });
+        let usage = Arc::new(Self {
+            fast_path: AtomicU8::new(UNDECIDED),
+            state,
+            on_idle,
+        });
         (Arc::clone(&usage), Lease(usage))
     }
 
@@ -36,6 +48,21 @@ impl Usage {
         }
         state.leases += 1;
         Some(Lease(Arc::clone(self)))
+    }
+
+    #[inline]
+    pub(super) fn has_fast_path(&self) -> bool {
+        self.fast_path.load(SeqCst) == OPEN
+    }
+
+    pub(super) fn open_fast_path(&self) {
+        let _unless_closed = self
+            .fast_path
+            .compare_exchange(UNDECIDED, OPEN, SeqCst, SeqCst);
+    }
+
+    pub(super) fn close_fast_path(&self) {
+        self.fast_path.store(CLOSED, SeqCst);
     }
 
     pub(super) fn is_idle(&self) -> bool {

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Once;
 use std::thread::{self, JoinHandle};
 
+use super::signals::with_signals_blocked;
 use crate::error::{Error, Result};
 
 thread_local! {
@@ -44,10 +45,14 @@ fn spawn_with(
         IS_OURS.set(true);
         run();
     };
-    builder
-        .name(format!("rejoin-{role}"))
-        .spawn(marked)
-        .map_err(|e| Error::io(format!("start a {role} thread"), e))
+    let start = || builder.name(format!("rejoin-{role}")).spawn(marked);
+    // A thread of ours has them blocked already.
+    let started = if IS_OURS.get() {
+        start()
+    } else {
+        with_signals_blocked(start)
+    };
+    started.map_err(|e| Error::io(format!("start a {role} thread"), e))
 }
 
 /// Calls `report` as the thread's very last act, with what `run` returned unless it panicked. So

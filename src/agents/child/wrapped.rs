@@ -68,6 +68,7 @@ impl Wrapped {
 
 impl Agent for Wrapped {
     fn prompt(&mut self, prompt: Prompt, turn: Turn) {
+        self.context.excuse_call();
         self.get_unstuck();
         match self.rebind().and_then(|()| {
             self.binding
@@ -89,6 +90,7 @@ impl Agent for Wrapped {
     }
 
     fn call(&mut self, call: Call) {
+        self.context.excuse_call();
         // It would answer with a session id that only the agent knows.
         if call.method() == "session/fork" {
             return call.respond(Err(RpcError::method_not_found()));

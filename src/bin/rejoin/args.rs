@@ -31,6 +31,9 @@ pub enum Command {
     Serve {
         #[command(flatten)]
         serve: Serve,
+        /// Serve /metrics for Prometheus and /ready over HTTP; a bare port means 127.0.0.1
+        #[arg(long, value_name = "ADDR")]
+        metrics: Option<String>,
         /// Be the keeper of this name. Only `run` and `chat` pass it
         #[arg(long, hide = true)]
         keeper: Option<String>,

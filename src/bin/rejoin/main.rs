@@ -5,6 +5,7 @@ mod attach;
 mod chat;
 mod keeper;
 mod keys;
+mod metrics;
 mod serve;
 mod sessions;
 mod transcript;
@@ -54,7 +55,7 @@ fn main() -> ExitCode {
                 .and_then(remedy)
                 .map(|remedy| format!("\n{remedy}"))
                 .unwrap_or_default();
-            note(&format!("rejoin: {error:#}{remedy}"));
+            note(&format!("rejoin: {}{remedy}", describe(&error)));
             ExitCode::FAILURE
         }
     }
@@ -74,7 +75,11 @@ fn run(cli: Cli) -> Result<()> {
         Command::Run(serve) => keeper::pipe(&dir()?, serve),
         Command::Chat(serve) => attach::new_session(&dir()?, serve),
         Command::Attach(args) => attach::join(&dir()?, args),
-        Command::Serve { serve, keeper } => serve::run(&dir()?, serve, keeper.as_deref()),
+        Command::Serve {
+            serve,
+            keeper,
+            metrics,
+        } => serve::run(&dir()?, serve, keeper.as_deref(), metrics.as_deref()),
         Command::Detach { args } => keeper::detach(args),
         Command::Stop => keeper::stop_all(&dir()?),
         Command::Ls { json } => sessions::list(&dir()?, *json),
@@ -90,6 +95,17 @@ fn run(cli: Cli) -> Result<()> {
             Ok(io::stdout().write_all(&script)?)
         }
     }
+}
+
+/// The library's errors quote their sources, so those are not said again.
+fn describe(error: &anyhow::Error) -> String {
+    let mut text = error.to_string();
+    for cause in error.chain().map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
 }
 
 fn remedy(error: &Error) -> Option<String> {

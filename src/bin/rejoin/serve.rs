@@ -15,6 +15,7 @@ use signal_hook::iterator::Signals;
 
 use crate::args::Serve;
 use crate::keeper::{Keeper, LISTENING, NO_TLS};
+use crate::metrics::{self, Readiness};
 
 pub const COUNTER: &str = "counter";
 const KEEPER_IDLE_EXIT: Duration = Duration::from_secs(30 * 60);
@@ -22,7 +23,7 @@ const KEEPER_IDLE_EXIT: Duration = Duration::from_secs(30 * 60);
 /// miss.
 const WRAPPED_IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-pub fn run(dir: &Path, args: &Serve, keeper: Option<&str>) -> Result<()> {
+pub fn run(dir: &Path, args: &Serve, keeper: Option<&str>, metrics: Option<&str>) -> Result<()> {
     let stop = signals(&[SIGTERM, SIGINT])?;
     raise_descriptor_limit();
     return_large_blocks();
@@ -54,11 +55,17 @@ pub fn run(dir: &Path, args: &Serve, keeper: Option<&str>) -> Result<()> {
     {
         listeners.push(server.listen_unix(socket)?);
     }
+    let readiness = Readiness::default();
+    if let Some(address) = metrics {
+        metrics::listen(&on_loopback_if_bare(address), server.host(), &readiness)?;
+    }
+    readiness.set(true);
     if listeners.is_empty() {
-        return serve_stdio(server, &stop);
+        return serve_stdio(server, &stop, &readiness);
     }
     let idle_exit = args.idle_exit.or(keeper.as_ref().map(|_| KEEPER_IDLE_EXIT));
     let _door = wait(&server, &stop, idle_exit, keeper.as_ref())?;
+    readiness.set(false);
     let closed = server.host().shutdown();
     // Before the door opens, or whoever waits there would connect to us.
     drop(listeners);
@@ -100,9 +107,7 @@ fn listen(
     policy: TokenPolicy,
     origins: &[String],
 ) -> Result<Listener> {
-    let address = address
-        .parse::<u16>()
-        .map_or_else(|_| address.to_owned(), |port| format!("127.0.0.1:{port}"));
+    let address = on_loopback_if_bare(address);
     let options = origins.iter().fold(
         WebSocketOptions::new(policy),
         WebSocketOptions::allow_origin,
@@ -119,12 +124,19 @@ fn listen(
     Ok(listener)
 }
 
-fn serve_stdio(server: Server, stop: &Receiver<()>) -> Result<()> {
+fn on_loopback_if_bare(address: &str) -> String {
+    address
+        .parse::<u16>()
+        .map_or_else(|_| address.to_owned(), |port| format!("127.0.0.1:{port}"))
+}
+
+fn serve_stdio(server: Server, stop: &Receiver<()>, readiness: &Readiness) -> Result<()> {
     let (host, (done, served)) = (server.host().clone(), crossbeam_channel::bounded(1));
     std::thread::Builder::new().spawn(move || done.send(server.serve_stdio()))?;
     select! {
         recv(served) -> result => Ok(result??),
         recv(stop) -> _ => {
+            readiness.set(false);
             let closed = host.shutdown();
             // A client that has stopped reading does not get to keep us.
             Ok(closed.and(served.recv_timeout(Duration::from_secs(3)).unwrap_or(Ok(())))?)

@@ -1,7 +1,6 @@
 //! What holds on every store, and then what only a directory has to get right.
 
 use std::fs::{self, File};
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, SystemTime};
 
 use super::{alter, committer, create, fill, id, note, read, small, verify, work_ahead};
@@ -175,14 +174,14 @@ on_both_stores! {
     fn strict_durability_shows_nothing_before_its_sync_and_one_sync_serves_all(store) {
         let options = Options { durability: Durability::Strict, ..small() };
         let writer = create(store, &options).unwrap();
-        let syncs = options.syncs.load(SeqCst);
+        let syncs = options.syncs.micros.read().count();
         fill(&writer, 50);
         let reader = Journal::open_read_only(store, &id()).unwrap();
         assert_eq!((writer.high(), reader.high()), (1, 1));
 
         std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| writer.sync().unwrap()))));
         reader.refresh().unwrap();
-        assert_eq!((writer.high(), reader.high(), options.syncs.load(SeqCst) - syncs), (50, 50, 1));
+        assert_eq!((writer.high(), reader.high(), options.syncs.micros.read().count() - syncs), (50, 50, 1));
     }
 
     fn a_break_above_the_mark_is_a_tail_and_one_below_it_is_damage(store) {

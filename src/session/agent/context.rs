@@ -9,15 +9,17 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::history::History;
+use super::life::{AgentEvent, Life};
 use crate::error::{Error, Result};
 use crate::id::{Offset, SessionId, TurnId};
 use crate::journal::RecordBuf;
-use crate::session::post::Post;
 use crate::session::records::created::Created;
 use crate::session::records::log::Log;
+use crate::session::records::scratch::with_json;
 use crate::session::subscribe::registry::Subscribers;
 use crate::session::turn::open::OpenTurns;
-use crate::threads::Latch;
+use crate::session::turn::state::TurnState;
 
 /// What an agent can reach of its session. It outlasts any one agent.
 #[derive(Clone)]
@@ -29,33 +31,9 @@ pub(crate) struct SessionParts {
     pub(crate) open_turns: Arc<OpenTurns>,
 }
 
-/// Tells one agent of a session from its successors.
-#[derive(Default)]
-pub(crate) struct Life {
-    /// It has been told to stop, and may still read its mail and write.
-    pub(crate) stopping: Latch,
-    /// It has died or stopped, and can write nothing.
-    pub(crate) gone: Latch,
-}
-
-/// What the event loop hears of an agent.
-pub(crate) enum AgentEvent {
-    Ready {
-        life: Arc<Life>,
-        concurrency: usize,
-    },
-    Died {
-        life: Arc<Life>,
-        cause: Error,
-    },
-    /// Its thread has ended for good.
-    Exited {
-        life: Arc<Life>,
-    },
-}
-
 /// An agent's access to its session, outside any turn. Once that agent has stopped, writes fail
-/// with [`Error::Closed`].
+/// with [`Error::Closed`]. From the thread of a turn that was abandoned they fail with
+/// [`Error::Cancelled`].
 ///
 /// An agent that keeps its state across restarts:
 ///
@@ -94,16 +72,11 @@ pub(crate) enum AgentEvent {
 pub struct Context {
     parts: SessionParts,
     life: Arc<Life>,
-    events: Post<AgentEvent>,
 }
 
 impl Context {
-    pub(in crate::session) fn new(parts: SessionParts, events: Post<AgentEvent>) -> Self {
-        Self {
-            parts,
-            life: Arc::default(),
-            events,
-        }
+    pub(in crate::session) fn new(parts: SessionParts, life: Arc<Life>) -> Self {
+        Self { parts, life }
     }
 
     /// The session's id.
@@ -125,7 +98,7 @@ impl Context {
     /// Appends a record of your own kind, as [`Session::append`](crate::Session::append) does, but
     /// never waits for a sync. One that precedes a turn's answer is on disk with it.
     pub fn append(&self, kind: &str, payload: &str) -> Result<Offset> {
-        self.alive()?.log.custom(kind, payload, false)
+        self.write(|log| log.custom(None, kind, payload, false))
     }
 
     /// The latest record of a kind, found without a scan. This is how an agent restores its state.
@@ -133,21 +106,41 @@ impl Context {
         self.parts.log.latest(kind)
     }
 
+    /// The session's records from this offset to the present, for rebuilding a model's context. In
+    /// [`Agent::prompt`](crate::Agent::prompt) they include the prompt in hand.
+    ///
+    /// ```
+    /// use rejoin::{Context, Offset, Result, Taint, kind};
+    ///
+    /// fn prompts_so_far(context: &Context) -> Result<Vec<String>> {
+    ///     let (mut history, mut prompts) = (context.history(Offset::FIRST)?, Vec::new());
+    ///     while let Some(record) = history.next_record()? {
+    ///         if record.kind() == kind::SESSION_UPDATE && record.taint() == Taint::User {
+    ///             prompts.push(record.payload().to_owned());
+    ///         }
+    ///     }
+    ///     Ok(prompts)
+    /// }
+    /// ```
+    pub fn history(&self, from: Offset) -> Result<History> {
+        History::new(&self.parts.log.journal, from)
+    }
+
     /// Emits an ACP session update that belongs to no turn.
     pub fn update(&self, update: &impl Serialize) -> Result<Offset> {
-        self.alive()?.log.update_value(None, update)
+        with_json(update, |update| self.update_json(update, None))
     }
 
     /// Emits an update that is JSON text already, with the `_meta` object of its notification.
     pub fn update_json(&self, update: &str, meta: Option<&str>) -> Result<Offset> {
-        self.alive()?.log.update(None, update, meta)
+        self.write(|log| log.update(None, update, meta))
     }
 
     /// Stores the fields that the responses to `session/new`, `load` and `resume` are to have, such
     /// as `modes` and `configOptions`. Call it whenever they change: a load is answered from the
     /// journal, not by the agent.
     pub fn set_settings(&self, settings: &Value) -> Result<()> {
-        self.alive()?.log.set_settings(settings)
+        self.write(|log| log.set_settings(settings))
     }
 
     /// What `set_settings` last stored, in this process or an earlier one.
@@ -179,19 +172,13 @@ impl Context {
     /// Reports that the agent has died. Its open turns end with [`Error::AgentDown`], and the next
     /// prompt starts a new agent. Their callers get all of `cause`, and the journal its first line.
     pub fn die(&self, cause: impl Into<String>) {
-        self.report(Error::AgentDown(cause.into()));
+        if self.alive().is_ok() {
+            self.report(Error::AgentDown(cause.into()));
+        }
     }
 
     pub(super) fn report(&self, cause: Error) {
-        self.events.send(AgentEvent::Died {
-            life: Arc::clone(&self.life),
-            cause,
-        });
-    }
-
-    /// What can tell the event loop of this agent, and holds nothing of the host's.
-    pub(super) fn reporter(&self) -> (Arc<Life>, Post<AgentEvent>) {
-        (Arc::clone(&self.life), self.events.clone())
+        self.life.report(AgentEvent::Died(cause));
     }
 
     pub(in crate::session) fn life(&self) -> &Arc<Life> {
@@ -217,12 +204,24 @@ impl Context {
         self.life.gone.is_set()
     }
 
+    /// Says that the rest of the present call waits only for what `stopping` interrupts. A cancel
+    /// then neither waits for the call nor takes the agent for stuck.
+    pub(crate) fn excuse_call(&self) {
+        self.life.end_call();
+    }
+
+    fn write<T>(&self, write: impl FnOnce(&Log) -> Result<T>) -> Result<T> {
+        TurnState::unless_abandoned(|| {
+            if self.is_gone() {
+                Err(Error::Closed)
+            } else {
+                write(&self.parts.log)
+            }
+        })
+    }
+
     fn alive(&self) -> Result<&SessionParts> {
-        if self.is_gone() {
-            Err(Error::Closed)
-        } else {
-            Ok(&self.parts)
-        }
+        self.write(|_| Ok(&self.parts))
     }
 }
 

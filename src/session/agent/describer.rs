@@ -110,7 +110,7 @@ impl Describer {
             let described = contain(|| {
                 factory
                     .describe()
-                    .map_err(|error| Error::from_agent(error, Error::AgentDown))
+                    .map_err(|error| Error::from_agent(&*error, Error::AgentDown))
             });
             this.settle(
                 &own,

@@ -3,5 +3,7 @@
 pub(super) mod call;
 pub(super) mod context;
 pub(super) mod describer;
+pub(super) mod history;
+pub(super) mod life;
 pub(super) mod thread;
 pub(super) mod traits;

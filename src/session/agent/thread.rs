@@ -11,7 +11,8 @@ use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
 use super::call::Call;
-use super::context::{AgentEvent, Context};
+use super::context::Context;
+use super::life::AgentEvent;
 use super::traits::{Agent, AgentFactory};
 use crate::error::{Error, Result};
 use crate::id::TurnId;
@@ -152,11 +153,11 @@ impl AgentThread {
         let slot = take_slot()?;
         self.slot = Arc::downgrade(&slot);
         let shared = Arc::clone(&self.shared);
-        let (life, events) = self.context().reporter();
+        let life = Arc::clone(self.context().life());
         let report = move |exit: Option<Exit>| {
             drop(slot);
             if !matches!(exit, Some(Exit::Suspended)) {
-                events.send(AgentEvent::Exited { life });
+                life.report(AgentEvent::Exited);
             }
         };
         self.handle = Some(threads::spawn_reporting(
@@ -188,12 +189,18 @@ impl AgentThread {
         }
     }
 
-    /// Gives up on a thread that is stuck. It stays counted until it ends.
-    pub(crate) fn abandon(self) {
+    /// Gives up on a thread that is stuck, and returns the mail that it has not taken. It stays
+    /// counted until it ends.
+    pub(crate) fn abandon(self) -> Vec<Mail> {
+        let unread = self.shared.mail.try_iter().collect();
+        let life = self.context().life();
+        life.stopping.set();
+        life.gone.set();
         if let Some(slot) = self.slot.upgrade() {
             slot.abandon();
-            tracing::warn!("an agent did not stop, and its thread was abandoned");
+            tracing::warn!("an agent did not return in time, and its thread was abandoned");
         }
+        unread
     }
 }
 
@@ -235,14 +242,15 @@ impl Shared {
         }
         let start = || match self.factory.start(self.context.clone()) {
             Ok(agent) => Ok((agent.concurrency(), agent)),
-            Err(error) => Err(match Error::from_agent(error, Error::AgentDown) {
+            Err(error) => Err(match Error::from_agent(&*error, Error::AgentDown) {
                 kept @ (Error::AgentDown(_) | Error::Rpc(_)) => kept,
                 other => Error::AgentDown(other.to_string()),
             }),
         };
         let (concurrency, agent) = contain(start).ok_or_else(panicked)??;
-        let (life, events) = self.context.reporter();
-        events.send(AgentEvent::Ready { life, concurrency });
+        self.context
+            .life()
+            .report(AgentEvent::Ready { concurrency });
         Ok(agent)
     }
 
@@ -263,7 +271,16 @@ impl Shared {
                 mail if self.context.is_gone() => {
                     mail.refuse(&Error::AgentDown("it has died".into()))
                 }
-                mail => self.deliver(&mut **agent, mail),
+                mail => {
+                    let prompt = if let Mail::Prompt { turn, .. } = &mail {
+                        Some(turn.id)
+                    } else {
+                        None
+                    };
+                    self.context.life().begin_call(prompt);
+                    self.deliver(&mut **agent, mail);
+                    self.context.life().end_call();
+                }
             }
         }
     }

@@ -7,10 +7,18 @@ use crate::access::Actor;
 use crate::error::{Error, Result};
 use crate::id::{Offset, TurnId};
 use crate::journal::{Entry, Nesting, Taint};
-use crate::session::prompt::{Answer, Outcome, StopReason};
+use crate::session::prompt::{Answer, CancelReason, Outcome, StopReason};
 use crate::session::tool_call::Approval;
 
 const ERROR_CHARS: usize = 4096;
+
+/// What a turn's caller gets, and its last record says.
+pub(crate) struct Ending {
+    pub(crate) result: Result<Answer>,
+    pub(crate) abandoned: bool,
+    /// It counts only if the result is `Cancelled`.
+    pub(crate) reason: Option<CancelReason>,
+}
 
 pub(crate) struct Boundary {
     kind: &'static str,
@@ -34,7 +42,12 @@ impl Boundary {
         }
     }
 
-    pub(super) fn ended(turn: TurnId, result: &Result<Answer>, abandoned: bool) -> Self {
+    pub(super) fn ended(turn: TurnId, ending: &Ending) -> Self {
+        let Ending {
+            result,
+            abandoned,
+            reason,
+        } = ending;
         let mut payload = json!({"turnId": turn, "outcome": Outcome::of(result)});
         match result {
             Ok(answer) => payload["stopReason"] = json!(answer.stop_reason()),
@@ -51,7 +64,10 @@ impl Boundary {
         if let Some(usage) = result.as_ref().ok().and_then(Answer::usage) {
             payload["usage"] = json!(usage);
         }
-        if abandoned {
+        if let (Err(Error::Cancelled), Some(reason)) = (result, reason) {
+            payload["reason"] = json!(reason);
+        }
+        if *abandoned {
             payload["abandoned"] = true.into();
         }
         Self::completed(turn, &payload)

@@ -6,11 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use parking_lot::Mutex;
-use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::boundary::Boundary;
+use super::boundary::{Boundary, Ending};
 use super::kind;
 use super::kinds::Kinds;
 use super::scratch::{with_buffer, with_json};
@@ -136,10 +135,19 @@ impl Log {
 
     /// A record of a host's or an agent's own kind.
     #[inline]
-    pub(crate) fn custom(&self, kind: &str, payload: &str, wait_for_sync: bool) -> Result<Offset> {
+    pub(crate) fn custom(
+        &self,
+        turn: Option<TurnId>,
+        kind: &str,
+        payload: &str,
+        wait_for_sync: bool,
+    ) -> Result<Offset> {
         self.kinds.admit(kind, &self.journal)?;
         let payload = json::clean(payload, self.json_depth)?;
-        let entry = Entry::new(kind, Taint::System, &payload);
+        let entry = Entry {
+            turn,
+            ..Entry::new(kind, Taint::System, &payload)
+        };
         self.admit(&entry)?;
         if wait_for_sync {
             self.journal.commit(&entry)
@@ -206,15 +214,6 @@ impl Log {
         Ok(serde_json::to_string(&members)
             .map_err(Error::invalid)?
             .into())
-    }
-
-    #[inline]
-    pub(crate) fn update_value(
-        &self,
-        turn: Option<TurnId>,
-        update: &impl Serialize,
-    ) -> Result<Offset> {
-        with_json(update, |update| self.update(turn, update, None))
     }
 
     /// A chunk of the agent's message or thought. We write its JSON ourselves, so it needs no
@@ -311,20 +310,21 @@ impl Log {
         Ok(())
     }
 
-    /// If storage refuses, `result` becomes that error, and the record that says so is owed.
-    pub(crate) fn end_turn(&self, turn: TurnId, result: &mut Result<Answer>, abandoned: bool) {
-        if let Some(text) = result
+    /// If storage refuses, the result becomes that error, and the record that says so is owed.
+    pub(crate) fn end_turn(&self, turn: TurnId, ending: &mut Ending) {
+        if let Some(text) = ending
+            .result
             .as_ref()
             .ok()
             .map(Answer::text)
             .filter(|text| !text.is_empty())
             && let Err(error) = self.chunk(Some(turn), "agent_message_chunk", text)
         {
-            *result = Err(error);
+            ending.result = Err(error);
         }
-        if let Err(error) = self.write_boundary(&Boundary::ended(turn, result, abandoned)) {
-            *result = Err(error);
-            self.owe(Boundary::ended(turn, result, abandoned));
+        if let Err(error) = self.write_boundary(&Boundary::ended(turn, ending)) {
+            ending.result = Err(error);
+            self.owe(Boundary::ended(turn, ending));
         }
     }
 

@@ -17,6 +17,7 @@ use crate::id::{Offset, SessionId};
 use crate::journal::Journal;
 use crate::json;
 use crate::limits::Limits;
+use crate::session::meters::Meters;
 use crate::session::tool_call::{Approval, ToolCall};
 use crate::session::usage::Lease;
 use crate::threads::{Permit, Quota, alarm, contain};
@@ -30,6 +31,7 @@ const EXPIRY_POLL: Duration = Duration::from_secs(1);
 pub(crate) struct Subscribers {
     pub(super) session: SessionId,
     pub(super) journal: Arc<Journal>,
+    pub(super) meters: Arc<Meters>,
     request_bytes: Quota,
     state: Mutex<State>,
 }
@@ -106,10 +108,16 @@ impl State {
 }
 
 impl Subscribers {
-    pub(crate) fn new(session: &SessionId, journal: &Arc<Journal>, limits: &Limits) -> Arc<Self> {
+    pub(crate) fn new(
+        session: &SessionId,
+        journal: &Arc<Journal>,
+        limits: &Limits,
+        meters: &Arc<Meters>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             session: session.clone(),
             journal: Arc::clone(journal),
+            meters: Arc::clone(meters),
             request_bytes: Quota::new("bytes of open requests to clients", limits.message_bytes),
             state: Mutex::default(),
         })

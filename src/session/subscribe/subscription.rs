@@ -19,6 +19,9 @@ use crate::journal::{Cursor, Journal, Record, Run, Wake};
 use crate::session::usage::Lease;
 use crate::threads;
 
+/// The lag is measured at one live record in this many.
+const SAMPLE_EVERY: u64 = 16;
+
 /// What a [`Subscription`] yields.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -65,6 +68,8 @@ pub struct Subscription {
     caught_up: bool,
     /// Records up to here may go out without a look at anything else.
     clear_until: u64,
+    /// The next record whose lag is measured.
+    sample_at: u64,
     /// The questions and requests that were handed out and may have to be withdrawn, and the latest
     /// one.
     asked: Vec<u64>,
@@ -134,6 +139,7 @@ impl Registration {
             watermark,
             caught_up: false,
             clear_until: 0,
+            sample_at: watermark + 1,
             asked: Vec::new(),
             last_asked: 0,
             withdrawn: Vec::new(),
@@ -254,6 +260,7 @@ impl Subscription {
     /// ready; follow it with one of the `recv` calls, which yield everything else.
     #[inline]
     pub fn records(&mut self) -> Records<'_> {
+        self.sample_if_due();
         let subscriber = &*self.registration.place.subscriber;
         subscriber.position.store(self.cursor.offset(), Relaxed);
         let last = if subscriber.attention.load(SeqCst) {
@@ -281,6 +288,7 @@ impl Subscription {
     /// copied.
     #[inline(always)]
     fn read(&mut self) -> Result<Event<'_>> {
+        self.sample_if_due();
         let place = &self.registration.place;
         place
             .subscriber
@@ -292,6 +300,29 @@ impl Subscription {
                 place.close(CloseReason::Failed);
                 Err(error)
             }
+        }
+    }
+
+    #[inline(always)]
+    fn sample_if_due(&mut self) {
+        if self.cursor.offset() >= self.sample_at {
+            self.sample();
+        }
+    }
+
+    #[cold]
+    fn sample(&mut self) {
+        if self.cursor.has_next()
+            && let Some(ts) = self.cursor.peek_ts()
+        {
+            let lag = Duration::from_millis(threads::unix_millis().saturating_sub(ts));
+            self.registration
+                .place
+                .subscribers
+                .meters
+                .delivery_lag
+                .add_time(lag);
+            self.sample_at = self.cursor.offset() + SAMPLE_EVERY;
         }
     }
 

@@ -153,9 +153,13 @@ impl Model {
     }
 
     fn check_effects(&mut self) {
-        let mut effects = std::iter::from_fn(|| self.table.poll()).peekable();
+        let effects = std::iter::from_fn(|| self.table.poll());
+        let mut effects = effects
+            .filter(|effect| !matches!(effect, Effect::Overdue(_)))
+            .peekable();
         while let Some(effect) = effects.next() {
             let (Effect::Begin(id)
+            | Effect::Overdue(id)
             | Effect::Spawn(id)
             | Effect::Fence(id)
             | Effect::Finish { turn: id, .. }) = effect;
@@ -180,6 +184,7 @@ impl Model {
                     assert!(self.open.insert(id) && self.open.len() <= self.concurrency);
                     turn.delivered = true;
                 }
+                Effect::Overdue(_) => unreachable!(),
                 Effect::Spawn(_) => {
                     assert!(
                         turn.delivered

@@ -6,6 +6,8 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use crate::threads::with_clean_signal_mask;
+
 /// The leader is a shell that waits on a pipe from us. If we die, even by SIGKILL, the pipe closes
 /// and it ends the group. And as long as we have not reaped it, the group's id cannot come to mean
 /// anyone else.
@@ -40,7 +42,7 @@ impl ProcessGroup {
     }
 
     pub(crate) fn spawn(&self, command: &mut Command) -> io::Result<Child> {
-        command
+        with_clean_signal_mask(command)
             .process_group(self.id().as_raw_nonzero().get())
             .spawn()
     }

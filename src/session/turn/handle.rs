@@ -1,6 +1,7 @@
 //! The caller's key to a turn.
 
 use std::fmt;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use super::open::OpenTurns;
 use super::state::TurnState;
 use crate::error::{Error, Result};
 use crate::id::TurnId;
-use crate::session::prompt::Answer;
+use crate::session::prompt::{Answer, CancelReason, Outcome};
 use crate::session::role::Role;
 
 /// What [`PromptHandle::cancel_and_wait`] found.
@@ -19,8 +20,8 @@ use crate::session::role::Role;
 pub enum Cancellation {
     /// The turn is answered, and its thread, if it had one, has ended.
     Stopped,
-    /// The turn is answered, but its thread ignored the fence for the whole grace period and is
-    /// still running.
+    /// The turn is answered, but its work or [`Agent::prompt`](crate::Agent::prompt) did not return
+    /// within the grace period, and that thread is still running.
     Abandoned,
     /// The turn was over already.
     NotFound,
@@ -78,14 +79,39 @@ impl PromptHandle {
         self.turn.answered.channel()
     }
 
+    /// Like [`answered`](Self::answered), for a `poll` loop. It is readable from then on; do not
+    /// read it.
+    pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        self.turn.descriptor()
+    }
+
+    /// Why the answer is [`Error::Cancelled`]. `None` if it is anything else, or is not there yet.
+    pub fn cancel_reason(&self) -> Option<CancelReason> {
+        let ending = self.turn.ending.get()?;
+        ending
+            .reason
+            .filter(|_| matches!(ending.result, Err(Error::Cancelled)))
+    }
+
+    /// The error that the agent failed the turn with, to downcast or to follow its `source()`.
+    /// `None` if the turn ended otherwise, or has not ended.
+    pub fn cause(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
+        let has_failed = Outcome::of(&self.turn.ending.get()?.result) == Outcome::Failed;
+        self.turn
+            .cause
+            .get()
+            .filter(|_| has_failed)
+            .map(|cause| &**cause)
+    }
+
     /// Fences the turn and returns at once.
     pub fn cancel(&self) {
-        self.turn.abort(Error::Cancelled);
+        self.turn.cancel(CancelReason::Requested);
     }
 
     /// Cancels the turn and waits for its answer, which takes at most the grace period.
     pub fn cancel_and_wait(&self) -> Result<Cancellation> {
-        let was_open = self.turn.abort(Error::Cancelled);
+        let was_open = self.turn.cancel(CancelReason::Requested);
         if was_open && self.open_turns.key.role() == Some(Role::Turn(self.id())) {
             return Err(Error::WouldDeadlock);
         }
@@ -116,7 +142,7 @@ impl PromptHandle {
 impl Drop for PromptHandle {
     fn drop(&mut self) {
         if self.cancel_on_drop {
-            self.cancel();
+            self.turn.cancel(CancelReason::Dropped);
         }
     }
 }

@@ -68,8 +68,7 @@ impl Turn {
         self.running().answer(answer);
     }
 
-    /// Fails the turn. An [`RpcError::auth_required`](crate::RpcError::auth_required) reaches the
-    /// client as it is.
+    /// Fails the turn. An [`RpcError`](crate::RpcError) reaches an ACP client as it is.
     pub fn fail(self, error: impl Into<BoxError>) {
         self.running().fail(error);
     }
@@ -163,19 +162,8 @@ impl RunningTurn {
     pub fn fail(self, error: impl Into<BoxError>) {
         self.state.tell(Input::Reply {
             turn: self.id(),
-            result: Err(failure(error.into())),
+            result: Err(self.state.failure(error.into())),
         });
-    }
-}
-
-/// What a turn ends with when its agent gives this error. Only the session can say that the agent
-/// is down.
-pub(crate) fn failure(error: BoxError) -> Error {
-    match Error::from_agent(error, Error::TurnFailed) {
-        kept @ (Error::TurnFailed(_) | Error::Rpc(_) | Error::Io { .. } | Error::Limit { .. }) => {
-            kept
-        }
-        other => Error::TurnFailed(other.shareable_text()),
     }
 }
 

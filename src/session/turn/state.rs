@@ -1,19 +1,26 @@
 //! What the caller, the agent, the work, the event loop and the recorder share of one turn.
 
 use std::any::Any;
+use std::cell::OnceCell;
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
 use super::approver::Approver;
 use super::group::ProcessGroup;
+use super::hooks::Hooks;
 use super::table::Input;
-use crate::error::{Error, Result};
+use crate::error::{BoxError, Error, Result};
 use crate::id::{Offset, TurnId};
 use crate::session::post::Post;
-use crate::session::prompt::Answer;
+use crate::session::prompt::{Answer, CancelReason};
+use crate::session::records::boundary::Ending;
 use crate::threads::Latch;
 
 /// How many messages may be on their way in each direction.
@@ -22,7 +29,7 @@ pub(crate) const MESSAGES: usize = 64;
 /// A value sent between an agent and a turn's work. Get yours back with `downcast`.
 pub type Message = Box<dyn Any + Send>;
 
-pub(crate) type Hook = Box<dyn FnOnce() + Send>;
+thread_local!(static CURRENT: OnceCell<Weak<TurnState>> = const { OnceCell::new() });
 
 /// What the event loop hears of a turn.
 pub(crate) enum TurnEvent {
@@ -44,6 +51,7 @@ pub(crate) enum TurnEvent {
 
 pub(crate) struct TurnState {
     pub(crate) id: TurnId,
+    pub(crate) accepted: Instant,
     pub(crate) approver: Approver,
     pub(in crate::session) events: Post<TurnEvent>,
     /// Never held while anything is waited for, so a cancel always gets it.
@@ -53,9 +61,15 @@ pub(crate) struct TurnState {
     /// Set under `control`, together with `fenced`.
     is_fenced: AtomicBool,
     pub(crate) fenced: Latch,
+    /// The first reason to cancel it. It is set before the fence.
+    pub(crate) cancel_reason: OnceLock<CancelReason>,
+    /// The first error of the agent's own, as it was given.
+    pub(crate) cause: OnceLock<BoxError>,
     pub(crate) ending: OnceLock<Ending>,
     /// Set after `ending`.
     pub(crate) answered: Latch,
+    /// We keep both ends, so a write never raises SIGPIPE.
+    descriptor: OnceLock<(UnixStream, UnixStream)>,
     /// Made on first use, since most turns exchange no messages.
     channels: OnceLock<Channels>,
 }
@@ -64,7 +78,7 @@ pub(crate) struct TurnState {
 pub(crate) struct Control {
     /// The table has decided the answer.
     pub(crate) is_decided: bool,
-    pub(crate) hooks: Vec<Hook>,
+    pub(crate) hooks: Hooks,
     pub(crate) group: Option<Arc<ProcessGroup>>,
 }
 
@@ -78,11 +92,6 @@ pub(crate) struct Writing {
     pub(crate) storage_failure: Option<Error>,
 }
 
-pub(crate) struct Ending {
-    pub(crate) result: Result<Answer>,
-    pub(crate) abandoned: bool,
-}
-
 pub(crate) struct Channels {
     pub(crate) to_work: (Sender<Message>, Receiver<Message>),
     /// Holds one unit for each message that the agent has not taken yet.
@@ -93,7 +102,11 @@ impl TurnState {
     pub(in crate::session) fn new(id: TurnId, approver: Approver, events: Post<TurnEvent>) -> Self {
         Self {
             id,
+            accepted: Instant::now(),
             approver,
+            cancel_reason: OnceLock::new(),
+            cause: OnceLock::new(),
+            descriptor: OnceLock::new(),
             events,
             control: Mutex::default(),
             writing: Mutex::default(),
@@ -119,6 +132,74 @@ impl TurnState {
     #[inline]
     pub(crate) fn is_fenced(&self) -> bool {
         self.is_fenced.load(SeqCst)
+    }
+
+    /// Makes the calling thread one of this turn's.
+    pub(crate) fn enter(turn: Weak<Self>) {
+        CURRENT.with(|current| drop(current.set(turn)));
+    }
+
+    /// Runs a write that does not go through `Work`, unless the calling thread is that of a turn
+    /// which has ended without it. The turn cannot end meanwhile.
+    pub(crate) fn unless_abandoned<T>(write: impl FnOnce() -> Result<T>) -> Result<T> {
+        let Ok(Some(turn)) = CURRENT.try_with(|current| current.get().map(Weak::upgrade)) else {
+            return write();
+        };
+        let turn = turn.ok_or(Error::Cancelled)?;
+        let writing = turn.writing.lock();
+        if writing.is_sealed {
+            Err(Error::Cancelled)
+        } else {
+            write()
+        }
+    }
+
+    /// What the turn ends with when its agent gives this error. Only the session can say that the
+    /// agent is down.
+    pub(crate) fn failure(&self, error: BoxError) -> Error {
+        let failure = match Error::from_agent(&*error, Error::TurnFailed) {
+            kept @ (Error::TurnFailed(_)
+            | Error::Rpc(_)
+            | Error::Io { .. }
+            | Error::Limit { .. }) => kept,
+            other => Error::TurnFailed(other.shareable_text()),
+        };
+        if !self.is_fenced() {
+            drop(self.cause.set(error));
+        }
+        failure
+    }
+
+    /// Follows the setting of `ending`.
+    pub(crate) fn announce_answer(&self) {
+        self.answered.set();
+        if let Some(mut writable) = self.descriptor.get().map(|(_, writable)| writable) {
+            drop(writable.write(&[0]));
+        }
+    }
+
+    pub(crate) fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        if let Some((readable, _)) = self.descriptor.get() {
+            return Ok(readable.as_fd());
+        }
+        let pair = UnixStream::pair().map_err(|error| Error::io("make a descriptor", error))?;
+        let (readable, _) = self.descriptor.get_or_init(|| pair);
+        if self.answered.is_set() {
+            self.announce_answer();
+        }
+        Ok(readable.as_fd())
+    }
+
+    /// Like `abort`.
+    pub(crate) fn cancel(&self, reason: CancelReason) -> bool {
+        self.note_cancel(reason);
+        self.abort(Error::Cancelled)
+    }
+
+    pub(crate) fn note_cancel(&self, reason: CancelReason) {
+        if !self.is_fenced() {
+            self.cancel_reason.get_or_init(|| reason);
+        }
     }
 
     /// Fences the turn on the calling thread, and returns false if it was over already.

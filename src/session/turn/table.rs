@@ -8,6 +8,10 @@ use crate::error::{Error, Result};
 use crate::id::TurnId;
 use crate::session::prompt::Answer;
 
+/// However short the cancel grace is, an agent gets this long to return from a call, or to read its
+/// last mail. It has more to lose than a turn's work has.
+pub(crate) const LEAST_AGENT_GRACE: Duration = Duration::from_secs(2);
+
 #[derive(Debug, Clone)]
 pub(crate) enum Input {
     Prompt {
@@ -23,6 +27,11 @@ pub(crate) enum Input {
     Reply {
         turn: TurnId,
         result: Result<Answer>,
+    },
+    /// The agent's thread has entered or left `Agent::prompt` for this turn.
+    InPrompt {
+        turn: TurnId,
+        is_inside: bool,
     },
     StartWork {
         turn: TurnId,
@@ -49,6 +58,8 @@ pub(crate) enum Effect {
     /// Journal the prompt, and then hand it to the agent unless the turn has finished.
     Begin(TurnId),
     Spawn(TurnId),
+    /// Its deadline has passed, which is why it is about to be stopped.
+    Overdue(TurnId),
     Fence(TurnId),
     /// Journal the end, answer the caller, and then tell the agent if `tell` is set.
     Finish {
@@ -64,9 +75,12 @@ enum Stage {
     Waiting,
     WithAgent,
     Working,
-    /// Fenced. `result` is given when the thread ends or the grace runs out.
+    /// Fenced. `result` is given once its work and `Agent::prompt` have returned, or the grace has
+    /// run out.
     Stopping {
         result: Result<Answer>,
+        since: Instant,
+        is_working: bool,
     },
 }
 
@@ -75,6 +89,7 @@ struct Row {
     stage: Stage,
     /// The deadline, or while stopping the end of the grace.
     timer: Option<Instant>,
+    is_in_prompt: bool,
 }
 
 #[derive(Debug)]
@@ -109,6 +124,7 @@ impl Table {
                     Row {
                         stage: Stage::Waiting,
                         timer: None,
+                        is_in_prompt: false,
                     },
                 );
                 self.waiting.insert(turn);
@@ -130,11 +146,22 @@ impl Table {
                     self.effects.push_back(Effect::Spawn(turn));
                 }
             }
-            Input::WorkEnded { turn, result } => match self.stage(turn) {
-                Some(Stage::Working) => self.finish(turn, result, false, true),
-                Some(Stage::Stopping { result }) => self.finish(turn, result.clone(), false, true),
-                _ => {}
-            },
+            Input::InPrompt { turn, is_inside } => {
+                if let Some(row) = self.rows.get_mut(&turn) {
+                    row.is_in_prompt = is_inside;
+                }
+                self.finish_if_stopped(turn);
+            }
+            Input::WorkEnded { turn, result } => {
+                match self.rows.get_mut(&turn).map(|row| &mut row.stage) {
+                    Some(Stage::Working) => self.finish(turn, result, false, true),
+                    Some(Stage::Stopping { is_working, .. }) => {
+                        *is_working = false;
+                        self.finish_if_stopped(turn);
+                    }
+                    _ => {}
+                }
+            }
             Input::AgentReady { concurrency } => self.concurrency = concurrency.max(1),
             Input::AgentDied { cause } => {
                 self.concurrency = 1;
@@ -145,7 +172,11 @@ impl Table {
                     .filter(|turn| !self.waiting.contains(turn))
                     .collect();
                 for turn in given {
+                    if let Some(row) = self.rows.get_mut(&turn) {
+                        row.is_in_prompt = false;
+                    }
                     self.stop(turn, Err(cause.clone()), now);
+                    self.finish_if_stopped(turn);
                 }
             }
             Input::AbortAll { cause } => {
@@ -162,8 +193,13 @@ impl Table {
     pub(crate) fn tick(&mut self, now: Instant) {
         while let Some(&(_, turn)) = self.timers.first().filter(|(due, _)| *due <= now) {
             match self.stage(turn) {
-                Some(Stage::Stopping { result }) => self.finish(turn, result.clone(), true, true),
-                _ => self.stop(turn, Err(Error::Cancelled), now),
+                Some(Stage::Stopping { result, .. }) => {
+                    self.finish(turn, result.clone(), true, true)
+                }
+                _ => {
+                    self.effects.push_back(Effect::Overdue(turn));
+                    self.stop(turn, Err(Error::Cancelled), now);
+                }
             }
         }
         while self.rows.len() - self.waiting.len() < self.concurrency
@@ -209,13 +245,40 @@ impl Table {
                 self.effects.push_back(Effect::Begin(turn));
                 self.finish(turn, result, false, true);
             }
-            Stage::WithAgent => self.finish(turn, result, false, true),
-            Stage::Working => {
-                row.stage = Stage::Stopping { result };
-                self.set_timer(turn, now.checked_add(self.grace));
+            Stage::WithAgent if !row.is_in_prompt => self.finish(turn, result, false, true),
+            Stage::WithAgent | Stage::Working => {
+                let is_working = matches!(row.stage, Stage::Working);
+                row.stage = Stage::Stopping {
+                    result,
+                    since: now,
+                    is_working,
+                };
                 self.effects.push_back(Effect::Fence(turn));
+                self.finish_if_stopped(turn);
             }
             Stage::Stopping { .. } => {}
+        }
+    }
+
+    /// Otherwise sets the grace by what is still running.
+    fn finish_if_stopped(&mut self, turn: TurnId) {
+        let Some(Row {
+            stage:
+                Stage::Stopping {
+                    result,
+                    since,
+                    is_working,
+                },
+            is_in_prompt,
+            ..
+        }) = self.rows.get(&turn)
+        else {
+            return;
+        };
+        match (is_in_prompt, is_working) {
+            (true, _) => self.set_timer(turn, since.checked_add(self.grace.max(LEAST_AGENT_GRACE))),
+            (false, true) => self.set_timer(turn, since.checked_add(self.grace)),
+            (false, false) => self.finish(turn, result.clone(), false, true),
         }
     }
 

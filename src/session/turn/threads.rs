@@ -5,7 +5,6 @@ use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
 
-use super::key::failure;
 use super::state::{TurnEvent, TurnState};
 use super::work::{Job, Work};
 use crate::error::{Error, Result};
@@ -38,7 +37,10 @@ impl TurnThreads {
         let turn = Arc::clone(&work.turn);
         let run = move || {
             let job = taken.lock().take()?;
-            let result = contain(|| work.check().and_then(|()| job(&work).map_err(failure)));
+            let result = contain(|| {
+                work.check()
+                    .and_then(|()| job(&work).map_err(|error| work.turn.failure(error)))
+            });
             Some(result.unwrap_or_else(|| Err(Error::TurnFailed("its work panicked".into()))))
         };
         let builder = thread::Builder::new().stack_size(stack_bytes);
@@ -51,14 +53,17 @@ impl TurnThreads {
 
     /// Hooks are the agent's code and may block, so they get a thread, which the turn waits for
     /// like its work.
-    pub(crate) fn fence(&mut self, key: SessionKey, turn: &TurnState) {
+    pub(crate) fn fence(&mut self, key: SessionKey, turn: &Arc<TurnState>) {
         let mut control = turn.control.lock();
         turn.fence(&control);
-        let Some(slot) = self.slot.clone().filter(|_| !control.hooks.is_empty()) else {
+        let Some(slot) = self.slot.clone() else {
             return;
         };
-        let hooks = std::mem::take(&mut control.hooks);
+        let hooks = control.hooks.take();
         drop(control);
+        if hooks.is_empty() {
+            return;
+        }
         let run = move || {
             for hook in hooks {
                 contain(hook);
@@ -75,14 +80,16 @@ impl TurnThreads {
         builder: thread::Builder,
         name: &str,
         key: SessionKey,
-        turn: &TurnState,
+        turn: &Arc<TurnState>,
         slot: Arc<ThreadSlot>,
         run: impl FnOnce() -> Option<Result<Answer>> + Send + 'static,
     ) -> Result<()> {
+        let state = Arc::downgrade(turn);
         let (turn, events) = (turn.id, turn.events.clone());
         let held = Arc::clone(&slot);
         let run = move || {
             key.assume(Role::Turn(turn));
+            TurnState::enter(state);
             run()
         };
         let report = move |result: Option<Option<Result<Answer>>>| {

@@ -16,7 +16,7 @@ use super::group::ProcessGroup;
 use super::state::{Message, TurnEvent, TurnState};
 use crate::error::{BoxError, Error, Result};
 use crate::id::{Offset, TurnId};
-use crate::session::prompt::Answer;
+use crate::session::prompt::{Answer, CancelReason};
 use crate::session::records::log::Log;
 use crate::session::records::scratch::with_json;
 use crate::session::subscribe::registry::Subscribers;
@@ -79,6 +79,15 @@ impl Work {
         self.emit(|log, turn| log.update(turn, update, meta))
     }
 
+    /// Appends a record of your own kind, as [`Context::append`](crate::Context::append) does. It
+    /// belongs to this turn, and once that is cancelled or over nothing is written.
+    pub fn append(&self, kind: &str, payload: &str) -> Result<Offset> {
+        self.emit(|log, turn| {
+            self.check()
+                .and_then(|()| log.custom(turn, kind, payload, false))
+        })
+    }
+
     #[inline]
     fn emit(&self, write: impl FnOnce(&Log, Option<TurnId>) -> Result<Offset>) -> Result<Offset> {
         let mut writing = self.turn.writing.lock();
@@ -119,7 +128,7 @@ impl Work {
                 drop(self.close_tool(call, "failed", "the tool panicked"));
                 resume_unwind(panic)
             });
-            output.map_err(|error| match Error::from_agent(error, Error::ToolFailed) {
+            output.map_err(|error| match Error::from_agent(&*error, Error::ToolFailed) {
                 kept @ (Error::ToolFailed(_) | Error::Cancelled) => kept,
                 other => Error::ToolFailed(other.to_string()),
             })
@@ -268,21 +277,54 @@ impl Work {
         self.turn.answered.channel()
     }
 
-    /// Runs `hook` on another thread if the turn is cancelled, to unblock what the library cannot,
-    /// such as a socket. If it is cancelled already, the hook runs now.
+    /// Why the turn was cancelled, if it was.
+    pub fn cancel_reason(&self) -> Option<CancelReason> {
+        self.turn.cancel_reason.get().copied()
+    }
+
+    /// Runs `hook` on another thread if the turn is cancelled, to unblock what the library cannot.
+    /// If it is cancelled already, the hook runs now. It is kept until the turn ends; for one that
+    /// holds a socket, use [`on_cancel_scoped`](Self::on_cancel_scoped).
     pub fn on_cancel(&self, hook: impl FnOnce() + Send + 'static) {
+        self.on_cancel_scoped(hook).id = None;
+    }
+
+    /// Like [`on_cancel`](Self::on_cancel), until the guard is dropped. That drops the hook too.
+    ///
+    /// ```
+    /// use std::io::Read;
+    /// use std::net::{Shutdown, TcpStream};
+    ///
+    /// fn read_reply(work: &rejoin::Work, mut socket: TcpStream) -> Result<String, rejoin::BoxError> {
+    ///     let other = socket.try_clone()?;
+    ///     let _guard = work.on_cancel_scoped(move || drop(other.shutdown(Shutdown::Both)));
+    ///     let mut reply = String::new();
+    ///     socket.read_to_string(&mut reply)?;
+    ///     work.check()?;
+    ///     Ok(reply)
+    /// }
+    /// ```
+    pub fn on_cancel_scoped(&self, hook: impl FnOnce() + Send + 'static) -> CancelGuard {
         let mut control = self.turn.control.lock();
+        let mut id = None;
         if self.turn.is_fenced() {
             drop(control);
             hook();
         } else {
-            control.hooks.push(Box::new(hook));
+            id = Some(control.hooks.add(Box::new(hook)));
+        }
+        CancelGuard {
+            turn: Arc::clone(&self.turn),
+            id,
         }
     }
 
     /// Starts a process in the turn's process group, all of which is killed if the turn is
     /// cancelled or fails, or if we die meanwhile. What is still running when the turn is answered
     /// is left to run.
+    ///
+    /// It starts with no signal blocked. One that you start yourself on a thread of the library's
+    /// inherits that thread's mask, which blocks SIGTERM and SIGINT.
     pub fn spawn(&self, command: &mut Process) -> Result<Child> {
         let failed = |error| Error::io("start a process", error);
         self.check()?;
@@ -312,5 +354,27 @@ impl Work {
 impl fmt::Debug for Work {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Work").field(&self.id()).finish()
+    }
+}
+
+/// Removes a [cancel hook](Work::on_cancel_scoped) when it is dropped, unless that has been
+/// started.
+#[must_use = "dropping the guard removes the hook"]
+pub struct CancelGuard {
+    turn: Arc<TurnState>,
+    id: Option<u64>,
+}
+
+impl Drop for CancelGuard {
+    fn drop(&mut self) {
+        let _dropped_outside_the_lock = self
+            .id
+            .and_then(|id| self.turn.control.lock().hooks.remove(id));
+    }
+}
+
+impl fmt::Debug for CancelGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CancelGuard").field(&self.turn.id).finish()
     }
 }

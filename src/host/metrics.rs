@@ -1,0 +1,166 @@
+//! A host's histograms, and all of its figures in Prometheus's text format.
+
+use std::fmt;
+
+use super::sessions::Host;
+use super::stats::Stats;
+use crate::histogram::Histogram;
+
+const MICROS: f64 = 1e6;
+
+/// What [`Host::metrics`] returns. It is displayed in Prometheus's text format.
+///
+/// An append counts nothing. Its records and bytes are counted by the sync that follows it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Metrics {
+    /// The counters.
+    pub stats: Stats,
+    /// The records in each sync. The sum is all that were appended.
+    pub appended_records: Histogram,
+    /// The bytes in each sync, with the records' headers.
+    pub appended_bytes: Histogram,
+    /// How long each sync took, in microseconds.
+    pub sync_micros: Histogram,
+    /// From the append of a live record until a subscriber took it, in microseconds. One record in
+    /// 16 is measured, by its timestamp, which is in whole milliseconds.
+    pub delivery_lag_micros: Histogram,
+    /// From a prompt until its answer, waiting included, in microseconds.
+    pub turn_micros: Histogram,
+}
+
+impl Host {
+    /// A snapshot of the host's counters and histograms.
+    ///
+    /// ```
+    /// let host = rejoin::Host::builder().in_memory()?;
+    /// host.create("/")?;
+    /// assert!(host.metrics().to_string().contains("\nrejoin_appended_records_sum 1\n"));
+    /// # Ok::<(), rejoin::Error>(())
+    /// ```
+    pub fn metrics(&self) -> Metrics {
+        let (syncs, meters) = (&self.inner.options.syncs, &self.inner.env.meters);
+        Metrics {
+            stats: self.stats(),
+            appended_records: syncs.records.read(),
+            appended_bytes: syncs.bytes.read(),
+            sync_micros: syncs.micros.read(),
+            delivery_lag_micros: meters.delivery_lag.read(),
+            turn_micros: meters.turn_time.read(),
+        }
+    }
+}
+
+impl fmt::Display for Metrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let stats = &self.stats;
+        for (name, kind, help, value) in [
+            ("sessions", "gauge", "Sessions in memory.", stats.sessions),
+            (
+                "open_turns",
+                "gauge",
+                "Turns that are running or waiting.",
+                stats.open_turns,
+            ),
+            (
+                "turn_threads",
+                "gauge",
+                "Turn threads, abandoned ones included.",
+                stats.turn_threads,
+            ),
+            (
+                "abandoned_threads",
+                "gauge",
+                "Threads that were given up on.",
+                stats.abandoned_threads,
+            ),
+            (
+                "subscribers",
+                "gauge",
+                "Attached subscribers.",
+                stats.subscribers,
+            ),
+            (
+                "max_lag_records",
+                "gauge",
+                "How far the slowest subscriber is behind.",
+                stats.max_lag,
+            ),
+            (
+                "denials_total",
+                "counter",
+                "Denials of admission.",
+                stats.denials,
+            ),
+        ] {
+            describe(f, name, kind, help)?;
+            writeln!(f, "rejoin_{name} {value}")?;
+        }
+        describe(f, "turns_total", "counter", "Turns that have ended.")?;
+        for (outcome, count) in [
+            ("completed", stats.turns_completed),
+            ("cancelled", stats.turns_cancelled),
+            ("failed", stats.turns_failed),
+            ("agent_down", stats.turns_agent_down),
+            ("orphaned", stats.turns_orphaned),
+        ] {
+            writeln!(f, "rejoin_turns_total{{outcome=\"{outcome}\"}} {count}")?;
+        }
+        for (name, help, histogram, per_unit) in [
+            (
+                "appended_records",
+                "Records in each sync.",
+                &self.appended_records,
+                1.0,
+            ),
+            (
+                "appended_bytes",
+                "Bytes in each sync.",
+                &self.appended_bytes,
+                1.0,
+            ),
+            (
+                "sync_seconds",
+                "The time of each sync.",
+                &self.sync_micros,
+                MICROS,
+            ),
+            (
+                "delivery_lag_seconds",
+                "From an append to a subscriber.",
+                &self.delivery_lag_micros,
+                MICROS,
+            ),
+            (
+                "turn_seconds",
+                "From a prompt to its answer.",
+                &self.turn_micros,
+                MICROS,
+            ),
+        ] {
+            describe(f, name, "histogram", help)?;
+            for (bound, count) in histogram.buckets() {
+                writeln!(
+                    f,
+                    "rejoin_{name}_bucket{{le=\"{}\"}} {count}",
+                    bound as f64 / per_unit
+                )?;
+            }
+            writeln!(
+                f,
+                "rejoin_{name}_bucket{{le=\"+Inf\"}} {}",
+                histogram.count()
+            )?;
+            writeln!(f, "rejoin_{name}_sum {}", histogram.sum() as f64 / per_unit)?;
+            writeln!(f, "rejoin_{name}_count {}", histogram.count())?;
+        }
+        Ok(())
+    }
+}
+
+fn describe(f: &mut fmt::Formatter<'_>, name: &str, kind: &str, help: &str) -> fmt::Result {
+    writeln!(
+        f,
+        "# HELP rejoin_{name} {help}\n# TYPE rejoin_{name} {kind}"
+    )
+}
