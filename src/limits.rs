@@ -33,7 +33,7 @@ pub struct Limits {
     /// The size of those prompts and calls: 128 MiB. The last one may pass it.
     pub waiting_bytes: usize,
     /// Agents that hold a thread, abandoned ones included: 4,096. One that is
-    /// [suspended](crate::Agent::suspend) holds none.
+    /// [suspended](crate::Agent::suspend) holds none, and is never refused one.
     pub agent_threads: usize,
     /// Threads that sync and allocate for all sessions, while there is that much to do: 32.
     pub disk_threads: usize,

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
+use super::connection::{ExpectedAttach, Lane};
 use super::method::Method;
 use super::outbox::{Attachment, Audience, Out, Reply, UNANSWERED_LOAD_BYTES};
 use super::request::Request;
@@ -60,13 +61,17 @@ pub(super) fn load(request: Request, reply: &mut Reply) -> Result<()> {
     let attaches = request.rider.history != HistoryPolicy::None;
     let expected = attaches.then(|| request.connection.expect_attach(&id, &request.grant));
     let charge = reply.charge(UNANSWERED_LOAD_BYTES);
-    request.defer(Some(id), reply, move |request, reply| {
-        let _until_attached = (expected, charge);
-        open_and_attach(request, reply)
+    request.defer(Lane::Session(id), reply, move |request, reply| {
+        let _until_attached = charge;
+        open_and_attach(request, expected, reply)
     })
 }
 
-fn open_and_attach(mut request: Request, reply: &mut Reply) -> Result<()> {
+fn open_and_attach(
+    mut request: Request,
+    expected: Option<ExpectedAttach>,
+    reply: &mut Reply,
+) -> Result<()> {
     if request.method == Method::Resume && audience(&request) == Audience::Stock {
         request.rider.history = HistoryPolicy::Tip;
     }
@@ -82,6 +87,7 @@ fn open_and_attach(mut request: Request, reply: &mut Reply) -> Result<()> {
     }
     request.connection.check_room(Some(session.id()))?;
     let subscription = subscribe(&request, &session, request.grant.clone())?;
+    drop(expected);
     remember_setup(&mut request, &session);
     start_feed(&request, &session, subscription, settings, reply);
     Ok(())

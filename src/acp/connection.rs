@@ -27,7 +27,10 @@ pub(super) struct Connection {
     pub(super) info: ConnectionInfo,
     pub(super) outbox: Outbox,
     pub(super) requests: Quota,
+    /// For requests that name a session, and for lists.
     pub(super) workers: Arc<Workers>,
+    /// For those that name none and wait for the agent, so that one which hangs holds up no load.
+    pub(super) agent_workers: Arc<Workers>,
     /// The client's capabilities, once it has initialized.
     pub(super) offers: Mutex<Option<Arc<Value>>>,
     pub(super) prompts: Mutex<Prompts>,
@@ -37,6 +40,14 @@ pub(super) struct Connection {
     attached: Mutex<HashMap<SessionId, Detacher>>,
     /// The grant of each session's latest load, until a worker has made it an attach.
     loading: Mutex<HashMap<SessionId, Arc<Grant>>>,
+}
+
+/// What a request that is left to a worker waits for.
+pub(super) enum Lane {
+    /// The connection's earlier requests for this session.
+    Session(SessionId),
+    Disk,
+    Agent,
 }
 
 pub(super) enum Asked {
@@ -72,6 +83,7 @@ impl Connection {
             info,
             requests: Quota::new("requests_per_connection", limits.requests_per_connection),
             workers: Workers::new(&service.workers, &outbox),
+            agent_workers: Workers::new(&service.workers, &outbox),
             outbox,
             offers: Mutex::default(),
             prompts: Mutex::default(),
@@ -101,17 +113,22 @@ impl Connection {
         }
     }
 
-    /// Leaves a request of this size to a worker, behind the earlier ones for `session`.
+    /// Leaves a request of this size to a worker.
     pub(super) fn defer(
         &self,
-        session: Option<SessionId>,
+        lane: Lane,
         bytes: usize,
         reply: &mut Reply,
         work: impl FnOnce(&mut Reply) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let permit = self.deferred_bytes.take_many(bytes + DEFERRED_OVERHEAD)?;
         let mut reply = reply.take();
-        self.workers.submit(session, move || {
+        let (workers, session) = match lane {
+            Lane::Session(id) => (&self.workers, Some(id)),
+            Lane::Disk => (&self.workers, None),
+            Lane::Agent => (&self.agent_workers, None),
+        };
+        workers.submit(session, move || {
             if let Err(error) = work(&mut reply) {
                 reply.send(Err(error));
             }
@@ -201,6 +218,14 @@ impl Connection {
 
     pub(super) fn take_attach(&self, session: &SessionId) -> Option<Detacher> {
         self.attached.lock().remove(session)
+    }
+
+    /// Ends the attach, and the rights of a load that is under way.
+    pub(super) fn detach(&self, session: &SessionId) {
+        self.loading.lock().remove(session);
+        if let Some(attach) = self.take_attach(session) {
+            attach.detach();
+        }
     }
 
     /// Forgets an attach that has ended, unless a newer one has taken its place.

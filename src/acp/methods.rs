@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
-use super::connection::Connection;
+use super::connection::{Connection, Lane};
 use super::method::Method;
 use super::outbox::{Reply, Then};
 use super::request::{Request, session_name};
@@ -21,6 +21,9 @@ use crate::threads::contain;
 /// The first `initialize` is answered before the next line is read, unless the agent takes longer
 /// than this to start. There is nothing to cancel yet.
 const INITIALIZE_IN_ORDER: Duration = Duration::from_secs(1);
+
+/// About the size of a page, so that a client which does not read cannot order thousands.
+const UNANSWERED_LIST_BYTES: usize = 32 << 10;
 
 pub(super) fn initialize(
     connection: &Arc<Connection>,
@@ -45,7 +48,7 @@ pub(super) fn initialize(
         return Ok(());
     }
     let own = Arc::clone(connection);
-    connection.defer(None, 0, reply, move |reply| {
+    connection.defer(Lane::Agent, 0, reply, move |reply| {
         let describer = &own.host().inner.env.describer;
         let is_owner = || !own.info.is_remote() && own.admit(None, &rider, Scope::Control).is_ok();
         // Only the owner can have a broken agent started again at once, and is told why it failed.
@@ -60,7 +63,9 @@ pub(super) fn initialize(
         Ok(())
     })?;
     if is_first {
-        connection.workers.wait_until_done(INITIALIZE_IN_ORDER);
+        connection
+            .agent_workers
+            .wait_until_done(INITIALIZE_IN_ORDER);
     }
     Ok(())
 }
@@ -83,19 +88,20 @@ pub(super) fn detach(
     reply: &mut Reply,
 ) -> Result<()> {
     let id: SessionId = session_name(params)?.parse()?;
-    let (own, own_id) = (Arc::clone(connection), id.clone());
-    let detach = move |reply: &mut Reply| {
-        if let Some(attach) = own.take_attach(&own_id) {
+    connection.detach(&id);
+    if !connection.workers.is_busy_with(&id) {
+        reply.send(Ok(json!({})));
+        return Ok(());
+    }
+    // A load that came earlier may have yet to attach.
+    let own = Arc::clone(connection);
+    connection.defer(Lane::Session(id.clone()), 0, reply, move |reply| {
+        if let Some(attach) = own.take_attach(&id) {
             attach.detach();
         }
         reply.send(Ok(json!({})));
         Ok(())
-    };
-    if connection.workers.is_busy_with(&id) {
-        connection.defer(Some(id), 0, reply, detach)
-    } else {
-        detach(reply)
-    }
+    })
 }
 
 /// The methods that need a grant.
@@ -107,29 +113,33 @@ pub(super) fn serve(mut request: Request, reply: &mut Reply) -> Result<()> {
             .retain(|name, _| name != "cwd" && name != "mcpServers");
     }
     match request.method {
-        Method::New => request.defer(None, reply, attaching::create),
+        Method::New => request.defer(Lane::Agent, reply, attaching::create),
         Method::Load | Method::Resume | Method::OffsetLoad => attaching::load(request, reply),
         Method::Prompt => prompting::prompt(request, reply),
         Method::Cancel => prompting::cancel(&request).map(|()| reply.send(Ok(json!({})))),
         Method::Close => prompting::close(request, reply),
-        Method::List => request.defer(None, reply, list),
+        Method::List => list(request, reply),
         Method::Delete => delete(request, reply),
         // The extension's own methods may carry a token, so an unknown one is not passed on.
         _ if request.name.starts_with("_raxol/") => Err(RpcError::method_not_found().into()),
         _ if request.params.contains_key("sessionId") => call_agent(request, reply),
-        _ => request.defer(None, reply, call_factory),
+        _ => request.defer(Lane::Agent, reply, call_factory),
     }
 }
 
 fn list(request: Request, reply: &mut Reply) -> Result<()> {
-    reply.send(responses::list(request.host(), &request.params));
-    Ok(())
+    let charge = reply.charge(UNANSWERED_LIST_BYTES);
+    request.defer(Lane::Disk, reply, move |request, reply| {
+        reply.send(responses::list(request.host(), &request.params));
+        drop(charge);
+        Ok(())
+    })
 }
 
 fn delete(request: Request, reply: &mut Reply) -> Result<()> {
     prompting::cancel(&request)?;
     let id = request.session_id()?;
-    request.defer(Some(id.clone()), reply, move |request, reply| {
+    request.defer(Lane::Session(id.clone()), reply, move |request, reply| {
         reply.send(request.host().delete(&id).map(|()| json!({})));
         Ok(())
     })
@@ -139,7 +149,7 @@ fn call_agent(request: Request, reply: &mut Reply) -> Result<()> {
     let id = request.session_id()?;
     match request.ready_session(&id) {
         Some(session) => hand_to_agent(request, &session, reply),
-        None => request.defer(Some(id.clone()), reply, move |request, reply| {
+        None => request.defer(Lane::Session(id.clone()), reply, move |request, reply| {
             let session = request.host().open_to_read(&id)?;
             hand_to_agent(request, &session, reply)
         }),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::connection::Lane;
 use super::outbox::{Reply, Then};
 use super::prompts::PromptKey;
 use super::request::Request;
@@ -33,7 +34,7 @@ pub(super) fn prompt(mut request: Request, reply: &mut Reply) -> Result<()> {
         Some(session) => submit(&request, &session, prompt, &key, reply),
         None => {
             let key = key.clone();
-            request.defer(Some(id.clone()), reply, move |request, reply| {
+            request.defer(Lane::Session(id.clone()), reply, move |request, reply| {
                 let submitted = open(&request, &id, &cancelled)
                     .and_then(|session| submit(&request, &session, prompt, &key, reply));
                 if submitted.is_err() {
@@ -103,7 +104,7 @@ pub(super) fn cancel(request: &Request) -> Result<()> {
 pub(super) fn close(request: Request, reply: &mut Reply) -> Result<()> {
     cancel(&request)?;
     let id = request.session_id()?;
-    request.defer(Some(id.clone()), reply, move |request, reply| {
+    request.defer(Lane::Session(id.clone()), reply, move |request, reply| {
         let session = request.host().open_to_read(&id)?;
         let attach = request.connection.take_attach(&id);
         for turn in session.cancel_all() {

@@ -79,7 +79,7 @@ impl<'a> Pump<'a> {
         loop {
             // These are read before the pass, so that whatever they wait for is in the pass.
             let is_closed = closed.is_set();
-            let is_settled = connection.workers.are_done();
+            let is_settled = connection.workers.are_done() && connection.agent_workers.are_done();
             let _stale = wakeups.try_recv();
             let mut busy = false;
             for out in queue.try_iter().take(1024) {

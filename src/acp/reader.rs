@@ -52,6 +52,7 @@ pub(super) fn run(connection: &Weak<Connection>, source: impl Source) {
 
 fn finish(connection: &Connection) {
     if connection.info.at_end == AtEnd::ShutDown {
+        connection.agent_workers.wait_until_done(LAST_REQUESTS);
         connection.workers.wait_until_done(LAST_REQUESTS);
         // The answers are written whatever comes of it, and a later call reports the same failure.
         drop(connection.host().shutdown());

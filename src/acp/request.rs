@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::connection::Connection;
+use super::connection::{Connection, Lane};
 use super::method::Method;
 use super::outbox::Reply;
 use super::rider::Rider;
@@ -44,15 +44,15 @@ impl Request {
             .filter(|session| session.loaded.is_judged())
     }
 
-    /// Leaves it to a worker, behind this connection's earlier requests for `session`.
+    /// Leaves it to a worker.
     pub(super) fn defer(
         self,
-        session: Option<SessionId>,
+        lane: Lane,
         reply: &mut Reply,
         work: impl FnOnce(Self, &mut Reply) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let connection = Arc::clone(&self.connection);
-        connection.defer(session, self.bytes, reply, move |reply| work(self, reply))
+        connection.defer(lane, self.bytes, reply, move |reply| work(self, reply))
     }
 }
 

@@ -12,7 +12,7 @@ use super::outbox::Outbox;
 use crate::id::SessionId;
 use crate::threads::{self, Permit, Quota, contain};
 
-const MOST_THREADS: usize = 64;
+const MOST_THREADS: usize = 32;
 
 type Job = Box<dyn FnOnce() + Send>;
 

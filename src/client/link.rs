@@ -6,6 +6,7 @@ use super::endpoint::Endpoint;
 use super::incoming::{Incoming, ServerMessage};
 use super::outgoing::{Outgoing, Request};
 use crate::error::{Error, Result};
+use crate::jsonrpc::Reason;
 use crate::session::VENDOR;
 
 pub(super) struct Link {
@@ -21,10 +22,14 @@ impl Link {
             outgoing: Outgoing::start(streams.sink, streams.socket)?,
         };
         let info = json!({"name": "rejoin", "version": env!("CARGO_PKG_VERSION")});
-        let hello = link.call(
-            "initialize",
-            &json!({"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": info}),
-        )?;
+        let params = json!({"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": info});
+        let hello = match link.call("initialize", &params) {
+            // History needs no agent, and whatever does need it fails with the same cause.
+            Err(Error::Rpc(error)) if Reason::given_in(&error) == Some(Reason::AgentDown) => {
+                return Ok(link);
+            }
+            hello => hello?,
+        };
         if hello["agentCapabilities"]["_meta"].get(VENDOR).is_none() {
             return Err(Error::invalid(
                 "the server does not offer the reattach extension",

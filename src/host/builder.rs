@@ -142,6 +142,19 @@ impl HostBuilder {
             last_listing: Mutex::default(),
             env,
         };
+        let registry = Arc::downgrade(&inner.registry);
+        // A session that was loaded before then may turn out to be another agent's, and is let go.
+        inner.env.describer.on_known.get_or_init(|| {
+            Box::new(move || {
+                for loaded in registry
+                    .upgrade()
+                    .iter()
+                    .flat_map(|registry| registry.all())
+                {
+                    drop(loaded.check_writable());
+                }
+            })
+        });
         Ok(Host {
             inner: Arc::new(inner),
         })

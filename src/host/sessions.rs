@@ -5,6 +5,7 @@ use std::fmt;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
@@ -26,6 +27,7 @@ use crate::threads::{Latch, contain};
 
 /// How many sessions with no turn a shutdown unloads at once. Each may wake its agent on a thread.
 const UNLOADS_AT_ONCE: usize = 256;
+const UNLOAD_PATIENCE: Duration = Duration::from_millis(250);
 
 /// A set of sessions and the agent that serves them. Clones share it, and dropping the last one
 /// shuts it down.
@@ -359,10 +361,14 @@ impl Inner {
         }
         self.registry.settle();
         let sessions = self.registry.all();
+        let mut patience = UNLOAD_PATIENCE;
         for (number, loaded) in sessions.iter().enumerate() {
             loaded.retire(CloseReason::Shutdown);
-            if let Some(earlier) = number.checked_sub(UNLOADS_AT_ONCE) {
-                sessions[earlier].wait_until_unloaded();
+            // Agents that hang are waited for all at once, not a few after a few.
+            if let Some(earlier) = number.checked_sub(UNLOADS_AT_ONCE)
+                && !sessions[earlier].is_unloaded_within(patience)
+            {
+                patience /= 2;
             }
         }
         for loaded in sessions {

@@ -56,7 +56,13 @@ impl Environment {
         Ok(ThreadSlot::new(&self.meters, self.turn_threads.take()?))
     }
 
-    pub(super) fn agent_slot(&self) -> Result<Arc<ThreadSlot>> {
-        Ok(ThreadSlot::new(&self.meters, self.agent_threads.take()?))
+    /// The limit refuses new agents. One that was suspended has turns and state to lose.
+    pub(super) fn agent_slot(&self, is_suspended: bool) -> Result<Arc<ThreadSlot>> {
+        let permit = if is_suspended {
+            self.agent_threads.take_regardless()
+        } else {
+            self.agent_threads.take()?
+        };
+        Ok(ThreadSlot::new(&self.meters, permit))
     }
 }

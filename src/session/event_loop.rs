@@ -505,7 +505,7 @@ impl EventLoop {
         let Some(agent) = &mut self.agent else {
             return self.leftovers.push(Box::new(mail));
         };
-        if let Err(cause) = agent.post(mail, || self.env.agent_slot())
+        if let Err(cause) = agent.post(mail, |is_suspended| self.env.agent_slot(is_suspended))
             && let Some(agent) = self.agent.take()
         {
             agent.context().life().gone.set();

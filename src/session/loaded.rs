@@ -1,6 +1,7 @@
 //! Puts a session's parts together, and takes them down again.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use serde_json::{Map, Value};
 
@@ -244,6 +245,10 @@ impl Loaded {
     pub(crate) fn refuse_work(&self) {
         self.usage.retire();
         self.parts.open_turns.close();
+    }
+
+    pub(crate) fn is_unloaded_within(&self, patience: Duration) -> bool {
+        self.unloaded.wait_for(patience)
     }
 
     pub(crate) fn wait_until_unloaded(&self) {

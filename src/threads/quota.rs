@@ -48,6 +48,15 @@ impl Quota {
         }
     }
 
+    /// For what must be counted, and cannot be refused.
+    pub(crate) fn take_regardless(&self) -> Permit {
+        self.used.fetch_add(1, SeqCst);
+        Permit {
+            amount: 1,
+            used: Arc::clone(&self.used),
+        }
+    }
+
     pub(crate) fn used(&self) -> usize {
         self.used.load(SeqCst)
     }

@@ -106,11 +106,14 @@ fn a_crash_or_an_error_fails_one_turn_and_the_session_goes_on() {
     let world = World::new();
     let mut editor = world.editor();
     let session = editor.create();
-    for (behaviour, cause) in [("crash", "exit status: 3"), ("fail", "the model is away")] {
+    for (behaviour, code, cause) in [
+        ("crash", -32603, "exit status: 3"),
+        ("fail", -32602, "the model is away"),
+    ] {
         let turn = editor.prompt(&session, behaviour);
         let error = editor.response(turn)["error"].take();
         assert!(
-            error["code"] == -32603 && error["message"].as_str().unwrap().contains(cause),
+            error["code"] == code && error["message"].as_str().unwrap().contains(cause),
             "{error}"
         );
     }

@@ -6,6 +6,7 @@ mod editor;
 mod faults;
 mod keeper;
 mod logs;
+mod metrics;
 mod rogue;
 mod scarcity;
 #[cfg(target_os = "linux")]

@@ -73,3 +73,21 @@ fn history_is_read_while_the_agent_is_broken_and_only_a_change_says_so() {
         .prompt("get", Approver::deny_all(), Deadline::Never);
     assert!(matches!(refused, Err(Error::AgentDown(cause)) if cause == "no model"));
 }
+
+#[test]
+fn a_reader_of_a_copy_cannot_resume_on_an_original_that_has_gone_on() {
+    let (dir, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let original = host(dir.path());
+    let session = original.create("/").unwrap();
+    let id = session.id();
+    copy(
+        &dir.path().join(id.as_str()),
+        &other.path().join(id.as_str()),
+    );
+    let copied = host(other.path());
+    let epoch = copied.open(id).unwrap().epoch();
+    let last = copied.open(id).unwrap().append("note", "1").unwrap();
+    session.append("note", "2").unwrap();
+    let resumed = original.attach(id, Attach::from_offset(last.next()).epoch(epoch));
+    assert!(matches!(resumed, Err(Error::Diverged { .. })));
+}

@@ -131,7 +131,7 @@ fn rule_11_a_thread_that_ignores_the_fence_is_abandoned_and_stays_counted() {
     assert_eq!(
         stage.payloads(kind::TURN_COMPLETED),
         [
-            json!({"turnId": 1, "outcome": "cancelled", "stopReason": "cancelled", "abandoned": true})
+            json!({"turnId": 1, "outcome": "cancelled", "stopReason": "cancelled", "reason": "requested", "abandoned": true})
         ]
     );
     let threads = || {
@@ -366,11 +366,15 @@ fn a_blocked_agent_does_not_delay_a_cancel() {
     let (blocking, _turn) = (stage.ask("block"), stage.turn());
     let behind = stage.ask("go");
     assert!(
-        [working, blocking, behind]
+        [working, behind]
             .iter()
             .all(|handle| handle.cancel_and_wait().unwrap() == Cancellation::Stopped)
     );
+    // Its own turn is answered once the agent has returned from it.
+    blocking.cancel();
     stage.unblock.send(()).unwrap();
+    assert!(matches!(blocking.wait(), Err(Error::Cancelled)));
+    assert_eq!(stage.host.stats().abandoned_threads, 0);
 }
 
 #[test]

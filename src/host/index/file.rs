@@ -8,11 +8,12 @@
 //! readers and writers.
 
 use std::collections::HashMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use super::entry::{Entry, Hashes, State, hex};
 use crate::id::SessionId;
@@ -22,6 +23,8 @@ const MAGIC: &str = "rejoin-index 1";
 const HEADER_LEN: usize = MAGIC.len() + 5 * 17 + 1;
 /// About 500 changes. Every page reads them all.
 const CHANGE_BYTES: u64 = 32 << 10;
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Index {
     root: PathBuf,
@@ -71,7 +74,7 @@ impl Index {
 
     /// `None` if there is no index that can be used.
     pub(crate) fn snapshot(&self) -> Option<Snapshot> {
-        let _lock = self.lock(File::lock_shared).ok()?;
+        let _lock = self.lock(File::try_lock_shared).ok()?;
         Snapshot::of(File::open(self.path()).ok()?).ok()
     }
 
@@ -82,7 +85,7 @@ impl Index {
                 .recursive(true)
                 .mode(0o700)
                 .create(self.root.join(".index"))?;
-            let _lock = self.lock(File::lock)?;
+            let _lock = self.lock(File::try_lock)?;
             match File::open(self.path()).and_then(Snapshot::of) {
                 Ok(_) => Ok(()),
                 Err(_) => self.replace(Vec::new(), Coverage::default()),
@@ -94,10 +97,10 @@ impl Index {
     /// Notes that a session is being loaded. This is synced, or a power cut could leave the session
     /// at its old place for good.
     pub(crate) fn note_loading(&self, entry: &Entry) {
-        self.change(|file, header| {
-            self.append(file, header, [entry])
-                .and_then(|()| file.sync_data())
-        });
+        self.note(entry, None);
+        if File::open(self.path()).is_ok_and(|file| file.sync_data().is_err()) {
+            self.remove();
+        }
     }
 
     /// Notes a change. `modified_before` is given if it has added or removed a folder.
@@ -137,7 +140,7 @@ impl Index {
 
     fn change(&self, change: impl FnOnce(&File, Header) -> io::Result<()>) {
         let attempt = || {
-            let _lock = self.lock(File::lock)?;
+            let _lock = self.lock(File::try_lock)?;
             let file = File::options().read(true).write(true).open(self.path())?;
             change(&file, Header::read(&file)?)
         };
@@ -196,10 +199,21 @@ impl Index {
         File::open(self.root.join(".index"))?.sync_all()
     }
 
-    fn lock(&self, lock: fn(&File) -> io::Result<()>) -> io::Result<Lock> {
+    /// A process that was stopped while it held the lock must not hold up the others.
+    fn lock(&self, try_lock: fn(&File) -> Result<(), TryLockError>) -> io::Result<Lock> {
         let folder = File::open(self.root.join(".index"))?;
-        lock(&folder)?;
-        Ok(Lock(folder))
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        loop {
+            match try_lock(&folder) {
+                Ok(()) => return Ok(Lock(folder)),
+                Err(TryLockError::WouldBlock)
+                    if Instant::now() < deadline && self.path().exists() =>
+                {
+                    std::thread::sleep(Duration::from_micros(200))
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
     }
 
     fn path(&self) -> PathBuf {

@@ -184,10 +184,10 @@ impl Checkpoint {
     /// Adds an epoch after the last record, and returns what readers are told of it.
     ///
     /// An epoch in which nothing is appended is never stored, and its readers must still be able to
-    /// resume. So they are told `<this epoch>.<the one before>`.
+    /// resume. So they are told `<this epoch>.<the one before>.<the last offset of that>`.
     pub(crate) fn begin_epoch(&mut self) -> Result<Epoch> {
         let id = new_epoch()?;
-        let told = Epoch::from(format!("{id}.{}", self.epoch()).as_str());
+        let told = Epoch::from(format!("{id}.{}.{}", self.epoch(), self.high).as_str());
         self.epochs.push(Opening {
             id,
             start: self.high + 1,
@@ -203,10 +203,13 @@ impl Checkpoint {
                 .iter()
                 .rposition(|opening| opening.id.as_str() == id)
         };
-        let known = match epoch.as_str().split_once('.') {
-            Some((own, before)) => index(own).or(index(before).filter(|_| offset <= self.high)),
-            None => index(epoch.as_str()),
-        };
+        let mut parts = epoch.as_str().split('.');
+        let (own, before) = (parts.next(), parts.next());
+        let last_before = parts.next().and_then(|last| last.parse::<u64>().ok());
+        let is_from_before = last_before.is_some_and(|last| offset <= last.min(self.high));
+        let known = own
+            .and_then(index)
+            .or(before.filter(|_| is_from_before).and_then(index));
         known.is_some_and(|index| {
             self.epochs
                 .get(index + 1)

@@ -18,6 +18,8 @@ pub(crate) struct Describer {
     known: OnceLock<Description>,
     state: Mutex<State>,
     closed: Latch,
+    /// Called once the description is known.
+    pub(crate) on_known: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 #[derive(Default)]
@@ -44,6 +46,7 @@ impl Describer {
             known: known.map_or_else(OnceLock::new, OnceLock::from),
             state: Mutex::default(),
             closed: Latch::default(),
+            on_known: OnceLock::new(),
         })
     }
 
@@ -116,6 +119,9 @@ impl Describer {
                 &own,
                 described.unwrap_or_else(|| Err(Error::AgentDown("it panicked".into()))),
             );
+            if let Some(on_known) = this.known().and(this.on_known.get()) {
+                on_known();
+            }
             // Whoever has waited may count on being the last to hold the factory.
             drop((this, factory));
             own.done.set();

@@ -143,14 +143,14 @@ impl AgentThread {
     pub(crate) fn post(
         &mut self,
         mail: Mail,
-        take_slot: impl FnOnce() -> Result<Arc<ThreadSlot>>,
+        take_slot: impl FnOnce(bool) -> Result<Arc<ThreadSlot>>,
     ) -> Result<()> {
         drop(self.mailbox.send(mail));
         let mut rest = self.shared.rest.lock();
         if rest.has_thread {
             return Ok(());
         }
-        let slot = take_slot()?;
+        let slot = take_slot(rest.suspended.is_some())?;
         self.slot = Arc::downgrade(&slot);
         let shared = Arc::clone(&self.shared);
         let life = Arc::clone(self.context().life());
