@@ -98,7 +98,7 @@ fn a_guard_removes_its_hook_and_what_that_holds() {
             let (socket, fire) = (Arc::clone(&socket), fire.clone());
             drop(work.on_cancel_scoped(move || drop((socket, fire.try_send("removed")))));
         }
-        let _guard = work.on_cancel_scoped(move || drop(fire.send("kept")));
+        let _guard = work.on_cancel_scoped(move || fire.send("kept").unwrap());
         arm.send(Arc::strong_count(&socket))?;
         released.recv().unwrap_err();
         Ok("".into())
