@@ -17,6 +17,7 @@
 //!   taken under another, and only a pool's lock is taken under one of them.
 
 mod agent;
+mod content;
 mod environment;
 mod event_loop;
 mod handle;

@@ -1,9 +1,9 @@
 //! What goes into a turn, and what comes out.
 
-use agent_client_protocol_schema::v1::ContentBlock;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::content::is_content_block;
 use crate::access::Actor;
 use crate::error::{Error, Result};
 
@@ -31,11 +31,7 @@ impl Prompt {
         if blocks.is_empty() {
             return Err(Error::invalid("the prompt has no content"));
         }
-        // Serde's own message may quote the prompt.
-        if let Some(index) = blocks
-            .iter()
-            .position(|block| !block.is_object() || ContentBlock::deserialize(block).is_err())
-        {
+        if let Some(index) = blocks.iter().position(|block| !is_content_block(block)) {
             return Err(Error::Invalid(format!(
                 "block {index} of the prompt is not an ACP content block"
             )));
