@@ -13,6 +13,7 @@
 //! | serve editors, or be a client | [`Server`], [`client::Client`] |
 //! | put an existing ACP agent behind all this | [`agents::ChildAgent`] |
 //! | share a session | [`access`] |
+//! | keep sessions in storage of your own | [`store`] |
 //!
 //! The API uses the types of two other crates on purpose, and exports both: [`crossbeam_channel`],
 //! so that a turn or a subscription can sit in your own `select!`, and [`serde_json`], so that
@@ -37,6 +38,7 @@ mod jsonrpc;
 mod limits;
 mod random;
 mod session;
+pub mod store;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod threads;
@@ -65,4 +67,5 @@ pub use self::transport::{Listener, Server, connect_unix};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/turns.md")]
+#[doc = include_str!("../docs/stores.md")]
 struct Manual;

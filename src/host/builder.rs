@@ -11,7 +11,7 @@ use super::registry::Registry;
 use super::sessions::{Host, Inner};
 use crate::access::{Admission, Funnel, Policy};
 use crate::error::{BoxError, Error, Result};
-use crate::journal::{Directory, Durability, Memory, Options, Store};
+use crate::journal::{Directory, Durability, Memory, Options, Store, Supplied};
 use crate::limits::Limits;
 use crate::session::{Agent, AgentFactory, Context, Description, Environment};
 use crate::threads::Latch;
@@ -109,6 +109,12 @@ impl HostBuilder {
     /// Keeps sessions in memory, for as long as the host lives.
     pub fn in_memory(self) -> Result<Host> {
         self.build(Box::new(Memory::default()), None, Options::default(), true)
+    }
+
+    /// Keeps sessions in a [store of your own](crate::store).
+    pub fn open_store(self, store: impl crate::store::Store) -> Result<Host> {
+        let store = Supplied::new(Box::new(store), !self.read_only);
+        self.build(Box::new(store), None, Options::default(), true)
     }
 
     /// A host whose journals do nothing in the background, so that a simulation decides every call.

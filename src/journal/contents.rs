@@ -104,7 +104,7 @@ impl Contents {
             return Ok(Arc::clone(map));
         }
         let map = self.files.segment(number, false, first_offset)?;
-        if map.len() < KEPT_SEGMENT_BYTES {
+        if !is_kept(&map) {
             return Ok(map);
         }
         Ok(Arc::clone(self.maps.lock().entry(number).or_insert(map)))
@@ -117,8 +117,14 @@ impl Contents {
     /// The segment is full and on disk.
     pub(super) fn retire_segment(&self, number: usize, map: &Map) {
         map.set_read_ahead(true);
-        if map.len() < KEPT_SEGMENT_BYTES {
+        if !is_kept(map) {
             self.maps.lock().remove(&number);
         }
     }
+}
+
+/// The system can take back a file's pages. A supplied store's segment is a copy in memory, and
+/// keeping those would take as much of it as the session is long.
+fn is_kept(map: &Map) -> bool {
+    map.is_file() && map.len() >= KEPT_SEGMENT_BYTES
 }

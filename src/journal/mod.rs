@@ -1,9 +1,9 @@
 //! Ordered records: append, cursor and recovery. It knows nothing of what a record means, of ACP or
 //! of clients. `docs/journal.md` has the format.
 //!
-//! The files, each of which uses only those before it: `record`, `backend`, `format`, `options`,
-//! `watermark`, `files`, `recovery`, `contents`, `cursor`, `prealloc`, `commit`, `prefault`,
-//! `flush`, `append`, `summary`, `handle`, `repair`.
+//! The files, each of which uses only those before it: `record`, `backend`, `format`, `supplied`,
+//! `options`, `watermark`, `files`, `recovery`, `contents`, `cursor`, `prealloc`, `commit`,
+//! `prefault`, `flush`, `append`, `summary`, `handle`, `repair`.
 //!
 //! Lock order: `Committer::is_finished`, `Committer::syncing`, `Contents::tail`, `Prealloc::next`,
 //! `Contents::maps`, `Watermark::parked`. Only `is_finished`, `tail` and `next` are ever held while
@@ -26,6 +26,7 @@ mod record;
 mod recovery;
 mod repair;
 mod summary;
+mod supplied;
 #[cfg(test)]
 pub(crate) mod tests;
 mod watermark;
@@ -42,4 +43,5 @@ pub(crate) use self::record::{Entry, Nesting};
 pub use self::record::{Record, RecordBuf, Taint};
 pub use self::repair::Repair;
 pub(crate) use self::repair::repair;
+pub(crate) use self::supplied::Supplied;
 pub(crate) use self::watermark::Wake;

@@ -10,7 +10,8 @@ use crate::threads::Pools;
 #[non_exhaustive]
 pub enum Durability {
     /// At once. It then survives a killed process, and is synced within 100 ms, or sooner if
-    /// something that depends on it is to be acknowledged.
+    /// something that depends on it is to be acknowledged. In a [supplied store](crate::store) it
+    /// survives a killed process only once it is synced.
     #[default]
     Standard,
     /// Once it is synced, so that whatever was shown survives a power cut too.

@@ -11,6 +11,7 @@ use super::format::frame::{self, BAD_FRAME, Frame};
 use super::format::header::{SEGMENT_START, segment_name, segment_number};
 use super::format::mark::Mark;
 use crate::error::{Error, Result};
+use crate::id::Offset;
 
 /// The end of the unbroken prefix.
 pub(super) struct End {
@@ -155,7 +156,15 @@ impl End {
     pub(super) fn refresh(&mut self, files: &Files) -> Result<()> {
         let mark = files.mark()?;
         if mark.synced > self.state.high || self.map.word(self.state.end()) != Some(0) {
-            self.state.epochs = files.checkpoint()?.epochs;
+            let (stored, high) = (files.checkpoint()?, self.state.high);
+            // A follower can outlive a power cut of a supplied store, and hold a record that it took.
+            if let Some(cut) = stored.epochs.get(self.state.epochs.len())
+                && cut.start <= high
+            {
+                let high_watermark = Offset(cut.start.saturating_sub(1));
+                return Err(Error::Diverged { high_watermark });
+            }
+            self.state.epochs = stored.epochs;
             self.follow(files, mark)?;
         }
         Ok(())

@@ -24,7 +24,8 @@ pub struct Repair {
     /// The records that could not be read. Those before a kept one are now of kind
     /// [`RECORD_LOST`](crate::kind::RECORD_LOST).
     pub lost: Vec<RangeInclusive<Offset>>,
-    /// Where the damaged files are now.
+    /// Where the damaged files are now. In a [supplied store](crate::store), the session's id and
+    /// the pattern of their names.
     pub set_aside: PathBuf,
 }
 

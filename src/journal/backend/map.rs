@@ -66,6 +66,10 @@ impl Map {
         self.raw.len()
     }
 
+    pub(crate) fn is_file(&self) -> bool {
+        self.is_file
+    }
+
     #[inline]
     pub(crate) fn bytes(&self, range: Range<usize>) -> Option<&[u8]> {
         let inside = range.start <= range.end && range.end <= self.len();
@@ -131,6 +135,26 @@ impl Map {
         write(unsafe {
             slice::from_raw_parts_mut(self.raw.as_mut_ptr().add(range.start), range.len())
         })
+    }
+
+    /// Does to anonymous memory what a writer in another process does to a mapped file: makes
+    /// `range` hold `bytes` and then zeros. It starts at a word.
+    ///
+    /// The words are stored from last to first, so a frame is whole once its first word is there.
+    ///
+    /// # Safety
+    ///
+    /// The range lies past the last record that a reader can have, and nobody else writes it.
+    pub(crate) unsafe fn mirror(&self, range: Range<usize>, bytes: &[u8]) {
+        for at in range.clone().step_by(8).rev() {
+            let rest = bytes.get(at - range.start..).unwrap_or_default();
+            let mut word = [0; 8];
+            let len = rest.len().min(8);
+            word[..len].copy_from_slice(&rest[..len]);
+            if let Some(target) = self.atomic(at).filter(|_| !self.is_file) {
+                target.store(u64::from_ne_bytes(word), Ordering::Release);
+            }
+        }
     }
 
     /// Marks each page of the range dirty. A failed sync leaves pages clean that never reached the
