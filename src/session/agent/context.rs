@@ -211,13 +211,10 @@ impl Context {
     }
 
     fn write<T>(&self, write: impl FnOnce(&Log) -> Result<T>) -> Result<T> {
-        TurnState::unless_abandoned(|| {
-            if self.is_gone() {
-                Err(Error::Closed)
-            } else {
-                write(&self.parts.log)
-            }
-        })
+        if self.is_gone() {
+            return Err(Error::Closed);
+        }
+        TurnState::unless_abandoned(|| write(&self.parts.log))
     }
 
     fn alive(&self) -> Result<&SessionParts> {
