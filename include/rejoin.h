@@ -1,5 +1,20 @@
 // rejoin: durable AI agent sessions. docs/c-api.md is the manual. SPDX-License-Identifier: MIT
 //
+// A first host needs these twelve, and the *_free of each handle that they give:
+//
+//   rejoin_agent_new             an agent, from a callback for each prompt
+//   rejoin_prompt_text           what was asked
+//   rejoin_turn_answer_text      answers at once, or
+//   rejoin_turn_start            runs slow work on a thread, where
+//   rejoin_work_say              streams text
+//   rejoin_config_new            the settings of a host
+//   rejoin_config_set_agent      puts the agent in them
+//   rejoin_host_new              opens a directory of sessions
+//   rejoin_host_serve_and_close  serves an editor on descriptors 0 and 1, or
+//   rejoin_session_new           creates a session for you to prompt, with
+//   rejoin_session_prompt_text   and
+//   rejoin_pending_wait          for the answer
+//
 // Errors     A rejoin_status is 0 for success; otherwise rejoin_last_error() says what went wrong, and `out` is NULL.
 //            A getter that fails returns 0, NULL or an empty rejoin_str.
 // NULL       It is an error, except for a parameter named *_or_null, for `user_data` and `destroy`, and in a *_free.
@@ -10,6 +25,8 @@
 //            is yours, for the *_free of its type. What it "lends" is not. Handles may be freed in any order.
 // Callbacks  Their arguments last until they return. No lock is held, so they may call the library; a call that would
 //            wait for its own thread returns REJOIN_ERR_WOULD_DEADLOCK. They must not throw or longjmp.
+// Process    Call rejoin_shutdown before an exit that callbacks must not outlast. A forked child cannot use the
+//            library, and gets REJOIN_ERR_FORKED. No signal is delivered to the library's threads.
 
 #ifndef REJOIN_H
 #define REJOIN_H
@@ -57,11 +74,19 @@ typedef struct rejoin_approver rejoin_approver;
 // The options of a subscription.
 typedef struct rejoin_attach rejoin_attach;
 
-// A client's request or notification. A request fails if its last handle goes with no response.
+// A request or notification from a client, or from the agent. A request fails if its last handle
+// goes with no response.
 typedef struct rejoin_call rejoin_call;
+
+// A cancel hook that can be removed.
+typedef struct rejoin_cancel_guard rejoin_cancel_guard;
 
 // What a token is to say.
 typedef struct rejoin_claims rejoin_claims;
+
+// A connection to one session of a server. After a lost connection it resumes on its own, so its
+// records have no gap and no duplicate.
+typedef struct rejoin_client rejoin_client;
 
 // The settings of a host. One may serve for many hosts.
 typedef struct rejoin_config rejoin_config;
@@ -82,7 +107,7 @@ typedef struct rejoin_key rejoin_key;
 // The public keys whose tokens are trusted.
 typedef struct rejoin_keyring rejoin_keyring;
 
-// A Unix socket that is being served.
+// A socket that is being served.
 typedef struct rejoin_listener rejoin_listener;
 
 // Receives the log lines of every host in the process.
@@ -139,7 +164,7 @@ typedef void (*rejoin_prompt_callback)(void *state,
 
 // Releases user data. It may be NULL. It runs exactly once, on any thread, after the last callback
 // that was given the data, and also if the call that took the data fails. It may free handles, and
-// must not block.
+// must not block. It does not run after rejoin_shutdown, or in a forked child.
 typedef void (*rejoin_destructor)(void *user_data);
 
 // A session's agent is starting. Store what its other callbacks are to get in `state`. Any status
@@ -190,6 +215,35 @@ typedef rejoin_decision (*rejoin_approver_callback)(void *user_data,
                                                     const struct rejoin_tool_call *call,
                                                     const struct rejoin_approval *approval);
 
+// Why a turn was cancelled. Later releases may add reasons.
+typedef int32_t rejoin_cancel_reason;
+
+// Unblocks what the library cannot, such as a read from a socket. The turn's answer waits for it.
+typedef void (*rejoin_cancel_callback)(void *user_data);
+
+// What a read found. Skip an event that you do not know.
+typedef int32_t rejoin_event;
+
+// Where a record's content came from.
+typedef int32_t rejoin_taint;
+
+// One record, whose checksum has been verified. Its layout is fixed.
+typedef struct rejoin_record {
+    // Its place in the session. Offsets start at 1 and have no gaps.
+    uint64_t offset;
+    // When it was appended, in Unix milliseconds.
+    uint64_t time_ms;
+    // Its turn, or 0.
+    uint64_t turn_id;
+    // Such as "session_update" or "turn_completed".
+    struct rejoin_str kind;
+    // JSON on one line.
+    struct rejoin_str payload;
+    // The `_meta` object that came with it, or empty.
+    struct rejoin_str meta;
+    rejoin_taint taint;
+} rejoin_record;
+
 // When a record becomes visible.
 typedef int32_t rejoin_durability;
 
@@ -220,25 +274,8 @@ typedef rejoin_status (*rejoin_policy_callback)(void *user_data,
                                                 const struct rejoin_access_request *request,
                                                 struct rejoin_grant **grant);
 
-// Where a record's content came from.
-typedef int32_t rejoin_taint;
-
-// One record, whose checksum has been verified. Its layout is fixed.
-typedef struct rejoin_record {
-    // Its place in the session. Offsets start at 1 and have no gaps.
-    uint64_t offset;
-    // When it was appended, in Unix milliseconds.
-    uint64_t time_ms;
-    // Its turn, or 0.
-    uint64_t turn_id;
-    // Such as "session_update" or "turn_completed".
-    struct rejoin_str kind;
-    // JSON on one line.
-    struct rejoin_str payload;
-    // The `_meta` object that came with it, or empty.
-    struct rejoin_str meta;
-    rejoin_taint taint;
-} rejoin_record;
+// Takes one record of history, on the calling thread. Any status but REJOIN_OK ends the reading.
+typedef rejoin_status (*rejoin_history_callback)(void *user_data, const struct rejoin_record *record);
 
 // What a session is doing, in this process or another.
 typedef int32_t rejoin_session_state;
@@ -278,9 +315,6 @@ typedef int32_t rejoin_cancellation;
 // What a grant allows. Each scope includes those before it.
 typedef int32_t rejoin_scope;
 
-// What a read found. Skip an event that you do not know.
-typedef int32_t rejoin_event;
-
 // Why a subscription ended.
 typedef int32_t rejoin_close_reason;
 
@@ -294,9 +328,6 @@ typedef rejoin_status (*rejoin_work_callback)(void *user_data,
                                               const struct rejoin_work *work,
                                               const struct rejoin_prompt *prompt,
                                               struct rejoin_answer *answer);
-
-// Unblocks what the library cannot, such as a read from a socket. The turn's answer waits for it.
-typedef void (*rejoin_cancel_callback)(void *user_data);
 
 #define REJOIN_OUTCOME_COMPLETED 0
 
@@ -328,11 +359,72 @@ typedef void (*rejoin_cancel_callback)(void *user_data);
 // The option that was given to rejoin_approval_select.
 #define REJOIN_SELECTED 2
 
+// It was not.
+#define REJOIN_CANCEL_REASON_NONE 0
+
+// A caller or a client asked.
+#define REJOIN_CANCEL_REASON_REQUESTED 1
+
+// Its deadline passed.
+#define REJOIN_CANCEL_REASON_DEADLINE 2
+
+// Its rejoin_pending was freed.
+#define REJOIN_CANCEL_REASON_DROPPED 3
+
+// Its host or session closed.
+#define REJOIN_CANCEL_REASON_SHUTDOWN 4
+
 // At once. It survives a killed process, and is synced within 100 ms.
 #define REJOIN_DURABILITY_DEFAULT 0
 
 // Once it is synced.
 #define REJOIN_DURABILITY_STRICT 1
+
+// Nothing: the read failed.
+#define REJOIN_EVENT_NONE 0
+
+// One record or more.
+#define REJOIN_EVENT_RECORD 1
+
+// History has ended, and what follows is live. It comes once, unless the attach ends first.
+#define REJOIN_EVENT_CAUGHT_UP 2
+
+// A permission request. See rejoin_subscription_take_question.
+#define REJOIN_EVENT_QUESTION 3
+
+// A question or a request needs no answer any more. See rejoin_subscription_withdrawn.
+#define REJOIN_EVENT_WITHDRAWN 4
+
+// A request or notification from the agent, if the attach "serves" its method. See
+// rejoin_subscription_take_request.
+#define REJOIN_EVENT_REQUEST 5
+
+// The first event of a client, and of an attach in the "background".
+#define REJOIN_EVENT_ATTACHED 6
+
+// The answer to one of a client's prompts. Its text came as records.
+#define REJOIN_EVENT_ANSWER 7
+
+// A client has lost its connection and is trying again. REJOIN_EVENT_CAUGHT_UP follows its return.
+#define REJOIN_EVENT_DISCONNECTED 8
+
+// No read has found it closed.
+#define REJOIN_CLOSE_NONE 0
+
+// By rejoin_subscription_close.
+#define REJOIN_CLOSE_DETACHED 1
+
+// The host closed. Every record was delivered first.
+#define REJOIN_CLOSE_SHUTDOWN 2
+
+// The session was deleted.
+#define REJOIN_CLOSE_DELETED 3
+
+// Its grant expired.
+#define REJOIN_CLOSE_REVOKED 4
+
+// The session's storage failed.
+#define REJOIN_CLOSE_FAILED 5
 
 #define REJOIN_SESSION_IDLE 0
 
@@ -473,38 +565,9 @@ typedef void (*rejoin_cancel_callback)(void *user_data);
 // A bug in the library was caught before it reached your code.
 #define REJOIN_ERR_PANIC 25
 
-// Nothing: the read failed.
-#define REJOIN_EVENT_NONE 0
-
-// One record or more.
-#define REJOIN_EVENT_RECORD 1
-
-// History has ended, and what follows is live. It comes once, unless the attach ends first.
-#define REJOIN_EVENT_CAUGHT_UP 2
-
-// A permission request. See rejoin_subscription_take_question.
-#define REJOIN_EVENT_QUESTION 3
-
-// A question needs no answer any more. See rejoin_subscription_withdrawn.
-#define REJOIN_EVENT_WITHDRAWN 4
-
-// No read has found it closed.
-#define REJOIN_CLOSE_NONE 0
-
-// By rejoin_subscription_close.
-#define REJOIN_CLOSE_DETACHED 1
-
-// The host closed. Every record was delivered first.
-#define REJOIN_CLOSE_SHUTDOWN 2
-
-// The session was deleted.
-#define REJOIN_CLOSE_DELETED 3
-
-// Its grant expired.
-#define REJOIN_CLOSE_REVOKED 4
-
-// The session's storage failed.
-#define REJOIN_CLOSE_FAILED 5
+// This process was forked from one that had made a host, a client or a logger. Every call fails
+// so, and every *_free does nothing.
+#define REJOIN_ERR_FORKED 26
 
 #ifdef __cplusplus
 extern "C" {
@@ -630,11 +693,40 @@ rejoin_status rejoin_approval_sleep(const struct rejoin_approval *approval, uint
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_approval_select(const struct rejoin_approval *approval, const char *option_id);
 
+// Threads: any. Ownership: gives `out`.
+rejoin_status rejoin_attach_new(struct rejoin_attach **out);
+
+// Threads: exclusive. Ownership: takes `attach`.
+void rejoin_attach_free(struct rejoin_attach *attach);
+
+// The epoch in which the reader got its last record. With it, a tail lost to a power cut is
+// REJOIN_ERR_DIVERGED.
+// Threads: exclusive. Ownership: borrows.
+rejoin_status rejoin_attach_set_epoch(struct rejoin_attach *attach, const char *epoch);
+
+// A token for the host's policy.
+// Threads: exclusive. Ownership: borrows.
+rejoin_status rejoin_attach_set_token(struct rejoin_attach *attach, const char *token);
+
+// Who is attaching.
+// Threads: exclusive. Ownership: borrows.
+rejoin_status rejoin_attach_set_actor(struct rejoin_attach *attach, const char *actor);
+
+// Makes a read spin this long before it sleeps, trading a core for latency.
+// Threads: exclusive. Ownership: borrows.
+rejoin_status rejoin_attach_set_spin(struct rejoin_attach *attach, uint64_t microseconds);
+
+// Sets the options that a JSON object has. "background": true makes rejoin_subscription_new return
+// without waiting for the policy or the disk; the first read then gives REJOIN_EVENT_ATTACHED or
+// the failure. "serves" lists the methods of the agent's requests that this subscriber answers.
+// Threads: exclusive. Ownership: borrows.
+rejoin_status rejoin_attach_set_options(struct rejoin_attach *attach, struct rejoin_str options);
+
 // Keeps a call beyond its callback.
 // Threads: any. Ownership: gives `out`.
 rejoin_status rejoin_call_clone(const struct rejoin_call *call, struct rejoin_call **out);
 
-// Threads: exclusive. Ownership: takes `call`, which is a clone.
+// Threads: exclusive. Ownership: takes `call`, which was cloned or taken.
 void rejoin_call_free(struct rejoin_call *call);
 
 // The ACP method.
@@ -653,6 +745,96 @@ rejoin_status rejoin_call_respond(const struct rejoin_call *call, struct rejoin_
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_call_fail(const struct rejoin_call *call, int32_t rpc_code, const char *message);
 
+// Why the turn was cancelled.
+// Threads: any. Ownership: borrows.
+rejoin_cancel_reason rejoin_pending_cancel_reason(const struct rejoin_pending *pending);
+
+// Why the turn was cancelled.
+// Threads: any. Ownership: borrows.
+rejoin_cancel_reason rejoin_work_cancel_reason(const struct rejoin_work *work);
+
+// Runs `callback` on another thread if the turn is cancelled, or on this one now if it is
+// cancelled already. It may run after the work has returned, so it must not use the work's stack.
+// Threads: any. Ownership: takes `user_data`.
+rejoin_status rejoin_work_on_cancel(const struct rejoin_work *work,
+                                    rejoin_cancel_callback callback,
+                                    void *user_data,
+                                    rejoin_destructor destroy);
+
+// Like rejoin_work_on_cancel, until the guard is freed. Use it for each socket that a turn opens.
+// Threads: any. Ownership: borrows `user_data` until the guard is freed, so it may be on the
+// stack; gives `out`.
+rejoin_status rejoin_work_on_cancel_scoped(const struct rejoin_work *work,
+                                           rejoin_cancel_callback callback,
+                                           void *user_data,
+                                           struct rejoin_cancel_guard **out);
+
+// Removes the hook, and waits for it if it is running. After this you may close what it uses.
+// Threads: exclusive. Ownership: takes `guard`.
+void rejoin_cancel_guard_free(struct rejoin_cancel_guard *guard);
+
+// Starts to connect to a Unix socket's path or a ws:// URL, and returns at once. The first read
+// gives REJOIN_EVENT_ATTACHED or the failure. `options` is a JSON object: "cwd" creates a session;
+// "sessionId" follows one, perhaps with "from" and "epoch"; "token" goes with either.
+// Threads: any. Ownership: gives `out`.
+rejoin_status rejoin_client_new(const char *address, struct rejoin_str options, struct rejoin_client **out);
+
+// Disconnects, and leaves the session's turns running. It waits until what was sent is written, or
+// until 5 s pass with nothing written.
+// Threads: exclusive. Ownership: takes `client`.
+void rejoin_client_free(struct rejoin_client *client);
+
+// Waits for the next event, as rejoin_subscription_read does. For an event other than
+// REJOIN_EVENT_RECORD, `record` has only a payload, which is JSON or empty. ATTACHED has
+// "sessionId". QUESTION has the ACP permission request. ANSWER has "stopReason", or an "error"
+// with "status", "message" and perhaps "code". `id_or_null` gets the id of a question or a prompt.
+// Threads: any, one read at a time. Ownership: lends the record's text until the next read or the
+// free.
+rejoin_status rejoin_client_read(const struct rejoin_client *client,
+                                 uint64_t timeout_ms,
+                                 rejoin_event *event,
+                                 struct rejoin_record *record,
+                                 uint64_t *id_or_null);
+
+// A descriptor for your own poll loop, used as that of rejoin_subscription_descriptor is.
+// Threads: any. Ownership: lends the descriptor for the life of `client`.
+rejoin_status rejoin_client_descriptor(const struct rejoin_client *client, int *descriptor);
+
+// Sends a prompt without waiting, and gives the id that its REJOIN_EVENT_ANSWER will have. While
+// the connection is lost it is REJOIN_ERR_CLOSED, and nothing is kept for later.
+// Threads: any. Ownership: borrows.
+rejoin_status rejoin_client_prompt(const struct rejoin_client *client,
+                                   const struct rejoin_prompt *prompt,
+                                   uint64_t *id_or_null);
+
+// Cancels all of the session's turns.
+// Threads: any. Ownership: borrows.
+rejoin_status rejoin_client_cancel(const struct rejoin_client *client);
+
+// Answers a question. REJOIN_SELECTED picks the option that is named. A late choice is ignored.
+// Threads: any. Ownership: borrows.
+rejoin_status rejoin_client_decide(const struct rejoin_client *client,
+                                   uint64_t question_id,
+                                   rejoin_decision decision,
+                                   const char *option_id_or_null);
+
+// The options with which a later rejoin_client_new goes on after the last record that was read:
+// "sessionId", "from" and "epoch".
+// Threads: any, but not during a read. Ownership: gives `out`, for rejoin_string_free.
+rejoin_status rejoin_client_position(const struct rejoin_client *client, char **out);
+
+// Starts a process in the turn's process group, all of which is killed if the turn is cancelled or
+// fails, or if this process dies meanwhile. `command` is as for rejoin_config_set_command. The
+// three descriptors become its standard streams, and -1 stands for /dev/null. It is your child:
+// reap it with waitpid.
+// Threads: any. Ownership: borrows; the descriptors stay open.
+rejoin_status rejoin_work_spawn(const struct rejoin_work *work,
+                                struct rejoin_str command,
+                                int input,
+                                int output,
+                                int errors,
+                                int *pid);
+
 // The default settings: no agent, the default limits, and a policy that admits this process and
 // this user.
 // Threads: any. Ownership: gives `out`.
@@ -666,6 +848,13 @@ void rejoin_config_free(struct rejoin_config *config);
 // Threads: exclusive. Ownership: borrows; `agent` is copied as it is now, and the copy shares its
 // user data.
 rejoin_status rejoin_config_set_agent(struct rejoin_config *config, const struct rejoin_agent *agent);
+
+// Sets the agent to an existing ACP agent, which each host runs as a child process when first
+// needed, and again if it dies. `command` is a JSON object: "argv", an array whose first string is
+// looked up in PATH; perhaps "cwd"; and perhaps "env", an object of variables to set, or to remove
+// if null. The library reaps this child, so do not ignore SIGCHLD or wait for any child.
+// Threads: exclusive. Ownership: borrows.
+rejoin_status rejoin_config_set_command(struct rejoin_config *config, struct rejoin_str command);
 
 // Sets the reference agent, which needs no model. Its prompts: get, increment, reset, hold,
 // release, stream N [MS].
@@ -685,9 +874,10 @@ rejoin_status rejoin_config_set_read_only(struct rejoin_config *config, bool rea
 rejoin_status rejoin_config_set_merge_replay(struct rejoin_config *config, bool merge);
 
 // Sets a limit by its name. Sizes and counts: message_bytes, guest_message_bytes, json_depth,
-// connections, attaches_per_connection, requests_per_connection, waiting_prompts, turn_threads,
-// turn_stack_bytes, policy_threads, loaded_sessions, idle_sessions. Milliseconds: idle_timeout,
-// cancel_grace, approval_timeout, policy_timeout.
+// connections, guest_connections, attaches_per_connection, requests_per_connection,
+// waiting_prompts, waiting_bytes, agent_threads, disk_threads, turn_threads, turn_stack_bytes,
+// policy_threads, loaded_sessions, idle_sessions. Milliseconds: idle_timeout, cancel_grace,
+// approval_timeout, policy_timeout, guest_timeout, ping_interval.
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_config_set_limit(struct rejoin_config *config, const char *name, uint64_t value);
 
@@ -734,6 +924,14 @@ rejoin_status rejoin_context_append(const struct rejoin_context *context,
 rejoin_status rejoin_context_latest(const struct rejoin_context *context,
                                     struct rejoin_str kind,
                                     struct rejoin_record **out);
+
+// Gives `callback` each record that the session has now, from an offset or REJOIN_FROM_START on.
+// This is how an agent rebuilds a model's context. A status that ends the reading is returned.
+// Threads: any. Ownership: borrows, `user_data` too.
+rejoin_status rejoin_context_history(const struct rejoin_context *context,
+                                     uint64_t from_offset,
+                                     rejoin_history_callback callback,
+                                     void *user_data);
 
 // Emits an ACP session update that belongs to no turn. `meta` is its notification's _meta object,
 // or empty.
@@ -808,6 +1006,10 @@ rejoin_status rejoin_host_repair(const struct rejoin_host *host, const char *ses
 // Threads: any. Ownership: gives `out`, for rejoin_string_free.
 rejoin_status rejoin_host_stats(const struct rejoin_host *host, char **out);
 
+// The host's counters and histograms, in Prometheus's text format.
+// Threads: any. Ownership: gives `out`, for rejoin_string_free.
+rejoin_status rejoin_host_metrics(const struct rejoin_host *host, char **out);
+
 // Lists the stored sessions. It loads none of them and writes nothing.
 // Threads: any. Ownership: gives `out`.
 rejoin_status rejoin_session_list_new(const struct rejoin_host *host, struct rejoin_session_list **out);
@@ -873,6 +1075,11 @@ uint64_t rejoin_pending_turn_id(const struct rejoin_pending *pending);
 rejoin_status rejoin_pending_wait(const struct rejoin_pending *pending,
                                   uint64_t timeout_ms,
                                   struct rejoin_answer **answer_or_null);
+
+// A descriptor for your own poll loop. It becomes readable, and stays so, once rejoin_pending_wait
+// has the answer with a timeout of 0. Do not read or close it.
+// Threads: any. Ownership: lends the descriptor for the life of `pending`.
+rejoin_status rejoin_pending_descriptor(const struct rejoin_pending *pending, int *descriptor);
 
 // Cancels the turn and returns at once.
 // Threads: any. Ownership: borrows.
@@ -1010,6 +1217,21 @@ rejoin_status rejoin_host_serve_and_close(const struct rejoin_host *host,
 // Threads: any. Ownership: gives `out`.
 rejoin_status rejoin_listener_new(const struct rejoin_host *host, const char *path, struct rejoin_listener **out);
 
+// Serves ACP at ws://ADDRESS/acp in the background, with no TLS. `address` is like
+// "127.0.0.1:7420". Its clients are judged by the keyring or policy of `config`, which must have
+// one, and never by the host's. `options` is a JSON object: "origins" lists the web origins that
+// may connect, by default none.
+// Threads: any. Ownership: gives `out`, which shares the policy's user data.
+rejoin_status rejoin_listener_new_websocket(const struct rejoin_host *host,
+                                            const char *address,
+                                            const struct rejoin_config *config,
+                                            struct rejoin_str options,
+                                            struct rejoin_listener **out);
+
+// A WebSocket listener's port, for an address that asked for port 0. It is 0 for a Unix socket.
+// Threads: any. Ownership: borrows.
+uint16_t rejoin_listener_port(const struct rejoin_listener *listener);
+
 // Removes the socket and ends its connections. Their turns go on; to answer those too, close the
 // host first.
 // Threads: exclusive. Ownership: takes `listener`.
@@ -1039,7 +1261,7 @@ uint64_t rejoin_session_high_watermark(const struct rejoin_session *session);
 
 // Appends a record whose payload is JSON. With strict durability it waits for the sync. A kind is
 // 1 to 64 ASCII letters, digits and characters of "_-.:/". The prefixes session_, turn_,
-// permission_ and record_ are reserved.
+// permission_ and record_ are reserved. A session may have 256 kinds of your own.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_session_append(const struct rejoin_session *session,
                                     struct rejoin_str kind,
@@ -1060,6 +1282,16 @@ rejoin_status rejoin_session_latest(const struct rejoin_session *session,
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_session_cancel(const struct rejoin_session *session);
 
+// Prepares the process to exit, for a program whose callbacks must not outlast it, such as an
+// interpreter. It closes every host as rejoin_host_close does, lets no callback or destructor
+// start ever again, and then waits up to `timeout_ms` for those that are running, abandoned ones
+// included. After REJOIN_ERR_TIMEOUT one is still running; if pthread_exit then ends it, its
+// thread sleeps until the process is gone. Handles may still be freed, and no host can be opened.
+// It may be repeated.
+// Threads: any, but not from a callback. Ownership: user data that is still held is never
+// released.
+rejoin_status rejoin_shutdown(uint64_t timeout_ms);
+
 // Describes the last call that failed on this thread; "" if none has. Success does not clear it.
 // Threads: any. Ownership: lends the result until this thread's next call, other than of this
 // function.
@@ -1074,29 +1306,6 @@ int32_t rejoin_last_rpc_code(void);
 // it is REJOIN_ERR_RPC, and a client gets that code.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_fail(int32_t rpc_code, const char *message);
-
-// Threads: any. Ownership: gives `out`.
-rejoin_status rejoin_attach_new(struct rejoin_attach **out);
-
-// Threads: exclusive. Ownership: takes `attach`.
-void rejoin_attach_free(struct rejoin_attach *attach);
-
-// The epoch in which the reader got its last record. With it, a tail lost to a power cut is
-// REJOIN_ERR_DIVERGED.
-// Threads: exclusive. Ownership: borrows.
-rejoin_status rejoin_attach_set_epoch(struct rejoin_attach *attach, const char *epoch);
-
-// A token for the host's policy.
-// Threads: exclusive. Ownership: borrows.
-rejoin_status rejoin_attach_set_token(struct rejoin_attach *attach, const char *token);
-
-// Who is attaching.
-// Threads: exclusive. Ownership: borrows.
-rejoin_status rejoin_attach_set_actor(struct rejoin_attach *attach, const char *actor);
-
-// Makes a read spin this long before it sleeps, trading a core for latency.
-// Threads: exclusive. Ownership: borrows.
-rejoin_status rejoin_attach_set_spin(struct rejoin_attach *attach, uint64_t microseconds);
 
 // Subscribes to a session, if the host's policy admits it. `from_offset` is the first record
 // wanted, which may be one past the last; or REJOIN_FROM_START or REJOIN_FROM_TIP.
@@ -1138,7 +1347,8 @@ rejoin_status rejoin_subscription_read_batch(const struct rejoin_subscription *s
                                              size_t *count);
 
 // A descriptor for your own poll loop. Once a read with a timeout of 0 has returned
-// REJOIN_ERR_TIMEOUT, it becomes readable when there may be more. Do not read or close it.
+// REJOIN_ERR_TIMEOUT, it becomes readable when there may be more. Do not read or close it. A
+// background attach has another descriptor after REJOIN_EVENT_ATTACHED, so ask again then.
 // Threads: exclusive. Ownership: lends the descriptor for the life of `subscription`.
 rejoin_status rejoin_subscription_descriptor(const struct rejoin_subscription *subscription, int *descriptor);
 
@@ -1165,7 +1375,14 @@ rejoin_close_reason rejoin_subscription_close_reason(const struct rejoin_subscri
 rejoin_status rejoin_subscription_take_question(const struct rejoin_subscription *subscription,
                                                 struct rejoin_question **out);
 
-// The id of the question of the latest REJOIN_EVENT_WITHDRAWN.
+// The request of the latest REJOIN_EVENT_REQUEST, and the id by which it may be withdrawn. Take it
+// before the next read, or it fails. Answer it at any time with rejoin_call_respond.
+// Threads: exclusive. Ownership: gives `out`.
+rejoin_status rejoin_subscription_take_request(const struct rejoin_subscription *subscription,
+                                               uint64_t *id_or_null,
+                                               struct rejoin_call **out);
+
+// The id of the question or request of the latest REJOIN_EVENT_WITHDRAWN.
 // Threads: exclusive. Ownership: borrows.
 uint64_t rejoin_subscription_withdrawn(const struct rejoin_subscription *subscription);
 
@@ -1366,6 +1583,14 @@ rejoin_status rejoin_work_think(const struct rejoin_work *work, struct rejoin_st
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_work_update(const struct rejoin_work *work, struct rejoin_str update, struct rejoin_str meta);
 
+// Appends a record of your own kind, as rejoin_context_append does. It carries the turn's id, and
+// a turn that is cancelled or over cannot write one, so this is how work stores its state.
+// Threads: any. Ownership: borrows.
+rejoin_status rejoin_work_append(const struct rejoin_work *work,
+                                 struct rejoin_str kind,
+                                 struct rejoin_str payload,
+                                 uint64_t *offset_or_null);
+
 // Returns REJOIN_ERR_CANCELLED if the turn is cancelled or over.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_work_check(const struct rejoin_work *work);
@@ -1373,14 +1598,6 @@ rejoin_status rejoin_work_check(const struct rejoin_work *work);
 // Sleeps, unless the turn is cancelled.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_work_sleep(const struct rejoin_work *work, uint64_t milliseconds);
-
-// Runs `callback` on another thread if the turn is cancelled, or on this one now if it is
-// cancelled already. It may run after the work has returned, so it must not use the work's stack.
-// Threads: any. Ownership: takes `user_data`.
-rejoin_status rejoin_work_on_cancel(const struct rejoin_work *work,
-                                    rejoin_cancel_callback callback,
-                                    void *user_data,
-                                    rejoin_destructor destroy);
 
 // Calls a method of a controlling client, such as "fs/read_text_file", and gives its JSON result.
 // "sessionId" is added to `params`. It is REJOIN_ERR_NO_CLIENT if no attached client offers the

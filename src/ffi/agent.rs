@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::boundary::{CBytes, CText, free, give, parse, rejoin_str, status};
 use super::call::rejoin_call;
+use super::callbacks;
 use super::context::rejoin_context;
 use super::prompt::rejoin_prompt;
 use super::status::{Failure, outcome_of, rejoin_status};
@@ -27,7 +28,7 @@ pub const REJOIN_OUTCOME_ORPHANED: rejoin_outcome = 4;
 /// A turn has begun. Answer it, start its work, or keep it with rejoin_turn_clone; otherwise it
 /// fails.
 pub type rejoin_prompt_callback = Option<
-    extern "C" fn(
+    extern "C-unwind" fn(
         state: *mut c_void,
         context: &rejoin_context,
         prompt: &rejoin_prompt,
@@ -38,7 +39,7 @@ pub type rejoin_prompt_callback = Option<
 /// A session's agent is starting. Store what its other callbacks are to get in `state`. Any status
 /// but REJOIN_OK refuses the start, and `state` is then ignored.
 pub type rejoin_start_callback = Option<
-    extern "C" fn(
+    extern "C-unwind" fn(
         user_data: *mut c_void,
         context: &rejoin_context,
         state: &mut *mut c_void,
@@ -47,13 +48,18 @@ pub type rejoin_start_callback = Option<
 
 /// A turn's work has sent these bytes with rejoin_work_send.
 pub type rejoin_message_callback = Option<
-    extern "C" fn(state: *mut c_void, context: &rejoin_context, turn_id: u64, message: rejoin_str),
+    extern "C-unwind" fn(
+        state: *mut c_void,
+        context: &rejoin_context,
+        turn_id: u64,
+        message: rejoin_str,
+    ),
 >;
 
 /// A turn has ended other than by an answer given before any work started, so forget it. The id may
 /// be of a prompt that was cancelled while it waited, and never came.
 pub type rejoin_turn_ended_callback = Option<
-    extern "C" fn(
+    extern "C-unwind" fn(
         state: *mut c_void,
         context: &rejoin_context,
         turn_id: u64,
@@ -64,12 +70,12 @@ pub type rejoin_turn_ended_callback = Option<
 /// A client has called session/set_mode, session/set_config_option or an extension method for this
 /// session. Respond, or keep it with rejoin_call_clone; otherwise it fails.
 pub type rejoin_call_callback =
-    Option<extern "C" fn(state: *mut c_void, context: &rejoin_context, call: &rejoin_call)>;
+    Option<extern "C-unwind" fn(state: *mut c_void, context: &rejoin_context, call: &rejoin_call)>;
 
 /// A client has called authenticate, logout or an extension method that names no session. It runs
 /// on any thread, perhaps on several at once, and may block.
 pub type rejoin_host_call_callback =
-    Option<extern "C" fn(user_data: *mut c_void, call: &rejoin_call)>;
+    Option<extern "C-unwind" fn(user_data: *mut c_void, call: &rejoin_call)>;
 
 /// An agent's name and callbacks. Each session has a thread that makes its callbacks one at a time,
 /// so they should return soon and leave slow things to rejoin_turn_start. Different sessions call
@@ -121,7 +127,10 @@ impl AgentFactory for rejoin_agent {
 
     fn call(&self, call: Call) {
         match self.host_call {
-            Some(callback) => callback(self.data.get(), &call.into()),
+            Some(callback) => {
+                let call = call.into();
+                callbacks::run(|| callback(self.data.get(), &call));
+            }
             None => call.respond(Err(RpcError::method_not_found())),
         }
     }
@@ -141,7 +150,7 @@ impl Agent for SessionAgent {
         let prompt = Arc::new(rejoin_prompt::from(prompt));
         let turn = rejoin_turn::new(turn, Arc::clone(&prompt), Arc::downgrade(&self.data));
         if let Some(callback) = self.data.agent.prompt {
-            callback(self.data.state.get(), &self.context, &prompt, &turn);
+            callbacks::run(|| callback(self.data.state.get(), &self.context, &prompt, &turn));
         }
     }
 
@@ -152,12 +161,8 @@ impl Agent for SessionAgent {
             .message
             .zip(message.downcast_ref::<Vec<u8>>())
         {
-            callback(
-                self.data.state.get(),
-                &self.context,
-                turn.get(),
-                rejoin_str::lend(bytes),
-            );
+            let (state, bytes) = (self.data.state.get(), rejoin_str::lend(bytes));
+            callbacks::run(|| callback(state, &self.context, turn.get(), bytes));
         }
     }
 
@@ -170,13 +175,16 @@ impl Agent for SessionAgent {
             Outcome::Orphaned => REJOIN_OUTCOME_ORPHANED,
         };
         if let Some(callback) = self.data.agent.turn_ended {
-            callback(self.data.state.get(), &self.context, turn.get(), outcome);
+            callbacks::run(|| callback(self.data.state.get(), &self.context, turn.get(), outcome));
         }
     }
 
     fn call(&mut self, call: Call) {
         match self.data.agent.call {
-            Some(callback) => callback(self.data.state.get(), &self.context, &call.into()),
+            Some(callback) => {
+                let call = call.into();
+                callbacks::run(|| callback(self.data.state.get(), &self.context, &call));
+            }
             None => call.respond(Err(RpcError::method_not_found())),
         }
     }

@@ -7,6 +7,7 @@ use crossbeam_channel::Receiver;
 use parking_lot::Mutex;
 
 use super::boundary::{CText, duration, free, give, status, value};
+use super::callbacks;
 use super::status::rejoin_status;
 use super::tool::rejoin_tool_call;
 use super::user_data::{UserData, rejoin_destructor};
@@ -34,7 +35,7 @@ pub struct rejoin_approval {
 /// that share an approver may call it at the same time. `call` and `approval` last until it
 /// returns.
 pub type rejoin_approver_callback = Option<
-    extern "C" fn(
+    extern "C-unwind" fn(
         user_data: *mut c_void,
         call: &rejoin_tool_call,
         approval: &rejoin_approval,
@@ -59,10 +60,11 @@ pub extern "C" fn rejoin_approver_new(
                 cancelled: cancelled.clone(),
                 selected: Mutex::default(),
             };
+            let call = call.clone().into();
             Ok(
-                match callback(data.get(), &call.clone().into(), &approval) {
-                    REJOIN_ALLOW => Decision::Allow,
-                    REJOIN_SELECTED => approval
+                match callbacks::run(|| callback(data.get(), &call, &approval)) {
+                    Some(REJOIN_ALLOW) => Decision::Allow,
+                    Some(REJOIN_SELECTED) => approval
                         .selected
                         .into_inner()
                         .map_or(Decision::Deny, Decision::Select),

@@ -6,11 +6,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::time::Duration;
-use std::{ptr, slice};
+use std::{mem, ptr, slice};
 
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
 
-use super::status::{Failure, REJOIN_ERR_PANIC, REJOIN_OK, Result, rejoin_status};
+use super::fork;
+use super::status::{
+    Failure, REJOIN_ERR_FORKED, REJOIN_ERR_PANIC, REJOIN_OK, Result, rejoin_status,
+};
 
 /// As a timeout or a deadline in milliseconds: none.
 pub const REJOIN_FOREVER: u64 = u64::MAX;
@@ -25,6 +29,11 @@ macro_rules! check {
 /// The wrapper. No failure or panic gets past it but as a number.
 #[inline(always)]
 pub(super) fn status(body: impl FnOnce() -> Result) -> rejoin_status {
+    if fork::is_child() {
+        // It may own a handle, whose drop would sync or unlock what is the parent's.
+        mem::forget(body);
+        return Failure::Plain(REJOIN_ERR_FORKED, "a forked child cannot use the library").record();
+    }
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => REJOIN_OK,
         Ok(Err(failure)) => failure.record(),
@@ -42,12 +51,12 @@ pub(super) fn value<T: Default>(body: impl FnOnce() -> Result<T>) -> T {
 
 /// The wrapper for a call that hands over a pointer. `out` is null unless it succeeds.
 pub(super) fn give_raw<T>(
-    out: Option<&mut *mut T>,
+    mut out: Option<&mut *mut T>,
     body: impl FnOnce() -> Result<*mut T>,
 ) -> rejoin_status {
+    put(out.as_deref_mut(), ptr::null_mut());
     status(|| {
         check!(out);
-        *out = ptr::null_mut();
         body().map(|given| *out = given)
     })
 }
@@ -71,6 +80,12 @@ pub(super) fn free<T>(handle: T) {
         drop(handle);
         Ok(())
     });
+}
+
+/// Comes first in each export that may be the first to start a thread.
+pub(super) fn before_first_thread() -> Result {
+    crate::silence_panics();
+    fork::watch().map_err(|error| Failure::io("watch for a fork", error))
 }
 
 pub(super) fn into_handle<T>(value: T) -> *mut T {
@@ -116,6 +131,26 @@ pub(super) fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
             error.column()
         ))
     })
+}
+
+/// Like `parse`, for an object of options, none of which `T` may require. It names a bad one.
+pub(super) fn parse_options<T: DeserializeOwned>(json: &str) -> Result<T> {
+    let options: Map<String, Value> = parse(json)?;
+    for (name, value) in &options {
+        match T::deserialize(json!({name: value})).map_err(|error| error.to_string()) {
+            Ok(_) => {}
+            Err(unknown) if unknown.starts_with("unknown field") => {
+                return Err(Failure::invalid(unknown));
+            }
+            // Any other message may quote a value, such as a token.
+            Err(_) => {
+                return Err(Failure::invalid(format!(
+                    "the option `{name}` has a value of the wrong type"
+                )));
+            }
+        }
+    }
+    parse(json)
 }
 
 pub(super) trait Argument {

@@ -1,4 +1,4 @@
-//! A client's request to the agent.
+//! A client's request to the agent, or the agent's to a subscriber.
 
 use std::sync::Arc;
 
@@ -7,37 +7,50 @@ use serde_json::Value;
 
 use super::boundary::{CBytes, CText, free, give, parse, rejoin_str, status, value};
 use super::status::{Failure, REJOIN_ERR_STATE, Result, rejoin_status};
-use crate::{Call, RpcError};
+use crate::{Call, ClientRequest, RpcError};
 
-/// A client's request or notification. A request fails if its last handle goes with no response.
+/// A request or notification from a client, or from the agent. A request fails if its last handle
+/// goes with no response.
 #[derive(Clone)]
 pub struct rejoin_call(Arc<Shared>);
 
 struct Shared {
     method: String,
     params: String,
-    unanswered: Mutex<Option<Call>>,
+    unanswered: Mutex<Option<Respond>>,
 }
+
+type Respond = Box<dyn FnOnce(Result<Value, RpcError>) + Send>;
 
 impl From<Call> for rejoin_call {
     fn from(call: Call) -> Self {
         let (method, params) = (call.method().to_owned(), call.params().to_string());
-        Self(Arc::new(Shared {
-            method,
-            params,
-            unanswered: Mutex::new(Some(call)),
-        }))
+        Self::new(method, params, Box::new(|result| call.respond(result)))
+    }
+}
+
+impl From<ClientRequest> for rejoin_call {
+    fn from(request: ClientRequest) -> Self {
+        let (method, params) = (request.method().to_owned(), request.params().to_string());
+        Self::new(method, params, Box::new(|result| request.respond(result)))
     }
 }
 
 impl rejoin_call {
+    fn new(method: String, params: String, respond: Respond) -> Self {
+        Self(Arc::new(Shared {
+            method,
+            params,
+            unanswered: Mutex::new(Some(respond)),
+        }))
+    }
+
     fn respond(&self, result: Result<Value, RpcError>) -> Result {
-        let call = self.0.unanswered.lock().take();
-        call.ok_or(Failure::Plain(
+        let respond = self.0.unanswered.lock().take().ok_or(Failure::Plain(
             REJOIN_ERR_STATE,
             "the call has its response already",
-        ))?
-        .respond(result);
+        ))?;
+        respond(result);
         Ok(())
     }
 }
@@ -55,7 +68,7 @@ pub extern "C" fn rejoin_call_clone(
     })
 }
 
-/// Threads: exclusive. Ownership: takes `call`, which is a clone.
+/// Threads: exclusive. Ownership: takes `call`, which was cloned or taken.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_call_free(call: Option<Box<rejoin_call>>) {
     free(call);

@@ -4,13 +4,14 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use super::agent::rejoin_agent;
-use super::boundary::{CText, duration, free, give, status};
+use super::boundary::{CBytes, CText, duration, free, give, status};
+use super::command::CommandLine;
 use super::policy::{CallbackPolicy, rejoin_policy_callback};
 use super::status::{Failure, rejoin_status};
 use super::user_data::{UserData, rejoin_destructor};
-use crate::access::TokenPolicy;
-use crate::agents::Counter;
-use crate::{Durability, Host, HostBuilder, Limits};
+use crate::access::{AccessRequest, Grant, Policy, TokenPolicy};
+use crate::agents::{ChildAgent, Counter};
+use crate::{BoxError, Durability, Host, HostBuilder, Limits};
 
 /// When a record becomes visible.
 pub type rejoin_durability = i32;
@@ -22,15 +23,28 @@ pub const REJOIN_DURABILITY_STRICT: rejoin_durability = 1;
 /// The settings of a host. One may serve for many hosts.
 #[derive(Default)]
 pub struct rejoin_config {
-    agent: Option<Setting>,
-    policy: Option<Setting>,
+    agent: Option<AgentSetting>,
+    pub(super) policy: Option<PolicySetting>,
     limits: Limits,
     durability: Durability,
     read_only: bool,
     pub(super) merge_replay: bool,
 }
 
-type Setting = Box<dyn Fn(HostBuilder) -> HostBuilder + Send + Sync>;
+enum AgentSetting {
+    Callbacks(rejoin_agent),
+    Command(CommandLine),
+    Counter,
+}
+
+#[derive(Clone)]
+pub(super) struct PolicySetting(Arc<dyn Policy>);
+
+impl Policy for PolicySetting {
+    fn authorize(&self, request: &AccessRequest) -> Result<Grant, BoxError> {
+        self.0.authorize(request)
+    }
+}
 
 impl rejoin_config {
     pub(super) fn builder(&self) -> HostBuilder {
@@ -38,10 +52,18 @@ impl rejoin_config {
             .limits(self.limits.clone())
             .durability(self.durability)
             .read_only(self.read_only);
-        self.agent
-            .iter()
-            .chain(&self.policy)
-            .fold(builder, |builder, set| set(builder))
+        let builder = match &self.agent {
+            Some(AgentSetting::Callbacks(agent)) => builder.factory(agent.clone()),
+            Some(AgentSetting::Command(line)) => {
+                builder.factory(ChildAgent::with_limits(line.command(), self.limits.clone()))
+            }
+            Some(AgentSetting::Counter) => builder.agent("counter", Counter::start),
+            None => builder,
+        };
+        match &self.policy {
+            Some(policy) => builder.policy(policy.clone()),
+            None => builder,
+        }
     }
 }
 
@@ -70,8 +92,24 @@ pub extern "C" fn rejoin_config_set_agent(
 ) -> rejoin_status {
     status(|| {
         check!(config, agent);
-        let agent = agent.clone();
-        config.agent = Some(Box::new(move |builder| builder.factory(agent.clone())));
+        config.agent = Some(AgentSetting::Callbacks(agent.clone()));
+        Ok(())
+    })
+}
+
+/// Sets the agent to an existing ACP agent, which each host runs as a child process when first
+/// needed, and again if it dies. `command` is a JSON object: "argv", an array whose first string is
+/// looked up in PATH; perhaps "cwd"; and perhaps "env", an object of variables to set, or to remove
+/// if null. The library reaps this child, so do not ignore SIGCHLD or wait for any child.
+/// Threads: exclusive. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_config_set_command(
+    config: Option<&mut rejoin_config>,
+    command: CBytes,
+) -> rejoin_status {
+    status(|| {
+        check!(config, command);
+        config.agent = Some(AgentSetting::Command(CommandLine::parse(command)?));
         Ok(())
     })
 }
@@ -85,7 +123,7 @@ pub extern "C" fn rejoin_config_set_counter_agent(
 ) -> rejoin_status {
     status(|| {
         check!(config);
-        config.agent = Some(Box::new(|builder| builder.agent("counter", Counter::start)));
+        config.agent = Some(AgentSetting::Counter);
         Ok(())
     })
 }
@@ -137,9 +175,10 @@ pub extern "C" fn rejoin_config_set_merge_replay(
 }
 
 /// Sets a limit by its name. Sizes and counts: message_bytes, guest_message_bytes, json_depth,
-/// connections, attaches_per_connection, requests_per_connection, waiting_prompts, turn_threads,
-/// turn_stack_bytes, policy_threads, loaded_sessions, idle_sessions. Milliseconds: idle_timeout,
-/// cancel_grace, approval_timeout, policy_timeout.
+/// connections, guest_connections, attaches_per_connection, requests_per_connection,
+/// waiting_prompts, waiting_bytes, agent_threads, disk_threads, turn_threads, turn_stack_bytes,
+/// policy_threads, loaded_sessions, idle_sessions. Milliseconds: idle_timeout, cancel_grace,
+/// approval_timeout, policy_timeout, guest_timeout, ping_interval.
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_config_set_limit(
@@ -159,9 +198,13 @@ pub extern "C" fn rejoin_config_set_limit(
             "guest_message_bytes" => limits.guest_message_bytes = count,
             "json_depth" => limits.json_depth = count,
             "connections" => limits.connections = count,
+            "guest_connections" => limits.guest_connections = count,
             "attaches_per_connection" => limits.attaches_per_connection = count,
             "requests_per_connection" => limits.requests_per_connection = count,
             "waiting_prompts" => limits.waiting_prompts = count,
+            "waiting_bytes" => limits.waiting_bytes = count,
+            "agent_threads" => limits.agent_threads = count,
+            "disk_threads" => limits.disk_threads = count,
             "turn_threads" => limits.turn_threads = count,
             "turn_stack_bytes" => limits.turn_stack_bytes = count,
             "policy_threads" => limits.policy_threads = count,
@@ -171,6 +214,8 @@ pub extern "C" fn rejoin_config_set_limit(
             "cancel_grace" => limits.cancel_grace = Some(time),
             "approval_timeout" => limits.approval_timeout = time,
             "policy_timeout" => limits.policy_timeout = time,
+            "guest_timeout" => limits.guest_timeout = time,
+            "ping_interval" => limits.ping_interval = time,
             other => return Err(Failure::invalid(format!("there is no limit `{other}`"))),
         }
         Ok(())
@@ -188,7 +233,7 @@ pub extern "C" fn rejoin_config_set_keyring(
     status(|| {
         check!(config);
         let policy = TokenPolicy::new(path.path("path")?)?;
-        config.policy = Some(Box::new(move |builder| builder.policy(policy.clone())));
+        config.policy = Some(PolicySetting(Arc::new(policy)));
         Ok(())
     })
 }
@@ -202,11 +247,11 @@ pub extern "C" fn rejoin_config_set_policy(
     user_data: *mut c_void,
     destroy: rejoin_destructor,
 ) -> rejoin_status {
-    let data = Arc::new(UserData::new(user_data, destroy));
+    let data = UserData::new(user_data, destroy);
     status(|| {
         check!(config, callback);
         let policy = CallbackPolicy { callback, data };
-        config.policy = Some(Box::new(move |builder| builder.policy(policy.clone())));
+        config.policy = Some(PolicySetting(Arc::new(policy)));
         Ok(())
     })
 }

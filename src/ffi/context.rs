@@ -1,15 +1,20 @@
 //! An agent's access to its session, outside any turn.
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CString, c_char, c_void};
 
 use serde_json::Value;
 
 use super::boundary::{
     CBytes, CText, c_string, free, give, give_raw, give_string, parse, put, status, value,
 };
+use super::callbacks;
 use super::record::{self, rejoin_record};
-use super::status::rejoin_status;
-use crate::Context;
+use super::status::{REJOIN_OK, rejoin_status};
+use crate::{Context, Error, Offset};
+
+/// Takes one record of history, on the calling thread. Any status but REJOIN_OK ends the reading.
+pub type rejoin_history_callback =
+    Option<extern "C-unwind" fn(user_data: *mut c_void, record: &rejoin_record) -> rejoin_status>;
 
 /// An agent's access to its session. Once that agent has stopped, writes fail with
 /// REJOIN_ERR_CLOSED.
@@ -114,6 +119,31 @@ pub extern "C" fn rejoin_context_latest(
         check!(context, kind);
         Ok(record::owned(context.context.latest(kind)?))
     })
+}
+
+/// Gives `callback` each record that the session has now, from an offset or REJOIN_FROM_START on.
+/// This is how an agent rebuilds a model's context. A status that ends the reading is returned.
+/// Threads: any. Ownership: borrows, `user_data` too.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_context_history(
+    context: Option<&rejoin_context>,
+    from_offset: u64,
+    callback: rejoin_history_callback,
+    user_data: *mut c_void,
+) -> rejoin_status {
+    let mut returned = REJOIN_OK;
+    let read = status(|| {
+        check!(context, callback);
+        let mut history = context.context.history(Offset::new(from_offset))?;
+        while returned == REJOIN_OK
+            && let Some(record) = history.next_record()?
+        {
+            let record = record.into();
+            returned = callbacks::run(|| callback(user_data, &record)).ok_or(Error::Closed)?;
+        }
+        Ok(())
+    });
+    if read == REJOIN_OK { returned } else { read }
 }
 
 /// Emits an ACP session update that belongs to no turn. `meta` is its notification's _meta object,

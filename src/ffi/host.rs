@@ -1,20 +1,21 @@
 //! A host, and what it does to stored sessions.
 
 use std::ffi::c_char;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::thread;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
-use super::boundary::{CText, give, give_string, put, status};
+use super::attach_queue::AttachQueue;
+use super::boundary::{CText, before_first_thread, give, give_string, put, status};
 use super::config::rejoin_config;
+use super::open_hosts::OpenHost;
 use super::status::{Failure, Result, rejoin_status};
 use super::user_data::may_wait;
-use crate::{Host, HostBuilder, Server};
+use crate::{Host, HostBuilder, Server, threads};
 
 /// A set of sessions and the agent that serves them.
 pub struct rejoin_host {
-    pub(super) server: Server,
-    /// Tells a write to a client that has stopped reading to give up.
-    pub(super) closed: AtomicBool,
+    pub(super) open: Arc<OpenHost>,
+    pub(super) attaches: AttachQueue,
 }
 
 impl rejoin_host {
@@ -22,26 +23,18 @@ impl rejoin_host {
         config: Option<&rejoin_config>,
         open: impl FnOnce(HostBuilder) -> crate::Result<Host>,
     ) -> Result<Self> {
-        crate::silence_panics();
+        before_first_thread()?;
         let default = rejoin_config::default();
         let config = config.unwrap_or(&default);
-        let server = Server::new(open(config.builder())?).merge_replay(config.merge_replay);
+        let host = open(config.builder())?;
         Ok(Self {
-            server,
-            closed: AtomicBool::new(false),
+            attaches: AttachQueue::new(host.limits()),
+            open: OpenHost::new(Server::new(host).merge_replay(config.merge_replay))?,
         })
     }
 
     pub(super) fn host(&self) -> &Host {
-        self.server.host()
-    }
-
-    fn close(&self) -> Result {
-        may_wait()?;
-        let result = self.host().shutdown();
-        self.closed
-            .fetch_or(!matches!(result, Err(crate::Error::WouldDeadlock)), SeqCst);
-        Ok(result?)
+        self.open.server.host()
     }
 }
 
@@ -80,7 +73,7 @@ pub extern "C" fn rejoin_host_new_in_memory(
 pub extern "C" fn rejoin_host_close(host: Option<&rejoin_host>) -> rejoin_status {
     status(|| {
         check!(host);
-        host.close()
+        host.open.close()
     })
 }
 
@@ -91,17 +84,13 @@ pub extern "C" fn rejoin_host_close(host: Option<&rejoin_host>) -> rejoin_status
 pub extern "C" fn rejoin_host_free(host: Option<Box<rejoin_host>>) {
     status(|| {
         let Some(host) = host else { return Ok(()) };
-        let result = host.close();
-        if host.closed.load(SeqCst) {
+        let result = host.open.close();
+        if host.open.closed.load(SeqCst) {
             return result;
         }
         // Dropping it would not do: a listener may hold the host too.
-        let closer = thread::Builder::new()
-            .name("rejoin-close".into())
-            .spawn(move || drop(host.close()));
-        closer
-            .map(drop)
-            .map_err(|error| Failure::io("start a thread", error))
+        threads::spawn("close", move || drop(host.open.close()))?;
+        Ok(())
     });
 }
 
@@ -170,5 +159,18 @@ pub extern "C" fn rejoin_host_stats(
     give_string(out, || {
         check!(host);
         serde_json::to_string(&host.host().stats()).map_err(Failure::invalid)
+    })
+}
+
+/// The host's counters and histograms, in Prometheus's text format.
+/// Threads: any. Ownership: gives `out`, for rejoin_string_free.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_host_metrics(
+    host: Option<&rejoin_host>,
+    out: Option<&mut *mut c_char>,
+) -> rejoin_status {
+    give_string(out, || {
+        check!(host);
+        Ok(host.host().metrics().to_string())
     })
 }

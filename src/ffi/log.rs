@@ -5,7 +5,7 @@ use std::ffi::{CString, c_char, c_void};
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use crossbeam_channel::Sender;
 use parking_lot::RwLock;
@@ -14,9 +14,11 @@ use tracing_subscriber::filter::dynamic_filter_fn;
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::layer::SubscriberExt;
 
-use super::boundary::{c_string, free, give};
+use super::boundary::{before_first_thread, c_string, free, give};
+use super::callbacks;
 use super::status::{Failure, REJOIN_ERR_STATE, rejoin_status};
 use super::user_data::{UserData, rejoin_destructor};
+use crate::threads;
 
 /// How much a log line matters.
 pub type rejoin_log_level = i32;
@@ -29,8 +31,9 @@ const BACKLOG: usize = 1024;
 
 /// Takes one line, which has no newline at its end and lasts until it returns. It runs on the
 /// logger's own thread.
-pub type rejoin_log_callback =
-    Option<extern "C" fn(user_data: *mut c_void, level: rejoin_log_level, line: *const c_char)>;
+pub type rejoin_log_callback = Option<
+    extern "C-unwind" fn(user_data: *mut c_void, level: rejoin_log_level, line: *const c_char),
+>;
 
 /// Receives the log lines of every host in the process.
 pub struct rejoin_logger {
@@ -113,12 +116,8 @@ impl Drop for rejoin_logger {
         OUTLETS
             .write()
             .retain(|outlet| !Arc::ptr_eq(&outlet.dropped, &self.dropped));
-        if let Some(thread) = self
-            .thread
-            .take()
-            .filter(|thread| thread.thread().id() != thread::current().id())
-        {
-            drop(thread.join());
+        if let Some(thread) = self.thread.take() {
+            threads::join(thread);
         }
     }
 }
@@ -141,6 +140,7 @@ pub extern "C" fn rejoin_logger_new(
         if !(REJOIN_LOG_ERROR..=REJOIN_LOG_DEBUG).contains(&level) {
             return Err(Failure::invalid(format!("{level} is not a log level")));
         }
+        before_first_thread()?;
         if !SUBSCRIBED.get_or_init(subscribe) {
             return Err(Failure::Plain(
                 REJOIN_ERR_STATE,
@@ -152,20 +152,14 @@ pub extern "C" fn rejoin_logger_new(
         let missed = Arc::clone(&dropped);
         let deliver = move || {
             for (level, line) in backlog {
-                callback(data.get(), level, line.as_ptr());
+                callbacks::run(|| callback(data.get(), level, line.as_ptr()));
                 if let count @ 1.. = missed.swap(0, Relaxed) {
-                    callback(
-                        data.get(),
-                        REJOIN_LOG_WARN,
-                        c_string(&format!("{count} log lines were lost")).as_ptr(),
-                    );
+                    let line = c_string(&format!("{count} log lines were lost"));
+                    callbacks::run(|| callback(data.get(), REJOIN_LOG_WARN, line.as_ptr()));
                 }
             }
         };
-        let thread = thread::Builder::new()
-            .name("rejoin-log".into())
-            .spawn(deliver);
-        let thread = thread.map_err(|error| Failure::io("start the log thread", error))?;
+        let thread = threads::spawn("log", deliver)?;
         OUTLETS.write().push(Outlet {
             level,
             lines,

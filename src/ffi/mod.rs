@@ -1,4 +1,5 @@
-//! The C API. It uses the crate's public API only, and `include/rejoin.h` is generated from it.
+//! The C API. It uses the crate's public API and its way of starting threads, and nothing else.
+//! `include/rejoin.h` is generated from it.
 //!
 //! The comments on exported items are the header's, so they speak to a C programmer. A handle
 //! arrives as an `Option<&T>`, or as an `Option<Box<T>>` to be freed; both have the layout of a
@@ -12,14 +13,24 @@ mod boundary;
 mod agent;
 mod answer;
 mod approver;
+mod attach;
+mod attach_queue;
 mod call;
+mod callbacks;
+mod cancel;
+mod client;
+mod command;
 mod config;
 mod context;
 mod descriptors;
 mod epochs;
+mod event;
+mod fork;
+mod handoff;
 mod host;
 mod listing;
 mod log;
+mod open_hosts;
 mod pending;
 mod policy;
 mod prompt;
@@ -27,6 +38,7 @@ mod question;
 mod record;
 mod serve;
 mod session;
+mod shutdown;
 mod status;
 mod subscription;
 mod token;

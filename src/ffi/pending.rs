@@ -1,5 +1,7 @@
 //! The caller's key to a turn.
 
+use std::ffi::c_int;
+use std::os::fd::AsRawFd;
 use std::ptr;
 
 use super::answer::rejoin_answer;
@@ -24,7 +26,7 @@ pub const REJOIN_CANCEL_ABANDONED: rejoin_cancellation = 1;
 pub const REJOIN_CANCEL_NOT_FOUND: rejoin_cancellation = 2;
 
 /// The caller's key to a turn. It can wait and cancel, and nothing else.
-pub struct rejoin_pending(PromptHandle);
+pub struct rejoin_pending(pub(super) PromptHandle);
 
 fn ask(
     session: &rejoin_session,
@@ -115,8 +117,8 @@ pub extern "C" fn rejoin_pending_wait(
     timeout_ms: u64,
     mut answer_or_null: Option<&mut *mut rejoin_answer>,
 ) -> rejoin_status {
+    put(answer_or_null.as_deref_mut(), ptr::null_mut());
     status(|| {
-        put(answer_or_null.as_deref_mut(), ptr::null_mut());
         check!(pending);
         let mut result = pending.0.wait_timeout(duration(0));
         if result.is_none() && timeout_ms > 0 {
@@ -127,6 +129,21 @@ pub extern "C" fn rejoin_pending_wait(
         if let Some(out) = answer_or_null {
             *out = into_handle(answer.into());
         }
+        Ok(())
+    })
+}
+
+/// A descriptor for your own poll loop. It becomes readable, and stays so, once rejoin_pending_wait
+/// has the answer with a timeout of 0. Do not read or close it.
+/// Threads: any. Ownership: lends the descriptor for the life of `pending`.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_pending_descriptor(
+    pending: Option<&rejoin_pending>,
+    descriptor: Option<&mut c_int>,
+) -> rejoin_status {
+    status(|| {
+        check!(pending, descriptor);
+        *descriptor = pending.0.descriptor()?.as_raw_fd();
         Ok(())
     })
 }

@@ -1,7 +1,6 @@
 //! An attach policy made of a C callback, and the grants that it hands out.
 
 use std::ffi::{CString, c_char, c_void};
-use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::boundary::{CText, free, give, nullable, rejoin_str, status, value};
@@ -75,21 +74,20 @@ pub struct rejoin_grant(pub(super) Grant);
 /// else denies, and so does taking longer than the limit policy_timeout. It runs on a thread of its
 /// own, perhaps on several at once.
 pub type rejoin_policy_callback = Option<
-    extern "C" fn(
+    extern "C-unwind" fn(
         user_data: *mut c_void,
         request: &rejoin_access_request,
         grant: &mut Option<Box<rejoin_grant>>,
     ) -> rejoin_status,
 >;
 
-#[derive(Clone)]
 pub(super) struct CallbackPolicy {
-    pub(super) callback: extern "C" fn(
+    pub(super) callback: extern "C-unwind" fn(
         *mut c_void,
         &rejoin_access_request,
         &mut Option<Box<rejoin_grant>>,
     ) -> rejoin_status,
-    pub(super) data: Arc<UserData>,
+    pub(super) data: UserData,
 }
 
 impl Policy for CallbackPolicy {

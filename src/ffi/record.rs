@@ -34,6 +34,21 @@ pub struct rejoin_record {
     taint: rejoin_taint,
 }
 
+impl rejoin_record {
+    /// The details of an event that is no record.
+    pub(super) fn of_payload(payload: &str) -> Self {
+        Self {
+            offset: 0,
+            time_ms: 0,
+            turn_id: 0,
+            kind: rejoin_str::default(),
+            payload: rejoin_str::lend(payload),
+            meta: rejoin_str::default(),
+            taint: REJOIN_TAINT_SYSTEM,
+        }
+    }
+}
+
 impl From<Record<'_>> for rejoin_record {
     #[inline]
     fn from(record: Record<'_>) -> Self {

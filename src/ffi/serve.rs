@@ -1,21 +1,29 @@
-//! Serving ACP on descriptors and on Unix sockets.
+//! Serving ACP on descriptors, Unix sockets and WebSockets.
 
 use std::ffi::c_int;
 
-use super::boundary::{CText, free, give, status};
+use serde::Deserialize;
+
+use super::boundary::{CBytes, CText, free, give, parse_options, status, value};
+use super::config::rejoin_config;
 use super::descriptors::{Input, Output, Tap, borrow};
 use super::host::rejoin_host;
 use super::policy::{rejoin_transport, transport_from};
 use super::status::{Failure, Result, rejoin_status};
 use crate::access::{Actor, Peer, Transport};
-use crate::{Listener, Server};
+use crate::{Listener, Server, WebSocketOptions};
 
 /// What the host knows of the other end of a pair of descriptors.
 pub struct rejoin_peer(Peer);
 
-/// A Unix socket that is being served.
-pub struct rejoin_listener {
-    _listener: Listener,
+/// A socket that is being served.
+pub struct rejoin_listener(Listener);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ListenOptions {
+    #[serde(default)]
+    origins: Vec<String>,
 }
 
 /// A peer on this transport. Use REJOIN_TRANSPORT_UNKNOWN for one that must prove itself to the
@@ -75,10 +83,10 @@ fn serve_pair<'a>(
     // Both are checked before a descriptor of ours can take the number of one that is closed.
     let input = borrow(input).map_err(|error| Failure::io("use `input`", error))?;
     let output = borrow(output).map_err(|error| Failure::io("use `output`", error))?;
-    let output =
-        Output::new(output, &host.closed).map_err(|error| Failure::io("use `output`", error))?;
+    let output = Output::new(output, &host.open.closed)
+        .map_err(|error| Failure::io("use `output`", error))?;
     let (_tap, input) = Tap::open(input).map_err(|error| Failure::io("use `input`", error))?;
-    Ok(serve(&host.server, input, output, peer)?)
+    Ok(serve(&host.open.server, input, output, peer)?)
 }
 
 /// Serves one ACP client until its input ends, it vanishes or the host closes. Its turns go on. The
@@ -132,9 +140,46 @@ pub extern "C" fn rejoin_listener_new(
 ) -> rejoin_status {
     give(out, || {
         check!(host);
-        Ok(rejoin_listener {
-            _listener: host.server.listen_unix(path.path("path")?)?,
-        })
+        let path = path.path("path")?;
+        Ok(rejoin_listener(host.open.server.listen_unix(path)?))
+    })
+}
+
+/// Serves ACP at ws://ADDRESS/acp in the background, with no TLS. `address` is like
+/// "127.0.0.1:7420". Its clients are judged by the keyring or policy of `config`, which must have
+/// one, and never by the host's. `options` is a JSON object: "origins" lists the web origins that
+/// may connect, by default none.
+/// Threads: any. Ownership: gives `out`, which shares the policy's user data.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_listener_new_websocket(
+    host: Option<&rejoin_host>,
+    address: CText,
+    config: Option<&rejoin_config>,
+    options: CBytes,
+    out: Option<&mut *mut rejoin_listener>,
+) -> rejoin_status {
+    give(out, || {
+        check!(host, address, config, options);
+        let ListenOptions { origins } = parse_options(options)?;
+        let policy = config.policy.clone().ok_or_else(|| {
+            Failure::invalid("a WebSocket listener needs a config with a keyring or a policy")
+        })?;
+        let options = origins.into_iter().fold(
+            WebSocketOptions::new(policy),
+            WebSocketOptions::allow_origin,
+        );
+        let listener = host.open.server.listen_websocket(address, options)?;
+        Ok(rejoin_listener(listener))
+    })
+}
+
+/// A WebSocket listener's port, for an address that asked for port 0. It is 0 for a Unix socket.
+/// Threads: any. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_listener_port(listener: Option<&rejoin_listener>) -> u16 {
+    value(|| {
+        check!(listener);
+        Ok(listener.0.local_addr().map_or(0, |address| address.port()))
     })
 }
 

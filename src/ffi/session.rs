@@ -82,7 +82,7 @@ pub extern "C" fn rejoin_session_high_watermark(session: Option<&rejoin_session>
 
 /// Appends a record whose payload is JSON. With strict durability it waits for the sync. A kind is
 /// 1 to 64 ASCII letters, digits and characters of "_-.:/". The prefixes session_, turn_,
-/// permission_ and record_ are reserved.
+/// permission_ and record_ are reserved. A session may have 256 kinds of your own.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_session_append(

@@ -5,6 +5,7 @@ use std::ffi::{CString, c_char};
 use std::{fmt, io};
 
 use super::boundary::{CText, c_string, status, value};
+use super::callbacks;
 use crate::{BoxError, Error, RpcError};
 
 /// REJOIN_OK or one of REJOIN_ERR_*. A number never changes its meaning; later releases may add
@@ -64,6 +65,9 @@ pub const REJOIN_ERR_RPC: rejoin_status = 23;
 pub const REJOIN_ERR_STATE: rejoin_status = 24;
 /// A bug in the library was caught before it reached your code.
 pub const REJOIN_ERR_PANIC: rejoin_status = 25;
+/// This process was forked from one that had made a host, a client or a logger. Every call fails
+/// so, and every *_free does nothing.
+pub const REJOIN_ERR_FORKED: rejoin_status = 26;
 
 pub(super) type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
@@ -175,7 +179,7 @@ thread_local! {
 /// error is the cause.
 pub(super) fn outcome_of(callback: impl FnOnce() -> rejoin_status) -> Result<(), BoxError> {
     LAST.take();
-    match callback() {
+    match callbacks::run(callback).ok_or(Error::Closed)? {
         REJOIN_OK => Ok(()),
         status => Err(match LAST.take() {
             Some((failure, _)) if failure.status() == status => failure.boxed(),

@@ -4,153 +4,36 @@ use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::slice;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::boundary::{CText, duration, free, give, status, value};
+use super::attach::rejoin_attach;
+use super::boundary::{CText, duration, free, give, put, status, value};
+use super::call::rejoin_call;
 use super::epochs::Epochs;
+use super::event::{
+    REJOIN_CLOSE_DETACHED, REJOIN_CLOSE_NONE, REJOIN_EVENT_ATTACHED, REJOIN_EVENT_CAUGHT_UP,
+    REJOIN_EVENT_NONE, REJOIN_EVENT_QUESTION, REJOIN_EVENT_RECORD, REJOIN_EVENT_REQUEST,
+    REJOIN_EVENT_WITHDRAWN, closed, rejoin_close_reason, rejoin_event,
+};
+use super::handoff::Handoff;
 use super::host::rejoin_host;
 use super::question::rejoin_question;
 use super::record::rejoin_record;
-use super::status::{Failure, REJOIN_ERR_CLOSED, REJOIN_ERR_STATE, Result, rejoin_status};
-use crate::access::Actor;
-use crate::{Attach, CloseReason, Detacher, Epoch, Event, Offset, Question, Subscription};
-
-/// As the first offset of a subscription: all of history.
-#[allow(dead_code, reason = "it is for the header")]
-pub const REJOIN_FROM_START: u64 = 1;
-/// As the first offset of a subscription: live records only.
-pub const REJOIN_FROM_TIP: u64 = u64::MAX;
-
-/// What a read found. Skip an event that you do not know.
-pub type rejoin_event = i32;
-/// Nothing: the read failed.
-pub const REJOIN_EVENT_NONE: rejoin_event = 0;
-/// One record or more.
-pub const REJOIN_EVENT_RECORD: rejoin_event = 1;
-/// History has ended, and what follows is live. It comes once, unless the attach ends first.
-pub const REJOIN_EVENT_CAUGHT_UP: rejoin_event = 2;
-/// A permission request. See rejoin_subscription_take_question.
-pub const REJOIN_EVENT_QUESTION: rejoin_event = 3;
-/// A question needs no answer any more. See rejoin_subscription_withdrawn.
-pub const REJOIN_EVENT_WITHDRAWN: rejoin_event = 4;
-
-/// Why a subscription ended.
-pub type rejoin_close_reason = i32;
-/// No read has found it closed.
-pub const REJOIN_CLOSE_NONE: rejoin_close_reason = 0;
-/// By rejoin_subscription_close.
-pub const REJOIN_CLOSE_DETACHED: rejoin_close_reason = 1;
-/// The host closed. Every record was delivered first.
-pub const REJOIN_CLOSE_SHUTDOWN: rejoin_close_reason = 2;
-/// The session was deleted.
-pub const REJOIN_CLOSE_DELETED: rejoin_close_reason = 3;
-/// Its grant expired.
-pub const REJOIN_CLOSE_REVOKED: rejoin_close_reason = 4;
-/// The session's storage failed.
-pub const REJOIN_CLOSE_FAILED: rejoin_close_reason = 5;
-
-/// The options of a subscription.
-#[derive(Default)]
-pub struct rejoin_attach {
-    epoch: Option<String>,
-    token: Option<String>,
-    actor: Option<String>,
-    spin: Duration,
-}
-
-impl rejoin_attach {
-    fn starting_at(&self, from: u64) -> Attach {
-        let attach = if from == REJOIN_FROM_TIP {
-            Attach::tip()
-        } else {
-            Attach::from_offset(Offset::new(from))
-        };
-        let attach = self
-            .epoch
-            .iter()
-            .fold(attach, |attach, epoch| attach.epoch(epoch.as_str().into()));
-        let attach = self.token.iter().fold(attach, Attach::token);
-        self.actor
-            .iter()
-            .map(Actor::new)
-            .fold(attach, Attach::actor)
-            .spin(self.spin)
-    }
-}
-
-/// Threads: any. Ownership: gives `out`.
-#[unsafe(no_mangle)]
-pub extern "C" fn rejoin_attach_new(out: Option<&mut *mut rejoin_attach>) -> rejoin_status {
-    give(out, || Ok(rejoin_attach::default()))
-}
-
-/// Threads: exclusive. Ownership: takes `attach`.
-#[unsafe(no_mangle)]
-pub extern "C" fn rejoin_attach_free(attach: Option<Box<rejoin_attach>>) {
-    free(attach);
-}
-
-/// The epoch in which the reader got its last record. With it, a tail lost to a power cut is
-/// REJOIN_ERR_DIVERGED.
-/// Threads: exclusive. Ownership: borrows.
-#[unsafe(no_mangle)]
-pub extern "C" fn rejoin_attach_set_epoch(
-    attach: Option<&mut rejoin_attach>,
-    epoch: CText,
-) -> rejoin_status {
-    status(|| {
-        check!(attach, epoch);
-        attach.epoch = Some(epoch.to_owned());
-        Ok(())
-    })
-}
-
-/// A token for the host's policy.
-/// Threads: exclusive. Ownership: borrows.
-#[unsafe(no_mangle)]
-pub extern "C" fn rejoin_attach_set_token(
-    attach: Option<&mut rejoin_attach>,
-    token: CText,
-) -> rejoin_status {
-    status(|| {
-        check!(attach, token);
-        attach.token = Some(token.to_owned());
-        Ok(())
-    })
-}
-
-/// Who is attaching.
-/// Threads: exclusive. Ownership: borrows.
-#[unsafe(no_mangle)]
-pub extern "C" fn rejoin_attach_set_actor(
-    attach: Option<&mut rejoin_attach>,
-    actor: CText,
-) -> rejoin_status {
-    status(|| {
-        check!(attach, actor);
-        attach.actor = Some(actor.to_owned());
-        Ok(())
-    })
-}
-
-/// Makes a read spin this long before it sleeps, trading a core for latency.
-/// Threads: exclusive. Ownership: borrows.
-#[unsafe(no_mangle)]
-pub extern "C" fn rejoin_attach_set_spin(
-    attach: Option<&mut rejoin_attach>,
-    microseconds: u64,
-) -> rejoin_status {
-    status(|| {
-        check!(attach);
-        attach.spin = Duration::from_micros(microseconds);
-        Ok(())
-    })
-}
+use super::status::{Failure, REJOIN_ERR_STATE, Result, rejoin_status};
+use crate::{ClientRequest, CloseReason, Detacher, Epoch, Event, Question, Subscription};
 
 /// A reader of one session. History followed by live equals the journal: no gap, no duplicate.
 pub struct rejoin_subscription {
+    /// Empty until a read has found that a background attach succeeded.
+    attached: OnceLock<Attached>,
+    background: Option<Arc<Handoff<Subscription>>>,
+    /// Its lock orders a close and the end of a background attach.
+    is_closed: Mutex<bool>,
+}
+
+struct Attached {
     /// Never waited for: a second reader would invalidate the first one's records, so it is
     /// refused.
     reader: Mutex<Reader>,
@@ -161,14 +44,78 @@ pub struct rejoin_subscription {
 
 struct Reader {
     subscription: Subscription,
-    /// The epoch that `rejoin_subscription::epochs` was last given.
+    /// The epoch that `Attached::epochs` was last given.
     epoch: Epoch,
     question: Option<Question>,
+    request: Option<ClientRequest>,
     withdrawn: u64,
     close_reason: rejoin_close_reason,
 }
 
 impl rejoin_subscription {
+    fn attached(&self) -> Result<&Attached> {
+        self.attached.get().ok_or(Failure::Plain(
+            REJOIN_ERR_STATE,
+            "no read has given REJOIN_EVENT_ATTACHED yet",
+        ))
+    }
+
+    fn reader(&self) -> Result<MutexGuard<'_, Reader>> {
+        self.attached()?.reader()
+    }
+
+    #[inline]
+    fn read(
+        &self,
+        timeout_ms: u64,
+        read: impl FnOnce(&mut Reader) -> Result<rejoin_event>,
+    ) -> Result<rejoin_event> {
+        match self.attached.get() {
+            Some(attached) => attached.read(read),
+            None => self.finish_attach(timeout_ms),
+        }
+    }
+
+    #[cold]
+    fn finish_attach(&self, timeout_ms: u64) -> Result<rejoin_event> {
+        let background = self.background.as_ref().ok_or_else(Failure::timeout)?;
+        let subscription = background.take(duration(timeout_ms))?;
+        let is_closed = self.is_closed.lock();
+        let attached = self.attached.get_or_init(|| Attached::new(subscription));
+        if *is_closed {
+            attached.detacher.detach();
+        }
+        Ok(REJOIN_EVENT_ATTACHED)
+    }
+
+    fn close(&self) {
+        let mut is_closed = self.is_closed.lock();
+        *is_closed = true;
+        if let Some(attached) = self.attached.get() {
+            attached.detacher.detach();
+        } else if let Some(background) = &self.background {
+            background.put(Err(closed(CloseReason::Detached).1));
+        }
+    }
+}
+
+impl Attached {
+    fn new(subscription: Subscription) -> Self {
+        Self {
+            detacher: subscription.detacher(),
+            epochs: Epochs::new(subscription.epoch()),
+            high_watermark: subscription.high_watermark().get(),
+            reader: Mutex::new(Reader {
+                epoch: subscription.epoch().clone(),
+                subscription,
+                question: None,
+                request: None,
+                withdrawn: 0,
+                close_reason: REJOIN_CLOSE_NONE,
+            }),
+        }
+    }
+
     #[inline]
     fn reader(&self) -> Result<MutexGuard<'_, Reader>> {
         self.reader.try_lock().ok_or(Failure::Plain(
@@ -197,6 +144,8 @@ impl Reader {
         timeout_ms: u64,
         slot: &mut MaybeUninit<rejoin_record>,
     ) -> Result<rejoin_event> {
+        // A request that was not taken fails, or the agent would wait for it.
+        self.request = None;
         let event = match timeout_ms {
             0 => self.subscription.try_recv()?,
             _ => self.subscription.recv_timeout(duration(timeout_ms))?,
@@ -215,18 +164,14 @@ impl Reader {
                 self.withdrawn = id;
                 REJOIN_EVENT_WITHDRAWN
             }
-            // Only an attach that offers to serve is sent one, and dropping it tells the agent so.
-            Event::Request(_) => REJOIN_EVENT_NONE,
+            Event::Request(request) => {
+                self.request = Some(request);
+                REJOIN_EVENT_REQUEST
+            }
             Event::Closed(reason) => {
-                let (reason, words) = match reason {
-                    CloseReason::Detached => (REJOIN_CLOSE_DETACHED, "the subscription was closed"),
-                    CloseReason::Shutdown => (REJOIN_CLOSE_SHUTDOWN, "the host has closed"),
-                    CloseReason::Deleted => (REJOIN_CLOSE_DELETED, "the session was deleted"),
-                    CloseReason::Revoked => (REJOIN_CLOSE_REVOKED, "the grant has expired"),
-                    CloseReason::Failed => (REJOIN_CLOSE_FAILED, "the session's storage failed"),
-                };
-                self.close_reason = reason;
-                return Err(Failure::Plain(REJOIN_ERR_CLOSED, words));
+                let (number, failure) = closed(reason);
+                self.close_reason = number;
+                return Err(failure);
             }
         })
     }
@@ -245,22 +190,27 @@ pub extern "C" fn rejoin_subscription_new(
 ) -> rejoin_status {
     give(out, || {
         check!(host, session_id);
-        let attach = attach_or_null
-            .unwrap_or(&rejoin_attach::default())
-            .starting_at(from_offset);
-        let subscription = host.host().attach(&session_id.parse()?, attach)?;
-        Ok(rejoin_subscription {
-            detacher: subscription.detacher(),
-            epochs: Epochs::new(subscription.epoch()),
-            high_watermark: subscription.high_watermark().get(),
-            reader: Mutex::new(Reader {
-                epoch: subscription.epoch().clone(),
-                subscription,
-                question: None,
-                withdrawn: 0,
-                close_reason: REJOIN_CLOSE_NONE,
-            }),
-        })
+        let default = rejoin_attach::default();
+        let options = attach_or_null.unwrap_or(&default);
+        let (id, attach) = (session_id.parse()?, options.starting_at(from_offset));
+        let mut subscription = rejoin_subscription {
+            attached: OnceLock::new(),
+            background: None,
+            is_closed: Mutex::new(false),
+        };
+        if options.is_background {
+            let handoff = subscription.background.insert(Arc::new(Handoff::new()?));
+            // Weak, so that an attach whose subscription is freed while it waits is never made.
+            let (handoff, open) = (Arc::downgrade(handoff), Arc::clone(&host.open));
+            host.attaches.push(move || {
+                if let Some(handoff) = handoff.upgrade() {
+                    handoff.put(open.server.host().attach(&id, attach).map_err(Into::into));
+                }
+            })?;
+        } else {
+            subscription.attached = Attached::new(host.host().attach(&id, attach)?).into();
+        }
+        Ok(subscription)
     })
 }
 
@@ -273,7 +223,7 @@ pub extern "C" fn rejoin_subscription_close(
 ) -> rejoin_status {
     status(|| {
         check!(subscription);
-        subscription.detacher.detach();
+        subscription.close();
         Ok(())
     })
 }
@@ -300,7 +250,7 @@ pub extern "C" fn rejoin_subscription_read(
     status(|| {
         check!(subscription, event, record);
         *event = REJOIN_EVENT_NONE;
-        *event = subscription.read(|reader| {
+        *event = subscription.read(timeout_ms, |reader| {
             // The usual case, which needs no event to be built and taken apart.
             if let Some(ready) = reader.subscription.records().next() {
                 record.write(ready.into());
@@ -341,7 +291,7 @@ pub unsafe extern "C" fn rejoin_subscription_read_batch(
             slice::from_raw_parts_mut(records.cast::<MaybeUninit<rejoin_record>>(), capacity)
         };
         let mut filled = 0;
-        *event = subscription.read(|reader| {
+        *event = subscription.read(timeout_ms, |reader| {
             // The slots lead, so that no record is taken for which there is no room.
             for (slot, record) in slots.iter_mut().zip(reader.subscription.records()) {
                 slot.write(record.into());
@@ -358,7 +308,8 @@ pub unsafe extern "C" fn rejoin_subscription_read_batch(
 }
 
 /// A descriptor for your own poll loop. Once a read with a timeout of 0 has returned
-/// REJOIN_ERR_TIMEOUT, it becomes readable when there may be more. Do not read or close it.
+/// REJOIN_ERR_TIMEOUT, it becomes readable when there may be more. Do not read or close it. A
+/// background attach has another descriptor after REJOIN_EVENT_ATTACHED, so ask again then.
 /// Threads: exclusive. Ownership: lends the descriptor for the life of `subscription`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_subscription_descriptor(
@@ -367,11 +318,14 @@ pub extern "C" fn rejoin_subscription_descriptor(
 ) -> rejoin_status {
     status(|| {
         check!(subscription, descriptor);
-        *descriptor = subscription
-            .reader()?
-            .subscription
-            .descriptor()?
-            .as_raw_fd();
+        *descriptor = match (subscription.attached.get(), &subscription.background) {
+            (None, Some(background)) => background.readiness.descriptor(),
+            _ => subscription
+                .reader()?
+                .subscription
+                .descriptor()?
+                .as_raw_fd(),
+        };
         Ok(())
     })
 }
@@ -396,7 +350,7 @@ pub extern "C" fn rejoin_subscription_high_watermark(
 ) -> u64 {
     value(|| {
         check!(subscription);
-        Ok(subscription.high_watermark)
+        Ok(subscription.attached()?.high_watermark)
     })
 }
 
@@ -409,7 +363,7 @@ pub extern "C" fn rejoin_subscription_epoch(
 ) -> *const c_char {
     value(|| {
         check!(subscription);
-        Ok(subscription.epochs.lend())
+        Ok(subscription.attached()?.epochs.lend())
     })
 }
 
@@ -421,7 +375,11 @@ pub extern "C" fn rejoin_subscription_close_reason(
 ) -> rejoin_close_reason {
     value(|| {
         check!(subscription);
-        Ok(subscription.reader()?.close_reason)
+        Ok(match subscription.attached.get() {
+            Some(attached) => attached.reader()?.close_reason,
+            None if *subscription.is_closed.lock() => REJOIN_CLOSE_DETACHED,
+            None => REJOIN_CLOSE_NONE,
+        })
     })
 }
 
@@ -443,7 +401,27 @@ pub extern "C" fn rejoin_subscription_take_question(
     })
 }
 
-/// The id of the question of the latest REJOIN_EVENT_WITHDRAWN.
+/// The request of the latest REJOIN_EVENT_REQUEST, and the id by which it may be withdrawn. Take it
+/// before the next read, or it fails. Answer it at any time with rejoin_call_respond.
+/// Threads: exclusive. Ownership: gives `out`.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_subscription_take_request(
+    subscription: Option<&rejoin_subscription>,
+    id_or_null: Option<&mut u64>,
+    out: Option<&mut *mut rejoin_call>,
+) -> rejoin_status {
+    give(out, || {
+        check!(subscription);
+        let request = subscription.reader()?.request.take().ok_or(Failure::Plain(
+            REJOIN_ERR_STATE,
+            "there is no request to take",
+        ))?;
+        put(id_or_null, request.id());
+        Ok(request.into())
+    })
+}
+
+/// The id of the question or request of the latest REJOIN_EVENT_WITHDRAWN.
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_subscription_withdrawn(subscription: Option<&rejoin_subscription>) -> u64 {

@@ -29,8 +29,9 @@ pub struct rejoin_tool_output(String);
 
 /// Runs a tool, on the calling thread. Any status but REJOIN_OK fails the call. `output` lasts
 /// until it returns.
-pub type rejoin_tool_callback =
-    Option<extern "C" fn(user_data: *mut c_void, output: &mut rejoin_tool_output) -> rejoin_status>;
+pub type rejoin_tool_callback = Option<
+    extern "C-unwind" fn(user_data: *mut c_void, output: &mut rejoin_tool_output) -> rejoin_status,
+>;
 
 /// A call with a fresh id, whose options are "allow" and "reject". A person is asked only about a
 /// sensitive one.
@@ -166,8 +167,8 @@ pub extern "C" fn rejoin_work_approve(
     call: Option<&rejoin_tool_call>,
     mut option_or_null: Option<&mut *mut c_char>,
 ) -> rejoin_status {
+    put(option_or_null.as_deref_mut(), ptr::null_mut());
     status(|| {
-        put(option_or_null.as_deref_mut(), ptr::null_mut());
         check!(work, call);
         let approval = work.work.approve(&call.call)?;
         if let Some((out, option)) = option_or_null.zip(approval.option()) {

@@ -19,7 +19,7 @@ use crate::{Answer, BoxError, Error, RunningTurn, Turn};
 /// A turn's work, on a thread of its own. REJOIN_OK answers the turn with `answer`, which starts
 /// out empty. Any other status fails it: return that of a failed call, or of rejoin_fail.
 pub type rejoin_work_callback = Option<
-    extern "C" fn(
+    extern "C-unwind" fn(
         user_data: *mut c_void,
         work: &rejoin_work,
         prompt: &rejoin_prompt,

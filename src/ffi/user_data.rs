@@ -3,13 +3,14 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 
+use super::callbacks;
 use super::status::Result;
 use crate::Error;
 
 /// Releases user data. It may be NULL. It runs exactly once, on any thread, after the last callback
 /// that was given the data, and also if the call that took the data fails. It may free handles, and
-/// must not block.
-pub type rejoin_destructor = Option<extern "C" fn(user_data: *mut c_void)>;
+/// must not block. It does not run after rejoin_shutdown, or in a forked child.
+pub type rejoin_destructor = Option<extern "C-unwind" fn(user_data: *mut c_void)>;
 
 /// Whoever may still call back holds this, so its drop comes after the last callback.
 pub(super) struct UserData {
@@ -50,7 +51,7 @@ thread_local! {
 /// the session does not know as its own.
 pub(super) fn without_waiting(callback: impl FnOnce()) {
     let before = IS_AWAITED.replace(true);
-    callback();
+    callbacks::run(callback);
     IS_AWAITED.set(before);
 }
 

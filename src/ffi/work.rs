@@ -1,16 +1,16 @@
 //! What a turn's work can do.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_char;
 use std::sync::{Arc, Weak};
 
 use crossbeam_channel::select_biased;
 
 use super::agent::SessionData;
 use super::boundary::{
-    CBytes, CText, duration, free, give, give_string, parse, rejoin_str, status, value,
+    CBytes, CText, duration, free, give, give_string, parse, put, rejoin_str, status, value,
 };
 use super::status::{Failure, rejoin_status};
-use super::user_data::{UserData, rejoin_destructor, without_waiting};
+use super::user_data::UserData;
 use crate::{Error, Work};
 
 /// A running turn, as its work sees it. After a cancel its calls return REJOIN_ERR_CANCELLED,
@@ -30,9 +30,6 @@ pub(super) struct WorkData {
 
 /// The bytes that the agent sent to a turn's work.
 pub struct rejoin_message(Vec<u8>);
-
-/// Unblocks what the library cannot, such as a read from a socket. The turn's answer waits for it.
-pub type rejoin_cancel_callback = Option<extern "C" fn(user_data: *mut c_void)>;
 
 /// Keeps the work's handle beyond its callback, as for a helper thread.
 /// Threads: any. Ownership: gives `out`.
@@ -101,6 +98,23 @@ pub extern "C" fn rejoin_work_update(
     })
 }
 
+/// Appends a record of your own kind, as rejoin_context_append does. It carries the turn's id, and
+/// a turn that is cancelled or over cannot write one, so this is how work stores its state.
+/// Threads: any. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_work_append(
+    work: Option<&rejoin_work>,
+    kind: CBytes,
+    payload: CBytes,
+    offset_or_null: Option<&mut u64>,
+) -> rejoin_status {
+    status(|| {
+        check!(work, kind, payload);
+        put(offset_or_null, work.work.append(kind, payload)?.get());
+        Ok(())
+    })
+}
+
 /// Returns REJOIN_ERR_CANCELLED if the turn is cancelled or over.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
@@ -121,28 +135,6 @@ pub extern "C" fn rejoin_work_sleep(
     status(|| {
         check!(work);
         Ok(work.work.sleep(duration(milliseconds))?)
-    })
-}
-
-/// Runs `callback` on another thread if the turn is cancelled, or on this one now if it is
-/// cancelled already. It may run after the work has returned, so it must not use the work's stack.
-/// Threads: any. Ownership: takes `user_data`.
-#[unsafe(no_mangle)]
-pub extern "C" fn rejoin_work_on_cancel(
-    work: Option<&rejoin_work>,
-    callback: rejoin_cancel_callback,
-    user_data: *mut c_void,
-    destroy: rejoin_destructor,
-) -> rejoin_status {
-    let data = UserData::new(user_data, destroy);
-    status(|| {
-        check!(work, callback);
-        let held = (data, work.data.upgrade());
-        work.work.on_cancel(move || {
-            without_waiting(|| callback(held.0.get()));
-            drop(held);
-        });
-        Ok(())
     })
 }
 

@@ -10,12 +10,14 @@ static struct {
     rejoin_attach *attach;
     rejoin_call *call;
     rejoin_claims *claims;
+    rejoin_client *client;
     rejoin_config *config;
     rejoin_context *context;
     rejoin_host *host;
     rejoin_key *key;
     rejoin_keyring *keyring;
     rejoin_peer *peer;
+    rejoin_pending *pending;
     rejoin_prompt *prompt;
     rejoin_question *question;
     rejoin_session *session;
@@ -85,6 +87,7 @@ TEST(null_for_any_pointer_is_an_error_that_names_it) {
     rejoin_pending *pending, *reset;
     open_stage(&asking, counter_config());
     OK(rejoin_session_prompt_text(asking.session, S("reset"), rejoin_approver_ask_clients(), REJOIN_FOREVER, &reset));
+    live.pending = reset;
     live.subscription = subscribe(&asking, REJOIN_FROM_START);
     read_until_event(live.subscription, REJOIN_EVENT_QUESTION);
     OK(rejoin_subscription_take_question(live.subscription, &live.question));
@@ -103,6 +106,7 @@ TEST(null_for_any_pointer_is_an_error_that_names_it) {
     OK(rejoin_approver_new(approve, NULL, NULL, &live.approver));
     OK(rejoin_attach_new(&live.attach));
     OK(rejoin_claims_new("id", "ada", REJOIN_SCOPE_ATTACH, &live.claims));
+    OK(rejoin_client_new("missing", S("{\"cwd\":\"/\"}"), &live.client));
     OK(rejoin_key_new(&live.key));
     OK(rejoin_keyring_new(&live.keyring));
     OK(rejoin_peer_new(REJOIN_TRANSPORT_STDIO, &live.peer));
@@ -123,6 +127,7 @@ TEST(null_for_any_pointer_is_an_error_that_names_it) {
     rejoin_approver_free(live.approver);
     rejoin_attach_free(live.attach);
     rejoin_claims_free(live.claims);
+    rejoin_client_free(live.client);
     rejoin_config_free(live.config);
     rejoin_context_free(live.context);
     rejoin_key_free(live.key);

@@ -1,5 +1,6 @@
 #include "support.h"
 
+#include <poll.h>
 #include <stdarg.h>
 #include <sys/socket.h>
 
@@ -59,6 +60,19 @@ void join(pthread_t thread) {
     CHECK(pthread_join(thread, NULL) == 0);
 }
 
+static bool polls_readable(int descriptor, int timeout) {
+    struct pollfd waiting = {descriptor, POLLIN, 0};
+    return poll(&waiting, 1, timeout) == 1 && !(waiting.revents & POLLNVAL);
+}
+
+bool is_readable(int descriptor) {
+    return polls_readable(descriptor, 0);
+}
+
+void await_readable(int descriptor) {
+    CHECK(polls_readable(descriptor, 60000));
+}
+
 rejoin_config *counter_config(void) {
     rejoin_config *config;
     OK(rejoin_config_new(&config));
@@ -81,6 +95,23 @@ void open_stage(stage *s, rejoin_config *config) {
     rejoin_config_free(config);
     OK(rejoin_session_new(s->host, "/", &s->session));
     snprintf(s->id, sizeof s->id, "%s", rejoin_session_id(s->session));
+}
+
+static void free_context(void *context) {
+    rejoin_context_free((rejoin_context *)context);
+}
+
+static void start_work(void *state, const rejoin_context *context, const rejoin_prompt *prompt,
+                       const rejoin_turn *turn) {
+    (void)prompt;
+    rejoin_context *kept;
+    OK(rejoin_context_clone(context, &kept));
+    rejoin_turn_start(turn, ((stage *)state)->work, kept, free_context);
+}
+
+void open_working_stage(stage *s, rejoin_work_callback work) {
+    s->work = work;
+    open_stage(s, agent_config(new_agent(start_work, s)));
 }
 
 void close_stage(stage *s) {

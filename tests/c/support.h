@@ -8,8 +8,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-// `.ci/c-api` collects the tests by this macro.
+// `.ci/c-api` collects the tests by these macros.
 #define TEST(claim) void claim(void)
+// A test that changes its whole process gets a fresh one.
+#define TEST_ALONE(claim) void claim(void)
 
 #define CHECK(holds) check(holds, #holds, __FILE__, __LINE__)
 #define EXPECT(wanted, call) expect(wanted, call, #call, __FILE__, __LINE__)
@@ -27,18 +29,23 @@ int count_of(const int *counter);
 void await_count(const int *counter, int wanted);
 pthread_t spawn(void *(*run)(void *), void *argument);
 void join(pthread_t thread);
+bool is_readable(int descriptor);
+void await_readable(int descriptor);
 
 // A host with one session. The directory of the running test is its own, and starts out empty.
 typedef struct {
     rejoin_host *host;
     rejoin_session *session;
     char id[129];
+    rejoin_work_callback work;
 } stage;
 
 rejoin_config *counter_config(void);
 // These two free `agent` and `config`.
 rejoin_config *agent_config(rejoin_agent *agent);
 void open_stage(stage *s, rejoin_config *config);
+// Its agent runs `work` for each prompt, with the agent's context as the user data.
+void open_working_stage(stage *s, rejoin_work_callback work);
 void close_stage(stage *s);
 
 rejoin_agent *new_agent(rejoin_prompt_callback callback, void *user_data);
