@@ -1,6 +1,7 @@
 //! The methods that attach a connection to a session: new, load and resume.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
@@ -28,7 +29,10 @@ pub(super) fn create(mut request: Request, reply: &mut Reply) -> Result<()> {
     }
     request.connection.check_room(None)?;
     let setup = std::mem::take(&mut request.params);
-    let session = request.host().create_with(Path::new(&cwd), setup)?;
+    let session =
+        request
+            .host()
+            .create_with(&request.connection.source(), Path::new(&cwd), setup)?;
     request.rider = Rider {
         from: Offset::FIRST,
         history: HistoryPolicy::FromOffset,
@@ -93,8 +97,8 @@ fn open_and_attach(
     Ok(())
 }
 
-/// MCP settings run commands on the host, so only its owner's count. A client that sends none
-/// leaves them alone.
+/// MCP settings run commands on the host, so only its owner's editor counts. What that sends is the
+/// whole new set. A client that names no folder and no servers is no editor.
 fn remember_setup(request: &mut Request, session: &Session) {
     let Request {
         connection,
@@ -103,21 +107,37 @@ fn remember_setup(request: &mut Request, session: &Session) {
         grant,
         ..
     } = request;
-    let is_owner =
-        || !grant.is_from_token() && connection.admit(None, rider, Scope::Control).is_ok();
-    if params.get("mcpServers").is_some_and(Value::is_array) && is_owner() {
-        params.retain(|name, _| name != "sessionId" && name != "cwd");
-        session.loaded.set_setup(std::mem::take(params));
+    let is_from_editor = params.get("cwd").is_some_and(Value::is_string)
+        || params.get("mcpServers").is_some_and(Value::is_array);
+    if !is_from_editor
+        || grant.is_from_token()
+        || connection.admit(None, rider, Scope::Control).is_err()
+    {
+        return;
     }
+    let editors_source = connection.editors_source.lock().clone();
+    if let Some(source) = editors_source.filter(|source| source.is_settled())
+        && session.loaded.assign(&source).is_err()
+    {
+        return;
+    }
+    let cwd = params.shift_remove("cwd");
+    let cwd = cwd
+        .as_ref()
+        .and_then(Value::as_str)
+        .map(PathBuf::from)
+        .filter(|cwd| cwd.is_absolute());
+    params.retain(|name, value| name != "sessionId" && (name != "mcpServers" || value.is_array()));
+    session.loaded.set_setup(std::mem::take(params), cwd);
 }
 
 fn subscribe(request: &Request, session: &Session, grant: Grant) -> Result<Subscription> {
     let connection = &request.connection;
     let offers = connection.offers.lock().clone().unwrap_or_default();
-    let mut attach = request
-        .rider
-        .attach()
-        .serving(move |method| responses::is_offered(&offers, method));
+    let mut attach = request.rider.attach();
+    attach.serves = Some(Arc::new(move |method, params| {
+        responses::is_offered(&offers, method, params)
+    }));
     attach.is_remote = connection.info.is_remote();
     attach.wakeup = Some(connection.outbox.wakeup.clone());
     let subscription = session.subscribe(grant, &attach)?;
@@ -140,6 +160,11 @@ fn start_feed(
         audience,
         is_new,
         merges: audience == Audience::Stock && !is_new && request.connection.service.merge_replay,
+        // A load has them in its history.
+        reminder: (request.method == Method::Resume && audience == Audience::Stock)
+            .then(|| session.loaded.commands())
+            .flatten(),
+        is_for_owner: reply.is_for_owner,
         response: reply.take().postpone(result),
     };
     request

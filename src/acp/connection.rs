@@ -2,12 +2,15 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crossbeam_channel::Sender;
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::outbox::{Outbox, Reply};
 use super::prompts::Prompts;
+use super::responses::Offers;
 use super::rider::Rider;
 use super::service::{ConnectionInfo, Service};
 use super::workers::Workers;
@@ -16,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::id::SessionId;
 use crate::jsonrpc::Pending;
-use crate::session::{ClientRequest, Detacher, Question};
+use crate::session::{AgentSource, ClientRequest, Detacher, Question};
 use crate::threads::Quota;
 
 /// What a request that waits for a worker costs beside its params.
@@ -32,7 +35,10 @@ pub(super) struct Connection {
     /// For those that name none and wait for the agent, so that one which hangs holds up no load.
     pub(super) agent_workers: Arc<Workers>,
     /// The client's capabilities, once it has initialized.
-    pub(super) offers: Mutex<Option<Arc<Value>>>,
+    pub(super) offers: Mutex<Option<Arc<Offers>>>,
+    /// The agent as this client has it, if it is the owner's editor and that makes a difference.
+    pub(super) editors_source: Mutex<Option<Arc<AgentSource>>>,
+    pub(super) last_used: AtomicU64,
     pub(super) prompts: Mutex<Prompts>,
     /// Our requests to the client.
     pub(super) asked: Mutex<Pending<Asked>>,
@@ -51,9 +57,16 @@ pub(super) enum Lane {
 }
 
 pub(super) enum Asked {
-    /// With the scope of the attach that it was put to.
-    Question(Question, Scope),
+    Question {
+        question: Question,
+        /// Of the attach that it was put to.
+        scope: Scope,
+        /// It has been put again under another id. A choice still counts, but a dismissal does not.
+        is_repeated: bool,
+    },
     Request(ClientRequest),
+    /// A wrapped agent's request that belongs to no session of ours.
+    Stray(Sender<Result<Value>>),
 }
 
 /// Keeps a load's grant in force until it is dropped.
@@ -86,6 +99,8 @@ impl Connection {
             agent_workers: Workers::new(&service.workers, &outbox),
             outbox,
             offers: Mutex::default(),
+            editors_source: Mutex::default(),
+            last_used: AtomicU64::new(0),
             prompts: Mutex::default(),
             asked: Mutex::default(),
             deferred_bytes: Quota::new("waiting_bytes", limits.waiting_bytes),
@@ -96,6 +111,23 @@ impl Connection {
 
     pub(super) fn host(&self) -> &Host {
         &self.service.host
+    }
+
+    pub(super) fn source(&self) -> Arc<AgentSource> {
+        self.editors_source
+            .lock()
+            .clone()
+            .unwrap_or_else(|| Arc::clone(&self.service.source))
+    }
+
+    pub(super) fn note_use(&self) {
+        static USES: AtomicU64 = AtomicU64::new(1);
+        self.last_used.store(USES.fetch_add(1, Relaxed), Relaxed);
+    }
+
+    /// Whether it may act for the owner. It asks the funnel.
+    pub(super) fn is_owner(&self, rider: &Rider) -> bool {
+        !self.info.is_remote() && self.admit(None, rider, Scope::Control).is_ok()
     }
 
     /// The longest line that may come next, and the name of that limit.

@@ -1,6 +1,6 @@
 //! One attach on the wire: its records, its response, and whatever must wait for its cursor.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use serde_json::json;
 
@@ -8,16 +8,18 @@ use super::connection::{Asked, Connection};
 use super::frames::Frames;
 use super::merge::Merger;
 use super::outbox::{Attachment, Audience, Held, Postponed, Then};
+use super::stock;
 use crate::error::{Error, Result};
 use crate::id::{Epoch, Offset, SessionId};
-use crate::journal::{Record, Taint};
-use crate::jsonrpc;
-use crate::session::{CloseReason, Event, Subscription, kind};
+use crate::journal::{Entry, Record, RecordBuf, Taint};
+use crate::jsonrpc::{self, cancel_request};
+use crate::session::{CloseReason, Event, Question, Subscription, kind};
 
 /// How much is gathered for one write.
 pub(super) const BATCH_BYTES: usize = 64 << 10;
 /// A feed yields after this many records even if it has sent none of them.
 const BATCH_RECORDS: usize = 4096;
+const MOST_REPEATED: usize = 256;
 
 pub(super) enum Progress {
     Idle,
@@ -39,12 +41,18 @@ pub(super) struct Feed {
     is_idle: bool,
     /// The wire ids of the questions and requests that were sent.
     asked: HashMap<u64, u64>,
+    /// The questions among those.
+    questions: BTreeMap<u64, Question>,
+    /// The earlier wire ids of the questions that were put again, the oldest first.
+    repeated: VecDeque<u64>,
+    reminder: Option<RecordBuf>,
     failure: Option<Error>,
 }
 
 struct Projection {
     session: SessionId,
     audience: Audience,
+    is_for_owner: bool,
     watermark: Offset,
     frames: Frames,
     /// Only during a stock client's history.
@@ -54,10 +62,18 @@ struct Projection {
 impl Projection {
     #[inline]
     fn write(&mut self, connection: &Connection, out: &mut Vec<u8>, record: &Record<'_>) {
-        if self.audience == Audience::Stock
-            && (record.kind() != kind::SESSION_UPDATE || self.is_echo(connection, record))
-        {
-            return;
+        if self.audience == Audience::Stock {
+            if record.kind() != kind::SESSION_UPDATE {
+                return self.tell_of_failure(connection, out, record);
+            }
+            if record.taint() == Taint::User && self.is_own_turn(connection, record) {
+                // An editor shows its own prompt as it sends it.
+                return;
+            }
+            if let Some(id) = stock::sub_session(record) {
+                self.flush(out);
+                return Frames::under(id).write(out, record);
+            }
         }
         match &mut self.merger {
             Some(merger) => merger.write(&self.frames, out, record),
@@ -65,11 +81,46 @@ impl Projection {
         }
     }
 
-    /// An editor shows its own prompt as it sends it.
-    #[inline]
-    fn is_echo(&self, connection: &Connection, record: &Record<'_>) -> bool {
-        record.taint() == Taint::User
-            && record.offset() > self.watermark
+    /// A client whose own prompt failed is told by the error.
+    #[cold]
+    fn tell_of_failure(&mut self, connection: &Connection, out: &mut Vec<u8>, record: &Record<'_>) {
+        if record.kind() != kind::TURN_COMPLETED || self.is_own_turn(connection, record) {
+            return;
+        }
+        let last_words = |turn| {
+            connection
+                .host()
+                .loaded(&self.session)
+                .filter(|_| self.is_for_owner)?
+                .loaded
+                .last_words(turn)
+        };
+        if let Some(notice) = stock::failure_notice(record, last_words) {
+            self.flush(out);
+            let entry = Entry {
+                turn: record.turn(),
+                ..Entry::new(kind::SESSION_UPDATE, Taint::System, &notice)
+            };
+            self.frames.write(
+                out,
+                &Record {
+                    offset: record.offset(),
+                    ts: record.ts(),
+                    entry,
+                },
+            );
+        }
+    }
+
+    fn flush(&mut self, out: &mut Vec<u8>) {
+        if let Some(merger) = &mut self.merger {
+            merger.flush(&self.frames, out);
+        }
+    }
+
+    /// Whether the record is live, and of a turn that this connection began.
+    fn is_own_turn(&self, connection: &Connection, record: &Record<'_>) -> bool {
+        record.offset() > self.watermark
             && record
                 .turn()
                 .is_some_and(|turn| connection.prompts.lock().has_begun(&self.session, turn))
@@ -85,11 +136,14 @@ impl Feed {
             is_new,
             merges,
             response,
+            reminder,
+            is_for_owner,
         } = attachment;
         let projection = Projection {
             frames: Frames::new(&session),
             session,
             audience,
+            is_for_owner,
             watermark: subscription.high_watermark(),
             merger: merges.then(Merger::default),
         };
@@ -102,6 +156,9 @@ impl Feed {
             held: VecDeque::new(),
             is_idle: false,
             asked: HashMap::new(),
+            questions: BTreeMap::new(),
+            repeated: VecDeque::new(),
+            reminder,
             failure: None,
         }
     }
@@ -172,13 +229,7 @@ impl Feed {
             Ok(None) => return Progress::Idle,
             Ok(Some(Event::Record(record))) => self.projection.write(connection, out, &record),
             Ok(Some(Event::CaughtUp)) => self.catch_up(out),
-            Ok(Some(Event::Question(question))) => {
-                let mut params = question.call().request().clone();
-                params["sessionId"] = self.session().as_str().into();
-                let scope = self.subscription.grant().scope();
-                let id = self.remember(connection, question.id(), Asked::Question(question, scope));
-                out.extend(jsonrpc::call(Some(id), "session/request_permission", &params).bytes());
-            }
+            Ok(Some(Event::Question(question))) => self.ask(connection, out, question),
             Ok(Some(Event::Request(request))) => {
                 let (method, params) = (request.method().to_owned(), request.params().clone());
                 let id = (!request.is_notification())
@@ -186,6 +237,10 @@ impl Feed {
                 out.extend(jsonrpc::call(id, &method, &params).bytes());
             }
             Ok(Some(Event::Withdrawn(id))) => {
+                self.questions.remove(&id);
+                if self.questions.is_empty() {
+                    self.forget_repeated(connection);
+                }
                 if let Some(wire_id) = self.asked.remove(&id) {
                     withdraw(connection, out, wire_id);
                 }
@@ -200,17 +255,70 @@ impl Feed {
         Progress::Busy
     }
 
+    fn ask(&mut self, connection: &Connection, out: &mut Vec<u8>, question: Question) {
+        let mut params = question.call().request().clone();
+        params["sessionId"] = self.session().as_str().into();
+        let scope = self.subscription.grant().scope();
+        self.questions.insert(question.id(), question.clone());
+        let id = self.remember(
+            connection,
+            question.id(),
+            Asked::Question {
+                question,
+                scope,
+                is_repeated: false,
+            },
+        );
+        out.extend(jsonrpc::call(Some(id), "session/request_permission", &params).bytes());
+    }
+
+    /// Some editors ignore a question that comes while they have no prompt open.
+    pub(super) fn ask_again(&mut self, connection: &Connection, out: &mut Vec<u8>) {
+        if self.projection.audience != Audience::Stock {
+            return;
+        }
+        for (id, question) in std::mem::take(&mut self.questions) {
+            if question.is_open() {
+                if let Some(wire_id) = self.asked.remove(&id) {
+                    self.supersede(connection, out, wire_id);
+                }
+                self.ask(connection, out, question);
+            }
+        }
+    }
+
+    fn supersede(&mut self, connection: &Connection, out: &mut Vec<u8>, wire_id: u64) {
+        let mut asked = connection.asked.lock();
+        if let Some(Asked::Question { is_repeated, .. }) = asked.get_mut(wire_id) {
+            *is_repeated = true;
+            out.extend(cancel_request(wire_id).bytes());
+            self.repeated.push_back(wire_id);
+        }
+        let surplus = self.repeated.len().saturating_sub(MOST_REPEATED);
+        for oldest in self.repeated.drain(..surplus) {
+            asked.remove(oldest);
+        }
+    }
+
+    fn forget_repeated(&mut self, connection: &Connection) {
+        for wire_id in self.repeated.drain(..) {
+            connection.asked.lock().remove(wire_id);
+        }
+    }
+
     fn catch_up(&mut self, out: &mut Vec<u8>) {
         let projection = &mut self.projection;
-        if let Some(mut merger) = projection.merger.take() {
-            merger.flush(&projection.frames, out);
-        }
+        projection.flush(out);
+        projection.merger = None;
         if projection.audience == Audience::OffsetAware && !self.responds_first {
             let params =
                 json!({"sessionId": projection.session, "offset": projection.watermark.next()});
             out.extend(jsonrpc::call(None, "_raxol/session.caught_up", &params).bytes());
         }
         self.respond(out, Ok(()));
+        if let Some(record) = self.reminder.take() {
+            self.projection.frames.write(out, &record.as_record());
+        }
     }
 
     fn respond(&mut self, out: &mut Vec<u8>, outcome: Result<()>) {
@@ -240,6 +348,7 @@ impl Feed {
         is_replaced: bool,
     ) -> VecDeque<Held> {
         connection.forget_attach(self.session(), &self.subscription.detacher());
+        self.forget_repeated(connection);
         for (_, wire_id) in self.asked.drain() {
             withdraw(connection, out, wire_id);
         }
@@ -273,6 +382,6 @@ pub(super) fn release(connection: &Connection, out: &mut Vec<u8>, held: Held) {
 fn withdraw(connection: &Connection, out: &mut Vec<u8>, id: u64) {
     let unanswered = connection.asked.lock().remove(id);
     if unanswered.is_some() {
-        out.extend(jsonrpc::call(None, "$/cancel_request", &json!({"requestId": id})).bytes());
+        out.extend(cancel_request(id).bytes());
     }
 }

@@ -21,8 +21,13 @@ struct Stamp {
 
 impl Frames {
     pub(super) fn new(session: &SessionId) -> Self {
+        Self::under(&format!("\"{session}\""))
+    }
+
+    /// For the session whose id has this JSON text.
+    pub(super) fn under(id: &str) -> Self {
         let head = |method| {
-            format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{{"sessionId":"{session}","#)
+            format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{{"sessionId":{id},"#)
         };
         let stamp = RefCell::new(Stamp {
             of: None,

@@ -9,13 +9,13 @@ use super::connection::{Connection, Lane};
 use super::method::Method;
 use super::outbox::{Reply, Then};
 use super::request::{Request, session_name};
+use super::responses::Offers;
 use super::rider::Rider;
 use super::{attaching, prompting, responses};
-use crate::access::Scope;
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Offset, SessionId};
 use crate::jsonrpc;
-use crate::session::{Call, Session};
+use crate::session::{Call, Session, kind};
 use crate::threads::contain;
 
 /// The first `initialize` is answered before the next line is read, unless the agent takes longer
@@ -34,32 +34,36 @@ pub(super) fn initialize(
     if !params.get("protocolVersion").is_some_and(Value::is_number) {
         return Err(Error::invalid("`protocolVersion` must be a number"));
     }
-    let offers = params
-        .get("clientCapabilities")
-        .cloned()
-        .unwrap_or_default();
+    let offers = Offers::of(params);
+    let is_rejoin = offers.is_rejoin;
     let is_first = connection.offers.lock().replace(Arc::new(offers)).is_none();
-    let inner = &connection.host().inner;
-    if inner.read_only || inner.env.describer.is_settled() {
+    let is_read_only = connection.host().inner.read_only;
+    if is_first && !is_rejoin && !is_read_only {
+        greet_editor(connection, params, &rider);
+    }
+    let source = connection.source();
+    let respond = |connection: &Connection, reply: &mut Reply| {
         reply.send(Ok(responses::initialize(
             connection.host(),
+            &connection.source(),
             connection.info.is_remote(),
         )));
+    };
+    if is_read_only || source.is_settled() {
+        respond(connection, reply);
         return Ok(());
     }
     let own = Arc::clone(connection);
     connection.defer(Lane::Agent, 0, reply, move |reply| {
-        let describer = &own.host().inner.env.describer;
-        let is_owner = || !own.info.is_remote() && own.admit(None, &rider, Scope::Control).is_ok();
         // Only the owner can have a broken agent started again at once, and is told why it failed.
-        if (!describer.is_backing_off() || is_owner())
-            && let Err(failure) = describer.describe()
-            && is_owner()
+        if (!source.is_backing_off() || own.is_owner(&rider))
+            && let Err(failure) = source.describe()
+            && own.is_owner(&rider)
         {
             reply.is_for_owner = true;
             return Err(failure);
         }
-        reply.send(Ok(responses::initialize(own.host(), own.info.is_remote())));
+        respond(&own, reply);
         Ok(())
     })?;
     if is_first {
@@ -68,6 +72,16 @@ pub(super) fn initialize(
             .wait_until_done(INITIALIZE_IN_ORDER);
     }
     Ok(())
+}
+
+/// The owner's editor gets an agent that knows what it can do.
+fn greet_editor(connection: &Arc<Connection>, hello: &Map<String, Value>, rider: &Rider) {
+    let source = &connection.service.source;
+    let is_hosts_own = Arc::ptr_eq(source, &connection.host().inner.env.source);
+    if (source.wrapper().is_some() || !is_hosts_own) && connection.is_owner(rider) {
+        let editors = source.for_editor(hello, Arc::<Connection>::downgrade(connection));
+        *connection.editors_source.lock() = Some(editors.unwrap_or_else(|| Arc::clone(source)));
+    }
 }
 
 pub(super) fn cancel_request(
@@ -130,7 +144,16 @@ pub(super) fn serve(mut request: Request, reply: &mut Reply) -> Result<()> {
 fn list(request: Request, reply: &mut Reply) -> Result<()> {
     let charge = reply.charge(UNANSWERED_LIST_BYTES);
     request.defer(Lane::Disk, reply, move |request, reply| {
-        reply.send(responses::list(request.host(), &request.params));
+        let (source, hides) = (
+            request.connection.source(),
+            request.connection.service.hides_unprompted,
+        );
+        reply.send(responses::list(
+            request.host(),
+            &source,
+            hides,
+            &request.params,
+        ));
         drop(charge);
         Ok(())
     })
@@ -140,8 +163,33 @@ fn delete(request: Request, reply: &mut Reply) -> Result<()> {
     prompting::cancel(&request)?;
     let id = request.session_id()?;
     request.defer(Lane::Session(id.clone()), reply, move |request, reply| {
-        reply.send(request.host().delete(&id).map(|()| json!({})));
+        let in_agent = agents_copy(&request, &id);
+        request.host().delete(&id)?;
+        reply.send(
+            in_agent
+                .map_or(Ok(()), |delete| delete())
+                .map(|()| json!({})),
+        );
         Ok(())
+    })
+}
+
+/// What deletes a wrapped agent's own copy of the session, once ours is gone.
+fn agents_copy(request: &Request, id: &SessionId) -> Option<impl FnOnce() -> Result<()> + use<>> {
+    request.connection.source().wrapper()?;
+    let session = request.host().open_to_read(id).ok()?;
+    let stored = session.latest(kind::AGENT_SESSION).ok()??;
+    let session = request
+        .open_for_agent(id, &crossbeam_channel::never())
+        .ok()?;
+    request.claim_agent(&session).ok()?;
+    let (wrapper, id) = (session.loaded.source().wrapper()?, id.clone());
+    // Agents store no session that was never prompted, and some call that an internal error.
+    let was_prompted = session.loaded.journal().summary().last_turn > 0;
+    Some(move || {
+        wrapper
+            .delete_session(&id, &stored)
+            .or_else(|error| if was_prompted { Err(error) } else { Ok(()) })
     })
 }
 
@@ -150,15 +198,15 @@ fn call_agent(request: Request, reply: &mut Reply) -> Result<()> {
     match request.ready_session(&id) {
         Some(session) => hand_to_agent(request, &session, reply),
         None => request.defer(Lane::Session(id.clone()), reply, move |request, reply| {
-            let session = request.host().open_to_read(&id)?;
+            let session = request.open_for_agent(&id, &crossbeam_channel::never())?;
             hand_to_agent(request, &session, reply)
         }),
     }
 }
 
 fn hand_to_agent(request: Request, session: &Session, reply: &mut Reply) -> Result<()> {
-    session.loaded.check_writable()?;
-    if request.host().inner.env.factory.is_none() {
+    request.claim_agent(session)?;
+    if session.loaded.source().factory.is_none() {
         return Err(RpcError::method_not_found().into());
     }
     let (id, journal, mut reply) = (
@@ -182,8 +230,11 @@ fn hand_to_agent(request: Request, session: &Session, reply: &mut Reply) -> Resu
 }
 
 fn call_factory(request: Request, reply: &mut Reply) -> Result<()> {
-    let inner = &request.connection.host().inner;
-    let factory = inner.env.factory.as_ref().filter(|_| !inner.read_only);
+    let source = request.connection.source();
+    let factory = source
+        .factory
+        .as_ref()
+        .filter(|_| !request.host().inner.read_only);
     let factory = factory.ok_or_else(RpcError::method_not_found)?;
     let mut reply = reply.take();
     let call = match reply.id() {

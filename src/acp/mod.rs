@@ -6,14 +6,15 @@
 //! pump and nothing else.
 //!
 //! The files, each of which uses only those before it: `method`, `rider`, `frames`, `merge`,
-//! `responses`, `service`, `prompts`, `outbox`, `workers`, `connection`, `feed`, `pump`, `request`,
-//! `attaching`, `prompting`, `methods`, `reader`, `serve`.
+//! `stock`, `responses`, `service`, `prompts`, `outbox`, `workers`, `connection`, `editor`, `feed`,
+//! `pump`, `request`, `attaching`, `prompting`, `methods`, `reader`, `serve`.
 //!
 //! Lock order: a connection's `prompts` comes before a session's locks. Its other locks are taken
 //! alone.
 
 mod attaching;
 mod connection;
+mod editor;
 mod feed;
 mod frames;
 mod merge;
@@ -29,6 +30,7 @@ mod responses;
 pub(crate) mod rider;
 mod serve;
 mod service;
+mod stock;
 mod workers;
 
 pub(crate) use self::serve::serve;

@@ -10,11 +10,14 @@ use serde_json::Value;
 use super::prompts::PromptKey;
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Offset, SessionId};
+use crate::journal::RecordBuf;
 use crate::session::{Detacher, Subscription};
 use crate::threads::Permit;
 use crate::{json, jsonrpc};
 
 const MOST_UNSENT_BYTES: usize = 1 << 20;
+/// Past this, what the agent sends outside any session is dropped.
+const MOST_STRAY_BYTES: usize = 8 << 20;
 /// What an unanswered load counts for in the backlog, so that a client which does not read cannot
 /// pile them up.
 pub(super) const UNANSWERED_LOAD_BYTES: usize = 4096;
@@ -23,6 +26,8 @@ pub(super) enum Out {
     Now(Unsent),
     Held(SessionId, Held),
     Attach(Box<Attachment>),
+    /// Puts the session's open questions to a stock client once more.
+    AskAgain(SessionId),
     /// The reader has come to the end of its input.
     End,
 }
@@ -51,6 +56,10 @@ pub(super) struct Attachment {
     /// Whether adjacent text chunks of the history are joined.
     pub(super) merges: bool,
     pub(super) response: Postponed,
+    /// A record to send after the response.
+    pub(super) reminder: Option<RecordBuf>,
+    /// Only then may it be told a dead agent's last words.
+    pub(super) is_for_owner: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -137,6 +146,15 @@ impl Outbox {
         self.post(Out::Now(
             self.unsent(jsonrpc::response(id, Err(error)), None),
         ));
+    }
+
+    /// Sends a line of the agent's, unless the client is far behind. Returns whether it did.
+    pub(super) fn offer(&self, line: String) -> bool {
+        let has_room = *self.backlog.bytes.lock() < MOST_STRAY_BYTES;
+        if has_room {
+            self.post(Out::Now(self.unsent(line, None)));
+        }
+        has_room
     }
 
     /// A pump that ends drops what it has not sent, so this ends too.

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::connection::Lane;
-use super::outbox::{Reply, Then};
+use super::outbox::{Out, Reply, Then};
 use super::prompts::PromptKey;
 use super::request::Request;
 use super::responses;
 use crate::error::{Error, Result};
-use crate::id::{Offset, SessionId};
+use crate::id::Offset;
 use crate::session::{Answer, Approver, Deadline, Prompt, Session};
-use crate::threads::Latch;
 
 pub(super) fn prompt(mut request: Request, reply: &mut Reply) -> Result<()> {
     let Some(Value::Array(blocks)) = request.params.shift_remove("prompt") else {
@@ -35,7 +34,10 @@ pub(super) fn prompt(mut request: Request, reply: &mut Reply) -> Result<()> {
         None => {
             let key = key.clone();
             request.defer(Lane::Session(id.clone()), reply, move |request, reply| {
-                let submitted = open(&request, &id, &cancelled)
+                // One that is cancelled while the agent has yet to say who it is never becomes a
+                // turn.
+                let submitted = request
+                    .open_for_agent(&id, cancelled.channel())
                     .and_then(|session| submit(&request, &session, prompt, &key, reply));
                 if submitted.is_err() {
                     request.connection.prompts.lock().forget(&key);
@@ -54,21 +56,6 @@ pub(super) fn prompt(mut request: Request, reply: &mut Reply) -> Result<()> {
     accepted
 }
 
-/// A prompt that is cancelled while the agent has yet to say who it is never becomes a turn.
-fn open(request: &Request, id: &SessionId, cancelled: &Latch) -> Result<Session> {
-    let session = request.host().open_to_read(id)?;
-    if session.loaded.needs_description() {
-        request
-            .host()
-            .inner
-            .env
-            .describer
-            .describe_until(cancelled.channel())?;
-    }
-    session.loaded.check_writable()?;
-    Ok(session)
-}
-
 fn submit(
     request: &Request,
     session: &Session,
@@ -76,6 +63,8 @@ fn submit(
     key: &PromptKey,
     reply: &mut Reply,
 ) -> Result<()> {
+    request.claim_agent(session)?;
+    let waits_behind_a_question = session.loaded.is_asking();
     // Held until the turn is entered, so that the pump cannot meet its records before it knows
     // whose they are.
     let mut prompts = request.connection.prompts.lock();
@@ -86,6 +75,12 @@ fn submit(
         }))
     })?;
     prompts.start(key, turn);
+    if waits_behind_a_question {
+        request
+            .connection
+            .outbox
+            .post(Out::AskAgain(session.id().clone()));
+    }
     Ok(())
 }
 
@@ -109,6 +104,9 @@ pub(super) fn close(request: Request, reply: &mut Reply) -> Result<()> {
         let attach = request.connection.take_attach(&id);
         for turn in session.cancel_all() {
             drop(turn.wait());
+        }
+        if let Some(wrapper) = session.loaded.source().wrapper() {
+            wrapper.close_session(&id);
         }
         let then = attach.map_or(Then::Nothing, Then::Detach);
         reply.send_after(id, session.high_watermark(), Ok(json!({})), then);

@@ -57,7 +57,7 @@ impl<'a> Pump<'a> {
         while !self.input_ended && Instant::now() < deadline {
             match queue.recv_deadline(deadline) {
                 Ok(Out::Attach(attachment)) => self.enqueue(*attachment),
-                Ok(Out::Now(_) | Out::Held(..)) => {}
+                Ok(Out::Now(_) | Out::Held(..) | Out::AskAgain(_)) => {}
                 Ok(Out::End) | Err(_) => return,
             }
         }
@@ -126,6 +126,11 @@ impl<'a> Pump<'a> {
                 }
             }
             Out::Attach(attachment) => self.enqueue(*attachment),
+            Out::AskAgain(session) => {
+                if let Some(feed) = self.feeds.get_mut(&session).and_then(VecDeque::back_mut) {
+                    feed.ask_again(self.connection, &mut self.out);
+                }
+            }
             Out::End => self.input_ended = true,
         }
         if self.out.len() >= BATCH_BYTES {

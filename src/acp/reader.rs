@@ -78,6 +78,7 @@ fn dispatch(
     params: &str,
     reply: &mut Reply,
 ) -> Result<()> {
+    connection.note_use();
     let method = Method::named(&name);
     if reply.id().is_none() && !method.may_be_notification() {
         return Ok(());
@@ -137,7 +138,15 @@ fn respond(connection: &Connection, id: &str, result: Result<&str, RpcError>) {
         result.and_then(|result| serde_json::from_str::<Value>(result).map_err(unreadable)),
     ) {
         (Some(Asked::Request(request)), result) => request.respond(result),
-        (Some(Asked::Question(question, scope)), Ok(response)) => {
+        (Some(Asked::Stray(reply)), result) => drop(reply.send(result.map_err(Error::Rpc))),
+        (
+            Some(Asked::Question {
+                question,
+                scope,
+                is_repeated,
+            }),
+            Ok(response),
+        ) => {
             let mut approval = match (
                 response["outcome"]["outcome"].as_str(),
                 response["outcome"]["optionId"].as_str(),
@@ -145,7 +154,7 @@ fn respond(connection: &Connection, id: &str, result: Result<&str, RpcError>) {
                 (Some("selected"), Some(option)) => question
                     .call()
                     .resolve(&Decision::Select(option.to_owned())),
-                (Some("cancelled"), _) => Approval::cancelled(),
+                (Some("cancelled"), _) if !is_repeated => Approval::cancelled(),
                 _ => return,
             };
             // Further fields could steer the agent, which is more than choosing among its options.

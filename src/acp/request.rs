@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crossbeam_channel::Receiver;
 use serde_json::{Map, Value};
 
 use super::connection::{Connection, Lane};
@@ -41,7 +42,47 @@ impl Request {
         }
         self.host()
             .loaded(id)
-            .filter(|session| session.loaded.is_judged())
+            .filter(|session| session.loaded.is_judged() && !self.needs_description(session))
+    }
+
+    fn needs_description(&self, session: &Session) -> bool {
+        !session.loaded.is_assigned()
+            && !self.has_hosts_agent()
+            && !self.connection.source().is_settled()
+    }
+
+    fn has_hosts_agent(&self) -> bool {
+        Arc::ptr_eq(&self.connection.source(), &self.host().inner.env.source)
+    }
+
+    /// Opens the session, and waits until it is known whether its agent is here.
+    pub(super) fn open_for_agent(
+        &self,
+        id: &SessionId,
+        cancelled: &Receiver<()>,
+    ) -> Result<Session> {
+        let session = self.host().open_to_read(id)?;
+        if self.needs_description(&session) {
+            self.connection.source().describe_until(cancelled)?;
+        }
+        if session.loaded.needs_description() {
+            self.host().inner.env.source.describe_until(cancelled)?;
+        }
+        Ok(session)
+    }
+
+    /// Fails unless this client may have the session's agent work. A session that no client has
+    /// brought an agent for gets this one's.
+    pub(super) fn claim_agent(&self, session: &Session) -> Result<()> {
+        let loaded = &session.loaded;
+        loaded.check_writable()?;
+        if let Some(editors) = &*self.connection.editors_source.lock() {
+            editors.check_name(loaded.created().agent.as_deref())?;
+        }
+        if loaded.is_assigned() || self.has_hosts_agent() {
+            return Ok(());
+        }
+        loaded.assign(&self.connection.source())
     }
 
     /// Leaves it to a worker.

@@ -8,14 +8,14 @@ use serde_json::{Map, Value, json};
 use crate::error::{Error, Result, RpcError};
 use crate::host::{Host, PageQuery, Place, SessionInfo};
 use crate::id::{Epoch, Offset};
-use crate::session::{Answer, StopReason, VENDOR};
+use crate::session::{AgentSource, Answer, StopReason, VENDOR};
 
 const PAGE: usize = 100;
 
 /// It tells what is known of the agent by now. A peer on a network is not told how to log in.
-pub(super) fn initialize(host: &Host, is_guest: bool) -> Value {
+pub(super) fn initialize(host: &Host, source: &AgentSource, is_guest: bool) -> Value {
     let inner = &host.inner;
-    let description = inner.env.describer.known().filter(|_| !inner.read_only);
+    let description = source.known().filter(|_| !inner.read_only);
     let mut result = description
         .map(|description| description.fields.clone())
         .unwrap_or_default();
@@ -28,8 +28,8 @@ pub(super) fn initialize(host: &Host, is_guest: bool) -> Value {
     object(capabilities, "_meta")
         .insert(VENDOR.to_owned(), json!({"reattach": true, "epoch": true}));
     let sessions = object(capabilities, "sessionCapabilities");
-    // Sessions are ours, so what else the agent can do with its own does not carry over.
-    sessions.retain(|name, _| name == "additionalDirectories");
+    // The agent would answer a fork with an id that only it knows.
+    sessions.retain(|name, _| name != "fork" && name != "delete");
     let served = ["list", "resume", "close"]
         .into_iter()
         .chain((!inner.read_only).then_some("delete"));
@@ -37,15 +37,42 @@ pub(super) fn initialize(host: &Host, is_guest: bool) -> Value {
     result.into()
 }
 
-/// Whether a client with these capabilities can be sent `method`.
-pub(super) fn is_offered(capabilities: &Value, method: &str) -> bool {
+/// What a client has said of itself.
+#[derive(Default)]
+pub(super) struct Offers {
+    capabilities: Value,
+    /// It is this library's own client, which is no editor and answers only questions.
+    pub(super) is_rejoin: bool,
+}
+
+impl Offers {
+    pub(super) fn of(hello: &Map<String, Value>) -> Self {
+        Self {
+            capabilities: hello.get("clientCapabilities").cloned().unwrap_or_default(),
+            is_rejoin: hello
+                .get("clientInfo")
+                .is_some_and(|info| info["name"] == "rejoin"),
+        }
+    }
+}
+
+/// Whether a client can be sent this request or notification.
+pub(super) fn is_offered(offers: &Offers, method: &str, params: &Value) -> bool {
+    let capabilities = &offers.capabilities;
     match method.split_once('/') {
         Some(("fs", "read_text_file")) => capabilities["fs"]["readTextFile"] == true,
         Some(("fs", "write_text_file")) => capabilities["fs"]["writeTextFile"] == true,
         Some(("fs", _)) => false,
         Some(("terminal", _)) => capabilities["terminal"] == true,
-        Some(("elicitation", _)) => capabilities["elicitation"].is_object(),
-        _ => true,
+        Some(("elicitation", _)) => {
+            let modes = &capabilities["elicitation"];
+            let names_none = !modes["form"].is_object() && !modes["url"].is_object();
+            modes.is_object()
+                && params["mode"]
+                    .as_str()
+                    .is_none_or(|mode| modes[mode].is_object() || (names_none && mode == "form"))
+        }
+        _ => !offers.is_rejoin,
     }
 }
 
@@ -61,7 +88,7 @@ pub(super) fn prompt(result: &Result<Answer>) -> Result<Value> {
     match result {
         Ok(answer) => {
             let mut response = answer.fields().clone();
-            response.shift_insert(0, "stopReason".to_owned(), json!(answer.stop_reason()));
+            response.shift_insert(0, "stopReason".to_owned(), answer.stop_reason_as_given());
             Ok(response.into())
         }
         Err(Error::Cancelled) => Ok(json!({"stopReason": StopReason::Cancelled})),
@@ -75,7 +102,12 @@ pub(super) fn prompt(result: &Result<Answer>) -> Result<Value> {
 }
 
 /// It never waits for the agent. Until that has said who it is, every agent's sessions are listed.
-pub(super) fn list(host: &Host, params: &Map<String, Value>) -> Result<Value> {
+pub(super) fn list(
+    host: &Host,
+    source: &AgentSource,
+    hides_unprompted: bool,
+    params: &Map<String, Value>,
+) -> Result<Value> {
     let text = |name: &str| match params.get(name) {
         None | Some(Value::Null) => Ok(None),
         Some(Value::String(text)) => Ok(Some(text.as_str())),
@@ -83,16 +115,12 @@ pub(super) fn list(host: &Host, params: &Map<String, Value>) -> Result<Value> {
     };
     let place =
         |cursor| read_cursor(cursor).ok_or_else(|| Error::invalid("`cursor` is not one of ours"));
-    let description = host
-        .inner
-        .env
-        .describer
-        .known()
-        .filter(|_| !host.inner.read_only);
+    let description = source.known().filter(|_| !host.inner.read_only);
     let page = host.page(&PageQuery {
         after: text("cursor")?.map(place).transpose()?,
         cwd: text("cwd")?.map(Path::new),
         agent: description.map(|ours| ours.name.as_str()),
+        hides_unprompted,
         size: PAGE,
     })?;
     let mut result = json!({"sessions": page.sessions.iter().map(listed).collect::<Vec<_>>()});
@@ -118,7 +146,14 @@ fn listed(info: &SessionInfo) -> Value {
             .ok()
             .map(|()| text)
     });
-    json!({"sessionId": info.id, "cwd": info.cwd, "title": info.title, "updatedAt": updated})
+    let mut entry = json!({"sessionId": info.id, "cwd": info.cwd});
+    // Some editors crash on a null.
+    for (name, text) in [("title", info.title.clone()), ("updatedAt", updated)] {
+        if let Some(text) = text {
+            entry[name] = text.into();
+        }
+    }
+    entry
 }
 
 fn object<'a>(parent: &'a mut Map<String, Value>, name: &str) -> &'a mut Map<String, Value> {

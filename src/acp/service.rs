@@ -6,6 +6,7 @@ use std::time::UNIX_EPOCH;
 
 use crate::access::{Admission, Grant, Peer};
 use crate::host::Host;
+use crate::session::AgentSource;
 use crate::threads::{Quota, unix_millis};
 
 /// The threads of all connections for requests that may wait.
@@ -15,15 +16,20 @@ const WORKERS: usize = 256;
 #[derive(Clone)]
 pub(crate) struct Service {
     pub(crate) host: Host,
+    /// The agent of the sessions that its clients create.
+    pub(crate) source: Arc<AgentSource>,
     pub(crate) merge_replay: bool,
+    pub(crate) hides_unprompted: bool,
     pub(super) workers: Quota,
 }
 
 impl Service {
     pub(crate) fn new(host: Host) -> Self {
         Self {
+            source: Arc::clone(&host.inner.env.source),
             host,
             merge_replay: false,
+            hides_unprompted: false,
             workers: Quota::new("workers", WORKERS),
         }
     }

@@ -150,7 +150,7 @@ impl HostBuilder {
         };
         let registry = Arc::downgrade(&inner.registry);
         // A session that was loaded before then may turn out to be another agent's, and is let go.
-        inner.env.describer.on_known.get_or_init(|| {
+        inner.env.source.on_known.get_or_init(|| {
             Box::new(move || {
                 for loaded in registry
                     .upgrade()

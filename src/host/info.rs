@@ -35,6 +35,7 @@ pub struct SessionInfo {
     pub bytes: u64,
     /// Why it cannot be read, if it is damaged.
     pub error: Option<Error>,
+    pub(super) was_prompted: bool,
 }
 
 /// What a session is doing, in this process or another.
@@ -77,6 +78,7 @@ impl SessionInfo {
             high_watermark: Some(Offset(journal.high())),
             bytes,
             error: None,
+            was_prompted: journal.summary().last_turn > 0,
         })
     }
 
@@ -92,6 +94,7 @@ impl SessionInfo {
             high_watermark: None,
             bytes,
             error: Some(error),
+            was_prompted: false,
         }
     }
 

@@ -31,6 +31,7 @@ pub(crate) struct PageQuery<'a> {
     pub(crate) cwd: Option<&'a Path>,
     /// Sessions that name no agent pass too.
     pub(crate) agent: Option<&'a str>,
+    pub(crate) hides_unprompted: bool,
     pub(crate) size: usize,
 }
 
@@ -223,6 +224,7 @@ impl<'a> Pager<'a> {
             after,
             cwd,
             agent,
+            hides_unprompted,
             size,
         } = self.query;
         let after = after.as_ref().map(|place| (place.ts, &place.id));
@@ -273,7 +275,8 @@ impl<'a> Pager<'a> {
             if entry.state == State::Closed && info.ts() != entry.ts {
                 self.corrections.push(info.index_entry());
             }
-            if !info.is_in(*cwd)
+            if (*hides_unprompted && !info.was_prompted)
+                || !info.is_in(*cwd)
                 || agent
                     .zip(info.agent.as_deref())
                     .is_some_and(|(ours, theirs)| ours != theirs)

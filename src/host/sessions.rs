@@ -21,7 +21,8 @@ use crate::journal::{self, Entry, Journal, Options, Repair, Store, Taint};
 use crate::limits::Limits;
 use crate::random::new_session_id;
 use crate::session::{
-    Attach, CloseReason, Created, Environment, Loaded, Notices, Session, Subscription, kind,
+    AgentSource, Attach, CloseReason, Created, Environment, Loaded, Notices, Session, Subscription,
+    kind,
 };
 use crate::threads::{Latch, contain};
 
@@ -67,17 +68,20 @@ impl Host {
     /// Creates a session, which is on disk when this returns, and starts its agent. `cwd` is an
     /// absolute path.
     pub fn create(&self, cwd: impl AsRef<Path>) -> Result<Session> {
-        self.create_with(cwd.as_ref(), Map::new())
+        self.create_with(&self.inner.env.source, cwd.as_ref(), Map::new())
     }
 
-    pub(crate) fn create_with(&self, cwd: &Path, setup: Map<String, Value>) -> Result<Session> {
+    pub(crate) fn create_with(
+        &self,
+        source: &Arc<AgentSource>,
+        cwd: &Path,
+        setup: Map<String, Value>,
+    ) -> Result<Session> {
         let inner = self.writable()?;
         if !cwd.is_absolute() {
             return Err(Error::invalid("`cwd` must be an absolute path"));
         }
-        let agent = inner
-            .env
-            .describer
+        let agent = source
             .describe()?
             .map(|description| description.name.clone());
         let created = serde_json::to_string(&Created {
@@ -96,8 +100,9 @@ impl Host {
             }
             loaded
         })?;
-        session.loaded.set_setup(setup);
-        if inner.env.factory.is_some()
+        session.loaded.assign(source)?;
+        session.loaded.set_setup(setup, None);
+        if source.factory.is_some()
             && let Err(error) = session.start_agent().and_then(|()| session.sync())
         {
             drop(self.delete(&id));
@@ -166,10 +171,21 @@ impl Host {
             Some(unloaded) => unloaded.journal().delete_closed()?,
             None => Journal::delete(&*inner.store, id)?,
         }
+        inner.env.assignments.forget(id);
         if let Some(index) = &inner.index {
             index.note(&entry::Entry::bare(id, State::Removed), modified_before);
         }
         Ok(())
+    }
+
+    /// Unloads every session that nothing is using, without waiting for
+    /// [`idle_timeout`](Limits::idle_timeout). Another process can then open them.
+    pub fn unload_idle(&self) {
+        let mut sessions = self.inner.registry.all();
+        sessions.retain(|loaded| loaded.retire_if_idle());
+        for loaded in sessions {
+            loaded.wait_until_unloaded();
+        }
     }
 
     /// The ids of the stored sessions, in no order. Unlike `list`, it does not look into them, so a
@@ -339,9 +355,9 @@ impl Inner {
             return Err(Error::WouldDeadlock);
         }
         if self.registry.close() {
-            self.env.describer.close();
+            self.env.source.close();
             self.unload_all();
-            if let Some(factory) = &self.env.factory {
+            if let Some(factory) = &self.env.source.factory {
                 contain(|| factory.shutdown());
             }
             self.env.pools.stop();
@@ -393,7 +409,7 @@ impl Drop for Inner {
         // them.
         if matches!(self.shutdown(), Err(Error::WouldDeadlock)) {
             self.registry.close();
-            self.env.describer.close();
+            self.env.source.close();
             for loaded in self.registry.all() {
                 loaded.retire(CloseReason::Shutdown);
             }

@@ -4,6 +4,15 @@ use std::collections::HashMap;
 
 use serde_json::value::RawValue;
 
+/// The line that withdraws a request of ours.
+pub(crate) fn cancel_request(id: u64) -> String {
+    super::message::call(
+        None,
+        "$/cancel_request",
+        &serde_json::json!({"requestId": id}),
+    )
+}
+
 /// The `requestId` as JSON text, since a `Value` would round a long number.
 pub(crate) fn cancelled_id(params: &str) -> Option<&str> {
     let members: HashMap<String, &RawValue> = serde_json::from_str(params).ok()?;

@@ -9,7 +9,7 @@ mod pending;
 mod reader;
 mod writer;
 
-pub(crate) use self::cancel::cancelled_id;
+pub(crate) use self::cancel::{cancel_request, cancelled_id};
 pub(crate) use self::errors::Reason;
 #[cfg(feature = "websocket")]
 pub(crate) use self::lines::Line;

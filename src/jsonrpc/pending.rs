@@ -35,6 +35,10 @@ impl<T> Pending<T> {
         self.open.remove(&id)
     }
 
+    pub(crate) fn get_mut(&mut self, id: u64) -> Option<&mut T> {
+        self.open.get_mut(&id)
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.open.len()
     }

@@ -80,6 +80,11 @@ impl Writer {
         self.push(line, URGENT_BYTES)
     }
 
+    /// Whether [`send`](Self::send) would fail for want of room.
+    pub(crate) fn is_full(&self) -> bool {
+        self.shared.queue.lock().unwritten > self.most_bytes
+    }
+
     /// Takes no more lines. The thread writes those that are queued, closes the sink and ends.
     pub(crate) fn close(&self) {
         self.shared.queue.lock().is_closed = true;

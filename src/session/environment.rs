@@ -1,19 +1,20 @@
 //! What all of a host's sessions have in common.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use super::agent::describer::Describer;
-use super::agent::traits::{AgentFactory, DEFAULT_CANCEL_GRACE, Description};
+use super::agent::source::AgentSource;
+use super::agent::traits::{AgentFactory, Description};
+use super::assignment::Assignments;
 use super::meters::{Meters, ThreadSlot};
 use crate::error::{Error, Result};
 use crate::journal::Durability;
 use crate::limits::Limits;
-use crate::threads::{Clock, Pools, Quota, contain};
+use crate::threads::{Clock, Pools, Quota};
 
 pub(crate) struct Environment {
-    pub(crate) factory: Option<Arc<dyn AgentFactory>>,
-    pub(crate) describer: Arc<Describer>,
+    /// The host's own agent.
+    pub(crate) source: Arc<AgentSource>,
+    pub(crate) assignments: Assignments,
     pub(crate) limits: Limits,
     pub(crate) clock: Clock,
     pub(crate) pools: Arc<Pools>,
@@ -22,7 +23,6 @@ pub(crate) struct Environment {
     /// Why a session was first unloaded with records that were not on disk.
     pub(crate) loss: OnceLock<Error>,
     pub(super) durability: Durability,
-    pub(super) cancel_grace: Duration,
     agent_threads: Quota,
 }
 
@@ -33,20 +33,15 @@ impl Environment {
         limits: Limits,
         durability: Durability,
     ) -> Result<Arc<Self>> {
-        let factorys_grace = || contain(|| factory.as_ref().map(|factory| factory.cancel_grace()))?;
         Ok(Arc::new(Self {
-            cancel_grace: limits
-                .cancel_grace
-                .or_else(factorys_grace)
-                .unwrap_or(DEFAULT_CANCEL_GRACE),
-            describer: Describer::new(factory.clone(), description),
+            source: Arc::new(AgentSource::new(factory, description, limits.cancel_grace)),
+            assignments: Assignments::default(),
             pools: Arc::new(Pools::start(limits.disk_threads)?),
             clock: Clock::default(),
             meters: Arc::default(),
             turn_threads: Quota::new("turn_threads", limits.turn_threads),
             agent_threads: Quota::new("agent_threads", limits.agent_threads),
             loss: OnceLock::new(),
-            factory,
             limits,
             durability,
         }))

@@ -11,6 +11,7 @@ use crossbeam_channel::Receiver;
 use super::agent::context::{Context, SessionParts};
 use super::agent::life::{AgentCall, AgentEvent, Life};
 use super::agent::thread::{AgentThread, Leftover, Mail, Waiting, discard};
+use super::assignment::Assignment;
 use super::environment::Environment;
 use super::post::Inbox;
 use super::prompt::{Answer, CancelReason, Outcome, Prompt};
@@ -23,7 +24,7 @@ use super::turn::state::{TurnEvent, TurnState};
 use super::turn::table::{Effect, Input, LEAST_AGENT_GRACE, Table};
 use super::turn::threads::TurnThreads;
 use super::turn::work::Work;
-use super::usage::{Lease, Usage};
+use super::usage::Lease;
 use crate::error::{Error, Result};
 use crate::id::TurnId;
 use crate::threads::{self, contain};
@@ -73,7 +74,7 @@ struct Finishing {
 pub(super) struct EventLoop {
     env: Arc<Environment>,
     parts: SessionParts,
-    usage: Arc<Usage>,
+    assignment: Assignment,
     inbox: Arc<Inbox<Command>>,
     commands: Receiver<Command>,
     recorder: Arc<Inbox<Job>>,
@@ -93,7 +94,7 @@ impl EventLoop {
     pub(super) fn start(
         env: &Arc<Environment>,
         parts: SessionParts,
-        usage: &Arc<Usage>,
+        assignment: Assignment,
         (inbox, commands): (Arc<Inbox<Command>>, Receiver<Command>),
         recorder: &Arc<Inbox<Job>>,
     ) {
@@ -101,11 +102,11 @@ impl EventLoop {
         let mut event_loop = Some(Self {
             env: Arc::clone(env),
             parts,
-            usage: Arc::clone(usage),
+            assignment,
             inbox: Arc::clone(&inbox),
             commands,
             recorder: Arc::clone(recorder),
-            table: Table::new(env.cancel_grace),
+            table: Table::new(env.source.cancel_grace),
             open: HashMap::new(),
             finishing: HashMap::new(),
             agent: None,
@@ -402,7 +403,7 @@ impl EventLoop {
             return;
         };
         if abandoned {
-            self.usage.close_fast_path();
+            self.parts.usage.close_fast_path();
         }
         if let Some(call) = self.agent_call() {
             if abandoned && call.prompt == Some(id) {
@@ -412,6 +413,11 @@ impl EventLoop {
             {
                 self.watched = self.agent_deadline_from_now().map(|due| (call, due));
             }
+        }
+        if let Err(Error::AgentDown(cause)) = &result
+            && let Some((_, last_words)) = cause.split_once('\n')
+        {
+            *self.parts.last_words.lock() = Some((id, last_words.to_owned()));
         }
         let ending = Ending {
             result,
@@ -483,9 +489,14 @@ impl EventLoop {
         if self.closing.is_some() {
             return Err(Error::Closed);
         }
+        let source = self
+            .assignment
+            .source()
+            .unwrap_or_else(|| Arc::clone(&self.env.source));
+        self.table.grace = source.cancel_grace;
         if self.agent.is_none() {
             let no_agent = || Error::AgentDown("this host has no agent".into());
-            let factory = self.env.factory.clone().ok_or_else(no_agent)?;
+            let factory = source.factory.clone().ok_or_else(no_agent)?;
             let context = Context::new(
                 self.parts.clone(),
                 Life::new(self.inbox.post(Command::Agent)),
@@ -522,7 +533,7 @@ impl EventLoop {
         self.env
             .clock
             .now()
-            .checked_add(self.env.cancel_grace.max(LEAST_AGENT_GRACE))
+            .checked_add(self.table.grace.max(LEAST_AGENT_GRACE))
     }
 
     /// Abandons an agent that is stuck. The turns that it holds end, and the prompts and calls that
@@ -570,7 +581,7 @@ impl EventLoop {
 
     fn close(&mut self, reason: CloseReason) {
         self.closing.get_or_insert(reason);
-        self.usage.retire();
+        self.parts.usage.retire();
         self.parts.open_turns.close();
         self.abort_all();
     }
@@ -591,7 +602,7 @@ impl EventLoop {
 
     /// After a panic the table cannot be trusted, so every turn is failed without it.
     fn give_up(&mut self) {
-        self.table = Table::new(self.env.cancel_grace);
+        self.table = Table::new(self.table.grace);
         let open: Vec<TurnId> = self.open.keys().copied().collect();
         for turn in open {
             if let Some(records) = self

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::agent::call::Call;
@@ -146,6 +147,7 @@ impl Session {
         let mut unaccepted = Some((prompt, approver, records, waiting, self.lease.clone()));
         let accepted = parts.open_turns.add(|id| {
             let (prompt, approver, records, waiting, lease) = unaccepted.take()?;
+            parts.asks_clients.store(approver.asks_clients(), SeqCst);
             let turn = Arc::new(TurnState::new(id, approver, turn_events.clone()));
             commands.send(Command::Prompt(Box::new(Submission {
                 turn: Arc::clone(&turn),

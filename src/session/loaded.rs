@@ -1,17 +1,22 @@
 //! Puts a session's parts together, and takes them down again.
 
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde_json::{Map, Value};
 
 use super::agent::context::SessionParts;
+use super::agent::source::AgentSource;
+use super::assignment::Assignment;
 use super::environment::Environment;
 use super::event_loop::{Command, EventLoop};
 use super::post::{Inbox, Post};
 use super::prompt::Outcome;
 use super::recorder::{Job, Recorder};
 use super::records::created::Created;
+use super::records::kind;
 use super::records::log::Log;
 use super::subscribe::registry::Subscribers;
 use super::subscribe::subscriber::CloseReason;
@@ -19,8 +24,8 @@ use super::turn::open::OpenTurns;
 use super::turn::state::{TurnEvent, TurnState};
 use super::usage::{Lease, Usage};
 use crate::error::{Error, Result};
-use crate::id::SessionId;
-use crate::journal::Journal;
+use crate::id::{SessionId, TurnId};
+use crate::journal::{Journal, RecordBuf};
 use crate::threads::{Latch, Quota};
 
 /// What the host wants to hear of a session.
@@ -38,6 +43,7 @@ pub(crate) struct Loaded {
     pub(super) env: Arc<Environment>,
     pub(super) parts: SessionParts,
     pub(super) usage: Arc<Usage>,
+    assignment: Assignment,
     pub(super) commands: Arc<Inbox<Command>>,
     pub(super) turn_events: Post<TurnEvent>,
     pub(super) recorder: Arc<Inbox<Job>>,
@@ -60,14 +66,20 @@ impl Loaded {
         if created.is_err() {
             drop(log.journal.close());
         }
+        let created = Arc::new(created?);
+        let (usage, lease) = Usage::new(notices.on_idle);
+        let assignment = env.assignments.of(id);
         let parts = SessionParts {
-            created: Arc::new(created?),
-            setup: Arc::default(),
+            created,
+            setup: Arc::clone(&assignment.setup),
+            usage: Arc::clone(&usage),
+            asks_clients: Arc::new(AtomicBool::new(true)),
+            approval_timeout: env.limits.approval_timeout,
+            last_words: Arc::default(),
             subscribers: Subscribers::new(id, &log.journal, &env.limits, &env.meters),
             open_turns: OpenTurns::new(log.journal.summary().last_turn),
             log,
         };
-        let (usage, lease) = Usage::new(notices.on_idle);
         let unloaded = Arc::<Latch>::default();
         let (commands, receiver) = Inbox::new();
         let own_unloaded = Arc::clone(&unloaded);
@@ -87,7 +99,7 @@ impl Loaded {
         EventLoop::start(
             env,
             parts.clone(),
-            &usage,
+            assignment.clone(),
             (Arc::clone(&commands), receiver),
             &recorder,
         );
@@ -98,6 +110,7 @@ impl Loaded {
             env: Arc::clone(env),
             parts,
             usage,
+            assignment,
             turn_events: commands.post(Command::Turn),
             commands,
             recorder,
@@ -136,12 +149,65 @@ impl Loaded {
         self.parts.log.settings()
     }
 
-    pub(crate) fn set_setup(&self, setup: Map<String, Value>) {
-        *self.parts.setup.lock() = setup;
+    /// The agent that its latest editor brought, else the host's own.
+    pub(crate) fn source(&self) -> Arc<AgentSource> {
+        self.assignment
+            .source()
+            .unwrap_or_else(|| Arc::clone(&self.env.source))
+    }
+
+    pub(crate) fn is_assigned(&self) -> bool {
+        self.assignment.source().is_some()
+    }
+
+    /// Gives the session to this agent from its next turn on, if it is the session's.
+    pub(crate) fn assign(&self, source: &Arc<AgentSource>) -> Result<()> {
+        source.check_name(self.created().agent.as_deref())?;
+        self.assignment.set_source(source);
+        self.remember_assignment();
+        Ok(())
+    }
+
+    pub(crate) fn set_setup(&self, fields: Map<String, Value>, cwd: Option<PathBuf>) {
+        self.assignment.set_setup(fields, cwd);
+        self.remember_assignment();
+    }
+
+    fn remember_assignment(&self) {
+        if self.source().wrapper().is_some() {
+            self.env.assignments.remember(self.id(), &self.assignment);
+        }
+    }
+
+    /// The end of the agent's stderr, if it died in this turn and no later one.
+    pub(crate) fn last_words(&self, turn: TurnId) -> Option<String> {
+        let last_words = self.parts.last_words.lock();
+        last_words
+            .as_ref()
+            .filter(|(own, _)| *own == turn)
+            .map(|(_, text)| text.clone())
     }
 
     pub(crate) fn open_turns(&self) -> usize {
         self.parts.open_turns.count()
+    }
+
+    pub(crate) fn is_asking(&self) -> bool {
+        self.parts.subscribers.is_asking()
+    }
+
+    /// The update in which a wrapped agent last listed its commands, if readers can see it.
+    pub(crate) fn commands(&self) -> Option<RecordBuf> {
+        let pointer = self.parts.log.latest(kind::AGENT_COMMANDS).ok()??;
+        let pointer: Value = serde_json::from_str(pointer.as_record().payload()).ok()?;
+        let offset = pointer["offset"]
+            .as_u64()
+            .filter(|offset| (1..=self.journal().high()).contains(offset))?;
+        let record = self
+            .journal()
+            .with_record(offset, |record| record.to_buf())
+            .ok()?;
+        Some(record).filter(|record| record.as_record().kind() == kind::SESSION_UPDATE)
     }
 
     /// How many records each subscriber is behind.
@@ -169,25 +235,23 @@ impl Loaded {
     pub(crate) fn needs_description(&self) -> bool {
         let is_decided =
             self.is_judged() || self.journal().is_following() || self.created().agent.is_none();
-        !is_decided && !self.env.describer.is_settled()
+        !is_decided && !self.env.source.is_settled()
     }
 
     #[cold]
     fn judge(&self) -> Result<()> {
         if self.needs_description() {
-            self.env.describer.describe()?;
+            self.env.source.describe()?;
         }
         let verdict = self.verdict.get_or_init(|| {
             if self.journal().is_following() {
                 return Err(Error::ReadOnly);
             }
-            match (self.env.describer.known(), &self.created().agent) {
-                (Some(ours), Some(theirs)) if ours.name != *theirs => {
-                    self.give_back_lock();
-                    Err(Error::OtherAgent(theirs.clone()))
-                }
-                _ => Ok(()),
+            let named = self.env.source.check_name(self.created().agent.as_deref());
+            if named.is_err() {
+                self.give_back_lock();
             }
+            named
         });
         if verdict.is_ok() && self.env.meters.abandoned_threads() == 0 {
             self.usage.open_fast_path();

@@ -6,8 +6,8 @@
 //! Updates take neither way: whoever emits one appends it.
 //!
 //! The files, each of which uses only those before it: `post`, `role`, `usage`, `prompt`,
-//! `tool_call`, `meters`, `records`, `subscribe`, `turn`, `agent`, `environment`, `recorder`,
-//! `event_loop`, `loaded`, `handle`.
+//! `tool_call`, `meters`, `records`, `subscribe`, `turn`, `agent`, `assignment`, `environment`,
+//! `recorder`, `event_loop`, `loaded`, `handle`.
 //!
 //! There are two lock orders, and no lock of one is taken under a lock of the other.
 //!
@@ -17,6 +17,7 @@
 //!   taken under another, and only a pool's lock is taken under one of them.
 
 mod agent;
+mod assignment;
 mod content;
 mod environment;
 mod event_loop;
@@ -38,17 +39,22 @@ mod usage;
 pub use self::agent::call::Call;
 pub use self::agent::context::Context;
 pub use self::agent::history::History;
+pub(crate) use self::agent::source::AgentSource;
+pub(crate) use self::agent::traits::Hidden;
 pub use self::agent::traits::{Agent, AgentFactory, Description};
+pub(crate) use self::agent::wrapper::{Editor, EditorReply, Launch, Wrapper};
 pub(crate) use self::environment::Environment;
 pub use self::handle::{Deadline, Session};
 pub(crate) use self::loaded::{Loaded, Notices};
 pub use self::prompt::{Answer, CancelReason, Outcome, Prompt, StopReason, Usage};
 pub(crate) use self::records::created::{Created, title};
 pub use self::records::kind;
-pub(crate) use self::records::log::VENDOR;
+pub(crate) use self::records::log::{SUB_SESSION, VENDOR};
+pub(crate) use self::records::tool_calls::{failed_tool_call, is_tool_call_open};
 pub use self::subscribe::attach::Attach;
 pub use self::subscribe::question::{ClientRequest, Question};
 pub use self::subscribe::registry::Detacher;
+pub(crate) use self::subscribe::registry::Reach;
 pub use self::subscribe::subscriber::CloseReason;
 pub use self::subscribe::subscription::{Event, Records, Subscription};
 pub use self::tool_call::{Approval, Decision, ToolCall};
@@ -58,3 +64,4 @@ pub use self::turn::handle::{Cancellation, PromptHandle};
 pub use self::turn::key::{RunningTurn, Turn};
 pub use self::turn::state::Message;
 pub use self::turn::work::{CancelGuard, Work};
+pub(crate) use self::usage::Lease;

@@ -7,6 +7,8 @@ use super::content::is_content_block;
 use crate::access::Actor;
 use crate::error::{Error, Result};
 
+const LONGEST_STOP_REASON: usize = 256;
+
 /// What a caller asks of the agent: ACP content blocks, and who is asking.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Prompt {
@@ -99,6 +101,8 @@ impl From<String> for Prompt {
 pub struct Answer {
     text: String,
     stop_reason: StopReason,
+    /// A wrapped agent's reason that ACP version 1 does not have.
+    unknown_stop_reason: Option<String>,
     usage: Option<Usage>,
     fields: Map<String, Value>,
 }
@@ -116,7 +120,7 @@ impl Answer {
     /// Says why the agent stopped.
     #[must_use]
     pub fn with_stop_reason(mut self, stop_reason: StopReason) -> Self {
-        self.stop_reason = stop_reason;
+        (self.stop_reason, self.unknown_stop_reason) = (stop_reason, None);
         self
     }
 
@@ -145,6 +149,12 @@ impl Answer {
         self.stop_reason
     }
 
+    pub(crate) fn stop_reason_as_given(&self) -> Value {
+        self.unknown_stop_reason
+            .as_deref()
+            .map_or_else(|| json!(self.stop_reason), Value::from)
+    }
+
     /// What the turn cost, if the agent said.
     pub fn usage(&self) -> Option<Usage> {
         self.usage
@@ -163,15 +173,18 @@ impl Answer {
         } else {
             Map::new()
         };
-        let stop_reason = fields
-            .shift_remove("stopReason")
-            .and_then(|reason| StopReason::deserialize(reason).ok());
+        let given = fields.shift_remove("stopReason").unwrap_or_default();
+        let stop_reason = StopReason::deserialize(&given).ok();
+        let unknown = given
+            .as_str()
+            .filter(|text| stop_reason.is_none() && text.len() <= LONGEST_STOP_REASON);
         let usage = fields
             .get("usage")
             .and_then(|usage| Usage::deserialize(usage).ok());
         Self {
             text: String::new(),
             stop_reason: stop_reason.unwrap_or_default(),
+            unknown_stop_reason: unknown.map(str::to_owned),
             usage,
             fields,
         }

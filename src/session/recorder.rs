@@ -106,10 +106,12 @@ impl Recorder {
         writing.is_sealed = true;
         for request in writing.questions.drain(..) {
             // If this fails, so does the record below, which is the one that counts.
-            drop(
-                self.log
-                    .permission_resolved(turn.id, request, &Approval::cancelled(), None),
-            );
+            drop(self.log.permission_resolved(
+                Some(turn.id),
+                request,
+                &Approval::cancelled(),
+                None,
+            ));
         }
         if let Some(failure) = writing.storage_failure.take() {
             ending.result = Err(failure);

@@ -9,7 +9,7 @@ const UNDECIDED: u8 = 0;
 const OPEN: u8 = 1;
 const CLOSED: u8 = 2;
 
-pub(super) struct Usage {
+pub(crate) struct Usage {
     /// `OPEN` if an append needs no check: the session is this host's to change, and no thread has
     /// been abandoned that could still be writing.
     fast_path: AtomicU8,
@@ -23,7 +23,7 @@ struct State {
 }
 
 /// Dropping the last one calls the host, so none may be dropped under a lock.
-pub(super) struct Lease(Arc<Usage>);
+pub(crate) struct Lease(Arc<Usage>);
 
 impl Usage {
     /// It starts with one lease.

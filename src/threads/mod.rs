@@ -10,7 +10,7 @@ mod time;
 pub(crate) use self::latch::Latch;
 pub(crate) use self::pool::{Pools, Task};
 pub(crate) use self::quota::{Permit, Quota};
-pub(crate) use self::signals::with_clean_signal_mask;
+pub(crate) use self::signals::{with_clean_signal_mask, without_terminal};
 pub use self::spawn::silence_panics;
 pub(crate) use self::spawn::{contain, join, spawn, spawn_reporting};
 pub(crate) use self::time::{Clock, after, alarm, unix_millis};

@@ -1,4 +1,5 @@
-//! Keeps a host's signals off the library's threads, and that mask off their children.
+//! Keeps a host's signals off the library's threads, and that mask and its terminal off their
+//! children.
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
@@ -46,4 +47,22 @@ pub(crate) fn with_clean_signal_mask(command: &mut Command) -> &mut Command {
     };
     // SAFETY: both of its calls are async-signal-safe, as all between fork and exec must be.
     unsafe { command.pre_exec(unblock) }
+}
+
+/// In a process group of its own, a child that read our terminal would be stopped, and all of its
+/// group with it. Without one, opening `/dev/tty` just fails.
+pub(crate) fn without_terminal(command: &mut Command) -> &mut Command {
+    let leave = || {
+        // SAFETY: the path ends with a NUL, and the descriptor is our own.
+        unsafe {
+            let terminal = libc::open(c"/dev/tty".as_ptr(), libc::O_RDWR | libc::O_NONBLOCK);
+            if terminal >= 0 {
+                libc::ioctl(terminal, libc::TIOCNOTTY as _);
+                libc::close(terminal);
+            }
+        }
+        Ok(())
+    };
+    // SAFETY: its calls are plain system calls, which take no lock and allocate nothing.
+    unsafe { command.pre_exec(leave) }
 }

@@ -11,6 +11,7 @@ use crate::acp::{self, AtEnd, ConnectionInfo, Service};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::jsonrpc::{Lines, Writes};
+use crate::session::AgentFactory;
 use crate::threads::Quota;
 
 /// Serves a [`Host`] over the Agent Client Protocol. Clones share their limits.
@@ -43,6 +44,34 @@ impl Server {
     pub fn merge_replay(mut self, merge_replay: bool) -> Self {
         self.service.merge_replay = merge_replay;
         self
+    }
+
+    /// Leaves out of `session/list` the sessions that were never prompted. They still load.
+    #[must_use]
+    pub fn hide_unprompted(mut self, hide: bool) -> Self {
+        self.service.hides_unprompted = hide;
+        self
+    }
+
+    /// Gives this server an agent, so that one host which has none of its own can serve several.
+    /// A session goes to the agent of the server through which it was created, or last loaded by
+    /// the owner, if that agent has the same name. Call [`AgentFactory::shutdown`] yourself, after
+    /// the host's.
+    #[must_use]
+    pub fn with_agent(mut self, factory: Arc<dyn AgentFactory>) -> Self {
+        let host = self.host();
+        let source = host
+            .inner
+            .env
+            .source
+            .beside(factory, host.limits().cancel_grace);
+        self.service.source = Arc::new(source);
+        self
+    }
+
+    /// The name of its agent, once that has been asked.
+    pub fn agent_name(&self) -> Option<&str> {
+        Some(&self.service.source.known()?.name)
     }
 
     /// The host that is served.

@@ -139,9 +139,10 @@ impl Drop for UnixAcceptor {
 
 #[cfg(target_os = "linux")]
 fn peer_uid(socket: &UnixStream) -> Option<u32> {
-    rustix::net::sockopt::socket_peercred(socket)
+    use nix::sys::socket::{getsockopt, sockopt};
+    getsockopt(socket, sockopt::PeerCredentials)
         .ok()
-        .map(|peer| peer.uid.as_raw())
+        .map(|peer| peer.uid())
 }
 
 #[cfg(not(target_os = "linux"))]

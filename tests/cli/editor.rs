@@ -45,8 +45,13 @@ impl Editor {
         }
     }
 
-    pub fn initialize(mut self) -> Self {
-        let offers = json!({"fs": {"readTextFile": true, "writeTextFile": true}, "terminal": true});
+    pub fn initialize(self) -> Self {
+        self.initialize_with(
+            json!({"fs": {"readTextFile": true, "writeTextFile": true}, "terminal": true}),
+        )
+    }
+
+    pub fn initialize_with(mut self, offers: Value) -> Self {
         self.hello = self.call(
             "initialize",
             json!({"protocolVersion": 1, "clientCapabilities": offers}),
@@ -95,7 +100,11 @@ impl Editor {
     }
 
     pub fn create(&mut self) -> String {
-        self.call("session/new", json!({"cwd": "/", "mcpServers": []}))["result"]["sessionId"]
+        self.create_with(json!({"cwd": "/", "mcpServers": []}))
+    }
+
+    pub fn create_with(&mut self, params: Value) -> String {
+        self.call("session/new", params)["result"]["sessionId"]
             .as_str()
             .unwrap()
             .to_owned()
@@ -127,6 +136,20 @@ impl Editor {
             self.inbox.last()
         );
         self.said().split_off(before)
+    }
+
+    /// Prompts the scripted agent.
+    pub fn start_script(&mut self, session: &str, steps: Value) -> u64 {
+        self.prompt(session, &steps.to_string())
+    }
+
+    pub fn run(&mut self, session: &str, steps: Value) -> String {
+        self.ask(session, &steps.to_string())
+    }
+
+    pub fn crash(&mut self, session: &str) {
+        let turn = self.start_script(session, json!([["crash", ""]]));
+        assert!(self.response(turn)["error"].is_object());
     }
 
     pub fn hear(&mut self, text: &str) {

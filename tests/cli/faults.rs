@@ -22,7 +22,9 @@ fn a_cancel_is_answered_cancelled_though_the_agent_says_end_turn() {
 #[test]
 fn a_stuck_agent_is_restarted_once_its_other_turns_have_ended() {
     let world = World::new();
-    let (mut stuck, mut other) = (world.editor_with(&["--cancel-grace", "0"]), world.editor());
+    let (mut stuck, mut other) = [(); 2]
+        .map(|()| world.editor_with(&["--cancel-grace", "0"]))
+        .into();
     let (session, neighbour) = (stuck.create(), other.create());
     let ids = other.prompt(&neighbour, "ids");
     let questions = [(); 3].map(|()| other.question());

@@ -71,7 +71,12 @@ fn a_killed_keeper_takes_its_agents_group_along_and_loses_nothing() {
     eventually(|| !is_alive(world.pids("tool")[0]));
     let mut editor = world.editor();
     editor.load(&session);
-    assert!(editor.said() == "before " && world.ok(&["log", &session], "").contains("cut short"));
+    assert!(
+        editor
+            .said()
+            .starts_with("before \n\n[The turn was cut short")
+            && world.ok(&["log", &session], "").contains("cut short")
+    );
 }
 
 #[test]

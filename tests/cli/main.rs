@@ -3,12 +3,15 @@
 
 mod commands;
 mod editor;
+mod faithful;
 mod faults;
 mod keeper;
+mod launches;
 mod logs;
 mod metrics;
 mod rogue;
 mod scarcity;
+mod scripted;
 #[cfg(target_os = "linux")]
 mod soak;
 mod terminal;

@@ -57,7 +57,7 @@ fn attach_shows_the_history_of_an_agent_that_is_not_running_and_starts_it_if_tol
 }
 
 #[test]
-fn attach_does_not_hand_a_session_to_another_projects_keeper() {
+fn one_keeper_serves_every_project() {
     let world = World::new();
     world.ok(&["chat"], "increment\n");
     world.ok(&["stop"], "");
@@ -77,7 +77,7 @@ fn attach_does_not_hand_a_session_to_another_projects_keeper() {
         .status
         .success()
     );
-    assert_eq!(world.output(&["stop"], "").stderr, b"stopped 2 keepers\n");
+    assert_eq!(world.output(&["stop"], "").stderr, b"stopped 1 keeper\n");
 }
 
 #[test]

@@ -84,6 +84,32 @@ impl World {
         .initialize()
     }
 
+    pub fn run_scripted(&self, flags: &[&str]) -> Command {
+        let mut command = self.command(&["run"]);
+        command
+            .args(flags)
+            .arg("--")
+            .args(this_test_as("scripted::agent"));
+        command
+    }
+
+    pub fn scripted_editor(&self) -> Editor {
+        Editor::start(&mut self.run_scripted(&[])).initialize()
+    }
+
+    pub fn scripted_session(&self) -> (Editor, String) {
+        let mut editor = self.scripted_editor();
+        let session = editor.create();
+        (editor, session)
+    }
+
+    /// Makes a file that an agent looks for.
+    pub fn touch(&self, name: &str) -> PathBuf {
+        let path = self.root.path().join(name);
+        std::fs::write(&path, "").unwrap();
+        path
+    }
+
     /// What the rogue agent has received, and its notes of the processes that it has started.
     pub fn agent_log(&self) -> Vec<Value> {
         let log = std::fs::read_to_string(self.root.path().join("agent.log")).unwrap_or_default();

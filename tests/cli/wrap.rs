@@ -64,7 +64,7 @@ fn after_a_stop_history_comes_back_once_with_the_agents_context_and_mode() {
     assert_eq!(editor.load(&session)["modes"]["currentModeId"], "careful");
     assert_eq!(editor.ask(&session, "context"), "prompts: 2");
     assert_eq!(editor.said(), "helloprompts: 2");
-    assert_eq!(world.agent_calls("session/load")[0]["cwd"], "/");
+    assert_eq!(world.agent_calls("session/load")[0]["cwd"], "/elsewhere");
     assert_eq!(world.agent_calls("session/set_mode").len(), 2);
     assert_eq!(editor.load(&session)["modes"]["currentModeId"], "careful");
 }
@@ -175,18 +175,17 @@ fn login_capabilities_and_what_we_do_not_know_pass_through() {
 }
 
 #[test]
-fn the_editors_files_are_out_of_reach_but_other_requests_get_to_it() {
+fn the_editors_terminal_is_out_of_reach_but_other_requests_get_to_it() {
     let world = World::new();
     let mut editor = world.editor();
     let session = editor.create();
-    assert!(
-        !world.agent_calls("initialize")[0]["clientCapabilities"]
-            .to_string()
-            .contains("true")
+    assert_eq!(
+        world.agent_calls("initialize")[0]["clientCapabilities"],
+        json!({"fs": {"readTextFile": true, "writeTextFile": true}, "terminal": false})
     );
     assert!(
         editor
-            .ask(&session, "call fs/read_text_file")
+            .ask(&session, "call terminal/create")
             .contains("-32601")
     );
     editor.prompt(&session, "call vendor/ask");

@@ -1,23 +1,26 @@
 //! The public face of a wrapped agent.
 
 use std::fmt;
+use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::supervisor::Supervisor;
-use super::wrapped::Wrapped;
-use crate::error::{BoxError, Result};
-use crate::limits::Limits;
-use crate::session::{Agent, AgentFactory, Call, Context, Description};
+use parking_lot::Mutex;
 
-/// Runs an existing ACP agent as a child process, which serves all of a host's sessions, one turn
-/// at a time in each.
+use super::launcher::{Launch, Launcher};
+use super::supervisor::Program;
+use crate::error::BoxError;
+use crate::limits::Limits;
+use crate::session::{Agent, AgentFactory, Call, Context, Description, Hidden};
+use crate::threads::{Latch, without_terminal};
+
+/// Runs an existing ACP agent as a child process, one turn at a time in each session. Clones share
+/// it.
 ///
-/// The process is started when first needed, and again if it dies or is stuck. Its sessions are
-/// then restored if it can resume or load them. It is offered neither `fs` nor `terminal`, which
-/// would vanish with the editor. Its process group ends with the host, even if the host is killed.
-/// The host must ignore SIGPIPE, as Rust programs do by default.
+/// The agent is told what the owner's editor can do, but for `terminal`, so there is one process
+/// for each kind of editor. It is started when first needed, and again if it dies or is stuck. Its
+/// sessions are then restored if it can resume or load them. Its process group ends with the host,
+/// even if the host is killed.
 ///
 /// ```no_run
 /// use std::process::Command;
@@ -29,7 +32,8 @@ use crate::session::{Agent, AgentFactory, Call, Context, Description};
 /// Server::new(host).serve_stdio()?;
 /// # Ok::<(), rejoin::Error>(())
 /// ```
-pub struct ChildAgent(Arc<Supervisor>);
+#[derive(Clone)]
+pub struct ChildAgent(Launch);
 
 impl ChildAgent {
     /// The agent that `command` starts. Its standard streams and its process group are replaced.
@@ -37,57 +41,69 @@ impl ChildAgent {
         Self::with_limits(command, Limits::default())
     }
 
-    /// Like `new`, with these bounds on the size and nesting of what the agent sends.
-    pub fn with_limits(command: Command, limits: Limits) -> Self {
-        Self(Arc::new(Supervisor::new(command, limits)))
+    /// Like `new`, with these bounds on the size and nesting of what the agent sends, and on how
+    /// long a cancelled turn may take.
+    pub fn with_limits(mut command: Command, limits: Limits) -> Self {
+        without_terminal(&mut command);
+        let name = Path::new(command.get_program())
+            .file_name()
+            .unwrap_or_default();
+        let program = Program {
+            name: name.to_string_lossy().into_owned(),
+            command: Mutex::new(command),
+            limits,
+            closed: Latch::default(),
+            login: Mutex::default(),
+        };
+        Self(Launch {
+            launcher: Launcher::new(program),
+            supervisor: None,
+        })
+    }
+
+    /// Ends each process that has had no editor and no work for `patience`, and each whose sessions
+    /// have all moved to another. A tool call that is running counts as work. Call it now and then;
+    /// it returns whether any process is still in use.
+    pub fn stop_unused(&self, patience: Duration) -> bool {
+        let mut is_in_use = false;
+        for supervisor in self.0.launcher.supervisors() {
+            is_in_use |= supervisor.stop_if_unused(patience);
+        }
+        is_in_use
     }
 }
 
 impl AgentFactory for ChildAgent {
     fn describe(&self) -> Result<Description, BoxError> {
-        let hello = self.0.process(self.0.closed.channel())?.hello().clone();
-        let description = Description::new(
-            hello["agentInfo"]["name"]
-                .as_str()
-                .unwrap_or(&self.0.program),
-            "unknown",
-        );
-        let fields = hello
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(_, value)| !value.is_null());
-        Ok(fields.fold(description, |description, (name, value)| {
-            description.with_field(name, value.clone())
-        }))
+        self.0.describe()
     }
 
     fn start(&self, context: Context) -> Result<Box<dyn Agent>, BoxError> {
-        Ok(Box::new(Wrapped::start(Arc::clone(&self.0), context)?))
+        self.0.start(context)
     }
 
     fn call(&self, call: Call) {
-        match self.0.process(self.0.closed.channel()) {
-            Ok(process) => {
-                let params = call.params().clone();
-                process.forward(call, &params, |_| {});
-            }
-            Err(error) => call.settle(Err(error)),
-        }
+        self.0.call(call);
     }
 
     fn cancel_grace(&self) -> Duration {
-        Duration::from_secs(10)
+        self.0.cancel_grace()
     }
 
     fn shutdown(&self) {
-        self.0.close();
+        self.0.shutdown();
+    }
+
+    fn hidden(&self) -> Hidden {
+        self.0.hidden()
     }
 }
 
 impl fmt::Debug for ChildAgent {
     /// Arguments and environment may hold secrets.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ChildAgent").field(&self.0.program).finish()
+        f.debug_tuple("ChildAgent")
+            .field(&self.0.launcher.program.name)
+            .finish()
     }
 }

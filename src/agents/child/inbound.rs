@@ -1,18 +1,18 @@
-//! Reads what the agent sends, and serves its requests.
+//! Reads what the agent sends, and hands each message to its session or to the editor.
 
-use std::collections::HashMap;
 use std::process::ChildStdout;
 use std::sync::Arc;
 
-use crossbeam_channel::Receiver;
-use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::editors::Editors;
+use super::output::Undecorated;
 use super::process::Process;
+use super::requests;
+use super::routes::Delivery;
 use crate::error::{Error, Result, RpcError};
 use crate::jsonrpc::{self, Lines, Message, Reader, Rejection, Shape};
 use crate::limits::Limits;
-use crate::session::{Approval, Context, ToolCall, Work};
 use crate::threads::{self, Latch, Quota};
 
 /// The agent's requests that may be open at once. Each has a thread.
@@ -20,18 +20,22 @@ const OPEN_REQUESTS: usize = 256;
 
 struct Inbound<'a> {
     process: &'a Arc<Process>,
-    /// What withdraws each of the agent's open requests, by the text of its id.
-    asking: Arc<Mutex<HashMap<String, Arc<Latch>>>>,
+    editors: &'a Arc<Editors>,
     asking_bytes: Quota,
 }
 
-pub(super) fn read(process: &Arc<Process>, stdout: ChildStdout, limits: &Limits) {
+pub(super) fn read(
+    process: &Arc<Process>,
+    stdout: ChildStdout,
+    editors: &Arc<Editors>,
+    limits: &Limits,
+) {
     let inbound = Inbound {
         process,
-        asking: Arc::default(),
+        editors,
         asking_bytes: Quota::new("bytes of open requests of the agent", limits.message_bytes),
     };
-    let mut reader = Reader::new(Lines::new(stdout));
+    let mut reader = Reader::new(Undecorated(Lines::new(stdout)));
     let mut skipped_lines = 0_u64;
     while let Ok(Some(message)) =
         reader.next(limits.message_bytes, "message_bytes", limits.json_depth)
@@ -89,41 +93,44 @@ impl Inbound<'_> {
     }
 
     fn notified(&self, method: &str, params: &str) -> Result<()> {
+        let routes = &self.process.routes;
         match method {
-            "session/update" => return self.process.routes.update(params),
+            "session/update" if matches!(routes.update(params)?, Delivery::Done) => {}
             "$/cancel_request" => {
-                let asking = self.asking.lock();
+                let asking = self.process.asking.lock();
                 if let Some(withdrawn) = jsonrpc::cancelled_id(params).and_then(|id| asking.get(id))
                 {
                     withdrawn.set();
                 }
             }
             _ => {
-                let (params, targets) = self.route(params);
-                let _is_sent = targets
-                    .iter()
-                    .any(|(context, _)| context.notify(method, params.clone()).is_ok());
+                let mut params = Value::Object(serde_json::from_str(params).unwrap_or_default());
+                if let Some(target) = routes.target(&params) {
+                    drop(target.context.notify(method, params));
+                } else if let Some(editor) = self.editors.latest() {
+                    editor.notify(method, &params);
+                } else if params["sessionId"].is_null() {
+                    // A null keeps our own id from being added, and guests from being told.
+                    params["sessionId"] = Value::Null;
+                    let _is_sent = routes
+                        .contexts()
+                        .iter()
+                        .any(|context| context.notify(method, params.clone()).is_ok());
+                }
             }
         }
         Ok(())
     }
 
-    fn route(&self, params: &str) -> (Value, Vec<(Context, Option<Work>)>) {
-        let mut params = Value::Object(serde_json::from_str(params).unwrap_or_default());
-        // Where no session is named, a null keeps ours from being added.
-        let session = params["sessionId"].as_str().map(str::to_owned);
-        params["sessionId"] = json!(session);
-        (params, self.process.routes.targets(session.as_deref()))
-    }
-
     /// A request may wait a day for its answer, so it cannot be served on the reading thread.
     fn start_request(&self, id: &str, method: String, params: &str) -> Result<()> {
-        if method.starts_with("fs/") || method.starts_with("terminal/") {
+        if method.starts_with("terminal/") {
             return Err(RpcError::method_not_found().into());
         }
         let bytes = self.asking_bytes.take_many(params.len())?;
-        let (params, targets) = self.route(params);
-        let mut asking = self.asking.lock();
+        let params = Value::Object(serde_json::from_str(params).unwrap_or_default());
+        let target = self.process.routes.target(&params);
+        let mut asking = self.process.asking.lock();
         if asking.len() >= OPEN_REQUESTS {
             return Err(Error::Limit {
                 name: "open requests of the agent",
@@ -134,16 +141,16 @@ impl Inbound<'_> {
             return Err(Error::invalid("a request with this id is open"));
         }
         let withdrawn = Arc::<Latch>::default();
-        let (process, table, own_id, own_withdrawn) = (
-            Arc::clone(self.process),
-            Arc::clone(&self.asking),
-            id.to_owned(),
-            Arc::clone(&withdrawn),
-        );
+        let (process, editors) = (Arc::clone(self.process), Arc::clone(self.editors));
+        let (own_id, own_withdrawn) = (id.to_owned(), Arc::clone(&withdrawn));
         threads::spawn("child-ask", move || {
-            let result = serve_request(&method, params, &targets, own_withdrawn.channel());
-            table.lock().remove(&own_id);
-            process.send_urgent(jsonrpc::response(
+            let withdrawn = own_withdrawn.channel();
+            let result = match &target {
+                Some(target) => requests::serve(&method, params, target, &editors, withdrawn),
+                None => requests::serve_stray(&method, &params, &editors, withdrawn),
+            };
+            process.asking.lock().remove(&own_id);
+            process.send_response(jsonrpc::response(
                 &own_id,
                 result.map_err(RpcError::from).as_ref(),
             ));
@@ -152,34 +159,4 @@ impl Inbound<'_> {
         asking.insert(id.to_owned(), withdrawn);
         Ok(())
     }
-}
-
-fn serve_request(
-    method: &str,
-    params: Value,
-    targets: &[(Context, Option<Work>)],
-    withdrawn: &Receiver<()>,
-) -> Result<Value> {
-    if method == "session/request_permission" {
-        let call = ToolCall::from_request(params)?;
-        // Outside a turn there is no approver, and so no allow.
-        let approval = targets
-            .iter()
-            .find_map(|(_, work)| work.as_ref()?.approve_until(&call, withdrawn).ok());
-        let approval = approval.unwrap_or_else(Approval::cancelled);
-        let outcome = approval.outcome();
-        let as_sent = approval
-            .response
-            .filter(|response| response["outcome"]["optionId"] == outcome["optionId"]);
-        return Ok(as_sent.unwrap_or_else(|| json!({"outcome": outcome})));
-    }
-    let ask = |(context, work): &(Context, Option<Work>)| match work {
-        Some(work) => work.request_until(method, params.clone(), withdrawn),
-        None => context.request_until(method, params.clone(), withdrawn),
-    };
-    let answered = targets
-        .iter()
-        .map(ask)
-        .find(|result| !matches!(result, Err(Error::NoClient)));
-    answered.unwrap_or_else(|| Err(RpcError::method_not_found().into()))
 }

@@ -1,13 +1,26 @@
 //! Any ACP agent on stdio, as an [`Agent`](crate::Agent). It takes the same path through turns and
 //! the journal as any other.
 //!
-//! The files, each of which uses only those before it: `settings`, `routes`, `process`, `inbound`,
-//! `supervisor`, `restore`, `wrapped`, `factory`.
+//! A `Launcher` holds the command. It has a `Supervisor` for each kind of editor, since an agent is
+//! told once what its client can do, and a supervisor runs one `Process` at a time. A session is
+//! bound to a session of the agent's in one of those processes.
+//!
+//! The files, each of which uses only those before it: `settings`, `disk`, `output`, `editors`,
+//! `route`, `routes`, `process`, `requests`, `inbound`, `supervisor`, `binding`, `wrapped`,
+//! `launcher`, `factory`.
+//!
+//! Lock order: `Supervisor::starting`, `Supervisor::current`, `Routes`, and then a session's.
 
+mod binding;
+mod disk;
+mod editors;
 mod factory;
 mod inbound;
+mod launcher;
+mod output;
 mod process;
-mod restore;
+mod requests;
+mod route;
 mod routes;
 mod settings;
 mod supervisor;

@@ -1,8 +1,9 @@
 //! One run of the agent's process: its pipes, its threads, our requests to it, and its end.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::io::{self, Read};
 use std::process::{Child, ChildStderr, ChildStdout, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,9 @@ use crate::threads::{self, Latch};
 /// What the agent has not read. One message of any size can be on its way beyond this.
 const UNREAD_BYTES: usize = 8 << 20;
 const OPEN_REQUESTS: usize = 16_384;
+/// How long the agent is given to close a session. Without the wait, the close could land after the
+/// next restore.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
 const STDERR_KEPT: usize = 2048;
 /// On a busy machine real agents take 14 s to answer `initialize`, and `npx` may have to download
 /// one first.
@@ -34,12 +38,17 @@ pub(super) struct Process {
     /// `None` once it is reaped, after which its id may be anyone's.
     child: Mutex<Option<Child>>,
     input: Writer,
+    responding: Mutex<()>,
     requests: Mutex<Requests>,
     started: Instant,
     hello: OnceLock<Result<Value>>,
     /// Set after `hello`.
     greeted: Latch,
     stderr: Mutex<VecDeque<u8>>,
+    /// A session has moved from here to another process.
+    has_handed_over: AtomicBool,
+    /// What withdraws each of the agent's open requests, by the text of its id.
+    pub(super) asking: Mutex<HashMap<String, Arc<Latch>>>,
     dead: Latch,
 }
 
@@ -53,6 +62,7 @@ impl Process {
     /// Starts the process and its handshake. `read` takes its output, on a thread of its own.
     pub(super) fn spawn(
         command: &mut Command,
+        hello: &Value,
         read: impl FnOnce(&Arc<Self>, ChildStdout) + Send + 'static,
     ) -> io::Result<Arc<Self>> {
         let group = ProcessGroup::new()?;
@@ -86,18 +96,21 @@ impl Process {
             group,
             child: Mutex::new(Some(child)),
             input,
+            responding: Mutex::default(),
             requests: Mutex::default(),
             started: Instant::now(),
             hello: OnceLock::new(),
             greeted: Latch::default(),
             stderr: Mutex::default(),
+            has_handed_over: AtomicBool::new(false),
+            asking: Mutex::default(),
             dead: Latch::default(),
         });
         if let Err(error) = process.start_threads(pid, stdout, stderr, read) {
             process.signal(Signal::KILL);
             return Err(io::Error::other(error));
         }
-        process.say_hello();
+        process.say_hello(hello);
         Ok(process)
     }
 
@@ -126,14 +139,9 @@ impl Process {
         Ok(())
     }
 
-    fn say_hello(self: &Arc<Self>) {
-        let params = json!({
-            "protocolVersion": 1,
-            "clientCapabilities": {"fs": {"readTextFile": false, "writeTextFile": false}, "terminal": false},
-            "clientInfo": {"name": "rejoin", "version": env!("CARGO_PKG_VERSION")},
-        });
+    fn say_hello(self: &Arc<Self>, params: &Value) {
         let this = Arc::clone(self);
-        self.request("initialize", &params, move |hello| {
+        self.request("initialize", params, move |hello| {
             this.hello.get_or_init(|| match hello {
                 Ok(hello) if hello["protocolVersion"] != 1 => Err(Error::AgentDown(
                     "it does not speak version 1 of ACP".into(),
@@ -166,6 +174,62 @@ impl Process {
             .unwrap_or(&Value::Null)
     }
 
+    pub(super) fn offers(&self, session_capability: &str) -> bool {
+        self.hello()["agentCapabilities"]["sessionCapabilities"][session_capability].is_object()
+    }
+
+    /// The methods by which the agent can restore a session, the better first.
+    pub(super) fn restore_methods(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let can_load = self.hello()["agentCapabilities"]["loadSession"] == true;
+        self.offers("resume")
+            .then_some("session/resume")
+            .into_iter()
+            .chain(can_load.then_some("session/load"))
+    }
+
+    /// Frees a session in the agent, if it has no turn there and can be had again.
+    pub(super) fn close_session(&self, id: &str) {
+        let is_idle = self.routes.with(id, |route| route.turn.is_none()) == Some(true);
+        if is_idle
+            && self.is_usable()
+            && self.offers("close")
+            && self.restore_methods().next().is_some()
+        {
+            // What it says of the session until then is not for an editor that never knew the id.
+            self.routes.with(id, |route| route.owner = None);
+            let patience = crossbeam_channel::after(CLOSE_PATIENCE);
+            drop(self.call(
+                "session/close",
+                &json!({"sessionId": id}),
+                &patience,
+                |result| result,
+            ));
+            if self
+                .routes
+                .with(id, |route| route.owner.is_none() && !route.is_restoring)
+                == Some(true)
+            {
+                self.routes.forget(id);
+            }
+        }
+    }
+
+    /// Lets go of a session that is about to be restored, here or in another process.
+    pub(super) fn hand_over(&self, id: &str) {
+        self.close_session(id);
+        self.routes.forget(id);
+        self.has_handed_over.store(true, SeqCst);
+    }
+
+    /// Whether its sessions have all moved away.
+    pub(super) fn is_deserted(&self) -> bool {
+        self.has_handed_over.load(SeqCst) && !self.routes.has_sessions()
+    }
+
+    pub(super) fn is_working(&self) -> bool {
+        self.routes.is_working() || !self.asking.lock().is_empty()
+    }
+
     pub(super) fn is_usable(&self) -> bool {
         !self.hello().is_null() && !self.routes.is_retired()
     }
@@ -183,6 +247,17 @@ impl Process {
             self.routes.retire();
             self.signal(Signal::KILL);
         }
+    }
+
+    /// A response may be a whole file, and several may be ready at once, so it waits for room.
+    pub(super) fn send_response(&self, line: String) {
+        let _one_at_a_time = self.responding.lock();
+        let deadline = Instant::now() + PATIENCE;
+        while self.input.is_full()
+            && Instant::now() < deadline
+            && !self.dead.wait_for(Duration::from_millis(5))
+        {}
+        self.send_urgent(line);
     }
 
     /// `on_reply` is called exactly once.
@@ -312,9 +387,14 @@ impl Process {
             .take()
             .and_then(|mut child| child.wait().ok());
         tracing::debug!(?status, "the agent's process has ended");
-        let death = Error::AgentDown(status.map_or("its process ended".into(), |status| {
-            format!("its process ended ({status})")
-        }));
+        let status = status
+            .map(|status| format!(" ({status})"))
+            .unwrap_or_default();
+        let death = Error::AgentDown(format!("its process ended{status}{}", self.last_words()));
+        self.routes.fail_tool_calls();
+        for withdrawn in self.asking.lock().values() {
+            withdrawn.set();
+        }
         let open = {
             let mut requests = self.requests.lock();
             requests.death = Some(death.clone());

@@ -1,39 +1,55 @@
-//! Keeps one process of the agent running, for as long as one is needed.
+//! Keeps one process of the agent running for one kind of editor, for as long as one is needed.
 
-use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 use parking_lot::Mutex;
+use serde_json::Value;
 
+use super::editors::Editors;
 use super::inbound;
 use super::process::Process;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, RpcError};
 use crate::limits::Limits;
 use crate::threads::Latch;
 
-pub(super) struct Supervisor {
-    pub(super) program: String,
+/// What all of an agent's processes are started from.
+pub(super) struct Program {
+    pub(super) name: String,
+    pub(super) command: Mutex<Command>,
+    pub(super) limits: Limits,
     pub(super) closed: Latch,
-    limits: Limits,
+    /// The params of the latest `authenticate` that succeeded, until a `logout`.
+    pub(super) login: Mutex<Option<Value>>,
+}
+
+pub(super) struct Supervisor {
+    pub(super) program: Arc<Program>,
+    /// The params of `initialize`.
+    pub(super) hello: Value,
+    pub(super) editors: Arc<Editors>,
     /// Held while one process is replaced by the next, but not through its handshake.
-    command: Mutex<Command>,
+    starting: Mutex<()>,
     current: Mutex<Option<Arc<Process>>>,
+    /// The process has refused something for want of a login.
+    wants_login: AtomicBool,
+    last_needed: Mutex<Instant>,
 }
 
 impl Supervisor {
-    pub(super) fn new(command: Command, limits: Limits) -> Self {
-        let program = Path::new(command.get_program())
-            .file_name()
-            .unwrap_or_default();
-        Self {
-            program: program.to_string_lossy().into_owned(),
-            closed: Latch::default(),
-            limits,
-            command: Mutex::new(command),
+    pub(super) fn new(program: &Arc<Program>, hello: Value) -> Arc<Self> {
+        Arc::new(Self {
+            program: Arc::clone(program),
+            editors: Arc::new(Editors::new(&hello)),
+            hello,
+            starting: Mutex::default(),
             current: Mutex::default(),
-        }
+            wants_login: AtomicBool::new(false),
+            last_needed: Mutex::new(Instant::now()),
+        })
     }
 
     /// The running process, past its handshake. The wait ends early if `stop` disconnects.
@@ -49,17 +65,30 @@ impl Supervisor {
                 } else {
                     error.to_string()
                 };
+                let (name, last_words) = (&self.program.name, process.last_words());
+                let last_words = if cause.contains('\n') {
+                    ""
+                } else {
+                    &last_words
+                };
                 Err(Error::AgentDown(format!(
-                    "`{}` did not start: {cause}{}",
-                    self.program,
-                    process.last_words()
+                    "`{name}` did not start: {cause}{last_words}"
                 )))
             }
         }
     }
 
+    /// The process, if one is running. It starts none.
+    pub(super) fn running(&self) -> Option<Arc<Process>> {
+        self.current
+            .lock()
+            .clone()
+            .filter(|process| !process.routes.is_retired())
+    }
+
     fn find_or_spawn(&self) -> Result<Arc<Process>> {
-        let mut command = self.command.lock();
+        let _starting = self.starting.lock();
+        *self.last_needed.lock() = Instant::now();
         let previous = self.current.lock().clone();
         if let Some(previous) = previous {
             if !previous.routes.is_retired() {
@@ -69,19 +98,70 @@ impl Supervisor {
             previous.stop();
         }
         let mut current = self.current.lock();
-        if self.closed.is_set() {
+        if self.program.closed.is_set() {
             return Err(Error::Closed);
         }
-        let limits = self.limits.clone();
-        let spawned = Process::spawn(&mut command, move |process, stdout| {
-            inbound::read(process, stdout, &limits)
-        });
-        let failed = |error| Error::AgentDown(format!("cannot run `{}`: {error}", self.program));
+        self.wants_login.store(false, SeqCst);
+        let (limits, editors) = (self.program.limits.clone(), Arc::clone(&self.editors));
+        let read =
+            move |process: &Arc<Process>, stdout| inbound::read(process, stdout, &editors, &limits);
+        let spawned = Process::spawn(&mut self.program.command.lock(), &self.hello, read);
+        let failed =
+            |error| Error::AgentDown(format!("cannot run `{}`: {error}", self.program.name));
         Ok(Arc::clone(current.insert(spawned.map_err(failed)?)))
     }
 
-    pub(super) fn close(&self) {
-        self.closed.set();
+    /// Runs `attempt`, and once more if it lacked only the login that an earlier process was given.
+    pub(super) fn logged_in<T>(
+        &self,
+        process: &Process,
+        stop: &Receiver<()>,
+        attempt: impl Fn() -> Result<T>,
+    ) -> Result<T> {
+        let mut result = attempt();
+        let login = self.program.login.lock().clone();
+        if let Some(login) = login.filter(|_| lacks_login(&result))
+            && process
+                .call("authenticate", &login, stop, |result| result)
+                .is_ok()
+        {
+            result = attempt();
+        }
+        self.note_outcome(&result);
+        result
+    }
+
+    pub(super) fn note_outcome<T>(&self, result: &Result<T>) {
+        self.wants_login.store(lacks_login(result), SeqCst);
+    }
+
+    /// An editor has connected. The user may have logged in with the agent's own command meanwhile,
+    /// which many agents notice only as they start.
+    pub(super) fn restart_if_it_wants_a_login(&self) {
+        if let Some(process) = self.running().filter(|_| self.wants_login.load(SeqCst)) {
+            process.routes.retire_if_idle();
+        }
+    }
+
+    /// Ends a process that has had no editor and no work for `patience`, or whose sessions have all
+    /// moved to another. Returns whether it is still in use.
+    pub(super) fn stop_if_unused(&self, patience: Duration) -> bool {
+        let process = self.running();
+        if !self.editors.is_empty() || process.as_ref().is_some_and(|process| process.is_working())
+        {
+            *self.last_needed.lock() = Instant::now();
+            return true;
+        }
+        let Some(process) = process else { return false };
+        let is_due = process.is_deserted() || self.last_needed.lock().elapsed() >= patience;
+        let is_ending = is_due && process.routes.retire_if_idle();
+        if is_ending {
+            process.stop();
+        }
+        !is_ending
+    }
+
+    pub(super) fn stop(&self) {
         let current = self.current.lock().take();
         if let Some(process) = current {
             process.stop();
@@ -91,6 +171,10 @@ impl Supervisor {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        self.close();
+        self.stop();
     }
+}
+
+fn lacks_login<T>(result: &Result<T>) -> bool {
+    matches!(result, Err(Error::Rpc(error)) if error.code == RpcError::AUTH_REQUIRED)
 }

@@ -4,59 +4,109 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::select;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::restore::{self, Binding, RefusedThrough};
-use super::settings;
+use super::binding::{self, Binding, Bound};
+use super::route::Route;
 use super::supervisor::Supervisor;
 use crate::error::{BoxError, Error, Result, RpcError};
+use crate::id::TurnId;
 use crate::jsonrpc;
 use crate::session::{Agent, Answer, Call, Context, Prompt, Turn, Work};
 
 /// How often a session whose agent is stuck looks whether the other sessions' turns have ended.
 const RESTART_POLL: Duration = Duration::from_millis(50);
+const LOST_MODE: &str =
+    "the agent was restarted and refused its earlier mode; check the mode, and prompt again";
 
-/// How long the agent is given to close a session that is being unloaded.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
+pub(super) struct Wrapped(Arc<Link>);
 
-#[derive(Clone)]
-pub(super) struct Wrapped {
-    supervisor: Arc<Supervisor>,
+/// What the session's agent and its turns share.
+struct Link {
     context: Context,
-    binding: Binding,
-    refused: RefusedThrough,
-    /// A successor has the session now.
-    is_suspended: bool,
+    /// Where the session goes until an editor's load says otherwise.
+    first_supervisor: Arc<Supervisor>,
+    /// Held while the session is bound anew.
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    binding: Option<Binding>,
+    failed_restores: u32,
+    /// The last prompt that was written before clients could know of a lost mode.
+    refused_through: Option<TurnId>,
 }
 
 impl Wrapped {
-    pub(super) fn start(supervisor: Arc<Supervisor>, context: Context) -> Result<Self> {
-        Ok(Self {
-            binding: restore::bind(&supervisor, &context)?,
-            supervisor,
+    /// A session that is new gets one of the agent's now, so that a failure undoes its creation.
+    pub(super) fn start(first_supervisor: Arc<Supervisor>, context: Context) -> Result<Self> {
+        let link = Link {
             context,
-            refused: RefusedThrough::default(),
-            is_suspended: false,
-        })
+            first_supervisor,
+            state: Mutex::default(),
+        };
+        if link.context.last_turn() == TurnId(0) {
+            link.bind()?;
+        }
+        Ok(Self(Arc::new(link)))
+    }
+}
+
+impl Link {
+    /// The session in the process that its editor's launch asks for, with that editor's folders and
+    /// MCP servers. It moves only between turns, and only if the agent can restore it. This may
+    /// take as long as a start.
+    fn bind(&self) -> Result<Binding> {
+        let mut state = self.state.lock();
+        let assigned = self
+            .context
+            .launch()
+            .and_then(|launch| launch.downcast::<Supervisor>().ok());
+        let supervisor = assigned.unwrap_or_else(|| Arc::clone(&self.first_supervisor));
+        if let Some(present) = &state.binding {
+            let Binding { process, id, .. } = present;
+            if process.is_usable() && process.routes.is_bound(id, &self.context) {
+                let is_as_wanted = Arc::ptr_eq(&present.supervisor, &supervisor)
+                    && present.setup == binding::setup(&self.context);
+                let must_stay = process.restore_methods().next().is_none()
+                    || process.routes.with(id, |route| route.is_working()) == Some(true);
+                if is_as_wanted || must_stay {
+                    return Ok(present.clone());
+                }
+                process.hand_over(id);
+            }
+        }
+        state.binding = None;
+        let Bound {
+            binding,
+            has_lost_mode,
+        } = binding::bind(&supervisor, &self.context, &mut state.failed_restores)?;
+        if has_lost_mode {
+            state.refused_through = Some(self.context.last_turn());
+        }
+        Ok(state.binding.insert(binding).clone())
     }
 
-    /// This may take as long as a start. It is on the agent's thread, where a prompt can be
-    /// cancelled at once.
-    fn rebind(&mut self) -> Result<()> {
-        let Binding { process, id, .. } = &self.binding;
-        if !process.is_usable() || !process.routes.is_owner(id, &self.context) {
-            self.binding = restore::bind(&self.supervisor, &self.context)?;
+    /// A prompt that was written for a careful mode must not run in a careless one.
+    fn bind_for(&self, turn: TurnId) -> Result<Binding> {
+        let binding = self.bind()?;
+        if Some(turn) <= self.state.lock().refused_through {
+            return Err(Error::TurnFailed(LOST_MODE.into()));
         }
-        Ok(())
+        Ok(binding)
     }
 
     /// Only one turn is open at a time, so a prompt that the agent has still not answered is one
     /// that it ignored the cancel of. Nothing in its output says which prompt it is for, so only a
     /// restart keeps that out of the next turn.
     fn get_unstuck(&self) {
-        let Binding { process, id, .. } = &self.binding;
-        while process.routes.is_busy(id)
-            && !process.routes.retire_if_quiet()
+        let Some(Binding { process, id, .. }) = self.state.lock().binding.clone() else {
+            return;
+        };
+        while process.routes.with(&id, |route| route.turn.is_some()) == Some(true)
+            && !process.routes.retire_if_no_turn_runs()
             && self
                 .context
                 .stopping()
@@ -64,127 +114,132 @@ impl Wrapped {
                 .is_err_and(|error| error.is_timeout())
         {}
     }
+
+    /// Only the session can end a turn as `agent_down`, with the agent's last words for its owner.
+    fn report_if_dead(&self, error: Error) -> Error {
+        if let Error::AgentDown(cause) = &error {
+            self.context.die(cause);
+        }
+        error
+    }
+
+    fn run_turn(&self, work: &Work, prompt: &Prompt, mut binding: Binding) -> Result<Answer> {
+        // Another session may have had the process restarted just now.
+        while !binding.process.routes.begin_turn(&binding.id, work, prompt) {
+            work.check()?;
+            binding = self.bind_for(work.id())?;
+        }
+        let Binding { process, id, .. } = binding.clone();
+        let mut params = prompt.fields().clone();
+        params.insert("sessionId".to_owned(), json!(id));
+        params.insert("prompt".to_owned(), json!(prompt.blocks()));
+        let (reply, replied) = crossbeam_channel::bounded::<Result<Value>>(1);
+        let own_work = work.clone();
+        process.request("session/prompt", &params.into(), move |result| {
+            binding.supervisor.note_outcome(&result);
+            binding.process.routes.with(&binding.id, |route| {
+                route.turn = None;
+                // Agents leave the tool calls of a turn that was cut short open for good.
+                if result.is_err() || own_work.check().is_err() {
+                    route.tool_calls = Default::default();
+                }
+            });
+            drop(reply.send(result));
+        });
+        select! {
+            recv(replied) -> result => result.unwrap_or(Err(Error::Closed)).map(Answer::from_response),
+            recv(work.cancelled()) -> _ => {
+                process.send_urgent(jsonrpc::call(None, "session/cancel", &json!({"sessionId": id})));
+                select! {
+                    recv(replied) -> _ => {}
+                    recv(work.answered()) -> _ => {}
+                }
+                Err(Error::Cancelled)
+            }
+        }
+    }
 }
 
 impl Agent for Wrapped {
     fn prompt(&mut self, prompt: Prompt, turn: Turn) {
-        self.context.excuse_call();
-        self.get_unstuck();
-        match self.rebind().and_then(|()| {
-            self.binding
-                .check_mode(turn.id(), &self.context, &self.refused)
-        }) {
-            Ok(()) => {
-                let (supervisor, context) = (Arc::clone(&self.supervisor), self.context.clone());
-                let (binding, refused) = (self.binding.clone(), self.refused.clone());
-                turn.start(move |work| {
-                    run_turn(work, &prompt, binding, &refused, &supervisor, &context)
-                });
-            }
-            Err(Error::AgentDown(cause)) => {
-                self.context.die(cause.clone());
-                turn.fail(Error::AgentDown(cause));
-            }
-            Err(error) => turn.fail(error),
+        let link = Arc::clone(&self.0);
+        link.context.excuse_call();
+        link.get_unstuck();
+        match link.bind_for(turn.id()) {
+            Ok(binding) => drop(turn.start(move |work| {
+                link.run_turn(work, &prompt, binding)
+                    .map_err(|error| BoxError::from(link.report_if_dead(error)))
+            })),
+            Err(error) => turn.fail(link.report_if_dead(error)),
         }
     }
 
     fn call(&mut self, call: Call) {
-        self.context.excuse_call();
+        self.0.context.excuse_call();
         // It would answer with a session id that only the agent knows.
         if call.method() == "session/fork" {
             return call.respond(Err(RpcError::method_not_found()));
         }
-        if let Err(error) = self.rebind() {
-            return call.settle(Err(error));
-        }
-        let Binding { process, id, .. } = &self.binding;
-        let (context, method, mut params) = (
-            self.context.clone(),
-            call.method().to_owned(),
-            call.params().clone(),
-        );
-        params["sessionId"] = id.as_str().into();
+        let binding = match self.0.bind() {
+            Ok(binding) => binding,
+            Err(error) => return call.settle(Err(error)),
+        };
+        let (method, mut params) = (call.method().to_owned(), call.params().clone());
+        params["sessionId"] = binding.id.as_str().into();
+        let process = Arc::clone(&binding.process);
         process.forward(call, &params.clone(), move |result| {
-            settings::note_call(&context, &method, &params, result)
+            note_call(&binding, &method, &params, result)
         });
     }
 
     fn suspend(&mut self) -> Option<Box<dyn Agent + Send>> {
-        let successor = self.clone();
-        self.is_suspended = true;
-        Some(Box::new(successor))
+        Some(Box::new(Self(Arc::clone(&self.0))))
     }
 }
 
-impl Drop for Wrapped {
+/// Stores what a call that the agent has accepted did to the session.
+fn note_call(binding: &Binding, method: &str, params: &Value, result: &Value) {
+    let routes = &binding.process.routes;
+    let Some(target) = routes.with(&binding.id, |route| route.target()).flatten() else {
+        return;
+    };
+    let stored = if method.starts_with("session/set_") {
+        target.change_settings(|settings| settings.note_call(method, params, result), None)
+    } else if method == "_session/steering"
+        && let Some(Ok(prompt)) = params["prompt"]
+            .as_array()
+            .cloned()
+            .map(Prompt::from_blocks)
+    {
+        routes.with(&binding.id, |route| {
+            if let Some(turn) = &mut route.turn {
+                turn.expect_echo(&prompt);
+            }
+        });
+        match &target.work {
+            Some(work) => work.add_user_message(&prompt),
+            None => target.context.add_user_message(&prompt),
+        }
+    } else {
+        Ok(())
+    };
+    if let Err(error) = stored {
+        tracing::warn!(session = %target.context.session_id(), %error, "the effect of a call was not stored");
+    }
+}
+
+impl Drop for Link {
     /// The agent's session is closed only if it can be had again; otherwise it stays open there,
     /// context and all.
     fn drop(&mut self) {
-        if self.is_suspended {
+        let Some(Binding { process, id, .. }) = self.state.get_mut().binding.take() else {
             return;
-        }
-        let Binding { process, id, .. } = &self.binding;
-        let can_close =
-            process.hello()["agentCapabilities"]["sessionCapabilities"]["close"].is_object();
-        let can_reopen =
-            can_close && restore::methods(process).next().is_some() && process.is_usable();
-        if process.routes.disconnect(id, &self.context) && can_reopen && !process.routes.is_busy(id)
-        {
-            process.routes.forget(id);
-            // Waited for, or the close could land after the next restore.
-            let patience = crossbeam_channel::after(CLOSE_PATIENCE);
-            drop(process.call(
-                "session/close",
-                &json!({"sessionId": id}),
-                &patience,
-                |result| result,
-            ));
-        }
-    }
-}
-
-fn run_turn(
-    work: &Work,
-    prompt: &Prompt,
-    mut binding: Binding,
-    refused: &RefusedThrough,
-    supervisor: &Supervisor,
-    context: &Context,
-) -> Result<Answer, BoxError> {
-    let report_death = |error: &Error| {
-        if let Error::AgentDown(cause) = error {
-            context.die(cause);
-        }
-    };
-    // Another session may have had the process restarted just now.
-    while !binding.process.routes.begin_turn(&binding.id, work, prompt) {
-        binding = work
-            .check()
-            .and_then(|()| restore::bind(supervisor, context))
-            .inspect_err(report_death)?;
-        binding.check_mode(work.id(), context, refused)?;
-    }
-    let Binding { process, id, .. } = binding.clone();
-    let mut params = prompt.fields().clone();
-    params.extend([
-        ("sessionId".to_owned(), json!(id)),
-        ("prompt".to_owned(), json!(prompt.blocks())),
-    ]);
-    let (reply, replied) = crossbeam_channel::bounded::<Result<Value>>(1);
-    process.request("session/prompt", &params.into(), move |result| {
-        binding.process.routes.end_turn(&binding.id);
-        drop(reply.send(result));
-    });
-    select! {
-        recv(replied) -> result => Ok(Answer::from_response(result?.inspect_err(report_death)?)),
-        recv(work.cancelled()) -> _ => {
-            process.send_urgent(jsonrpc::call(None, "session/cancel", &json!({"sessionId": id})));
-            select! {
-                recv(replied) -> _ => {}
-                recv(work.answered()) -> _ => {}
-            }
-            Err(Error::Cancelled.into())
+        };
+        // If the session has been loaded again meanwhile, the route is another agent's.
+        let disconnect =
+            |route: &mut Route| route.context.take_if(|own| own.is(&self.context)).is_some();
+        if process.routes.with(&id, disconnect) == Some(true) {
+            process.close_session(&id);
         }
     }
 }

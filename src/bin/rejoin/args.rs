@@ -65,7 +65,7 @@ pub enum Command {
         /// A session id, or a unique prefix of one
         session: String,
     },
-    /// Delete a session that is not open
+    /// Delete a session, also if a keeper holds it
     Rm {
         /// A session id, or a unique prefix of one
         session: String,
@@ -95,7 +95,7 @@ pub struct Serve {
     /// How long a cancelled turn may take to stop [default: 10 for an agent command, else 2]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub cancel_grace: Option<Duration>,
-    /// When listening, exit after this long with no client and no turn [default: 1800 in a keeper,
+    /// When listening, exit after this long with no client and no work [default: 1800 in a keeper,
     /// else never]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub idle_exit: Option<Duration>,
@@ -105,7 +105,7 @@ pub struct Serve {
 }
 
 /// The flags that decide who gets in.
-#[derive(Args, Default, PartialEq)]
+#[derive(Args, Clone, Default, PartialEq)]
 pub struct Access {
     /// Listen on this Unix socket
     #[arg(long, value_name = "PATH")]
@@ -129,7 +129,8 @@ pub struct Access {
 
 #[derive(Args)]
 pub struct Attach {
-    /// A session id, or a unique prefix of one [default: the token's, else the latest]
+    /// A session id, or a unique prefix of one [default: the token's, else one that waits for an
+    /// answer, else the latest]
     pub session: Option<String>,
     /// A server's ws:// URL or Unix socket, in place of this directory's keeper
     #[arg(long, value_name = "URL")]

@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use rejoin::client::{Client, Endpoint};
-use rejoin::{Error, SessionId};
+use rejoin::{Error, Host, SessionId, SessionInfo, SessionState};
 
-use crate::args::{Access, Attach, Log, Serve};
+use crate::args::{Attach, Log, Serve};
 use crate::chat::{self, Link};
-use crate::keeper::Keeper;
-use crate::serve::COUNTER;
+use crate::hosting::COUNTER;
+use crate::keeper::{self, Folder, Keeper, Launch, Request, Route};
 use crate::sessions;
 
 pub fn new_session(dir: &Path, args: &Serve) -> Result<()> {
@@ -19,12 +19,8 @@ pub fn new_session(dir: &Path, args: &Serve) -> Result<()> {
         "a new session cannot be read-only; `rejoin log` shows an existing one"
     );
     let cwd = std::env::current_dir()?;
-    let keeper = Keeper::of(dir, args, &cwd);
-    // This connection keeps the keeper from exiting until the client has its own.
-    let _held = keeper.connect(args, &cwd, args.access != Access::default())?;
-    let client = Client::create(Endpoint::unix(keeper.socket()), cwd).map_err(|error| {
-        anyhow!("{error}\nThe keeper keeps its first environment; if you change yours, run `rejoin stop`.")
-    })?;
+    let (route, _held) = keeper::find_or_start(dir, args, Launch::new(args, &cwd)?, false)?;
+    let client = Client::create(route.endpoint(), cwd)?;
     chat::run(&client, Link::Keeper)
 }
 
@@ -86,32 +82,47 @@ fn join_keeper(dir: &Path, args: &Attach) -> Result<()> {
     let host = sessions::read_only(dir)?;
     let info = match &args.session {
         Some(prefix) => host.info(&sessions::resolve(&host, prefix)?)?,
-        None => host
-            .list()?
-            .into_iter()
-            .next()
-            .context("there are no sessions yet; `rejoin chat` starts one")?,
+        None => likeliest(&host)?,
     };
     if let Some(damage) = info.error {
         return Err(damage.into());
     }
     let cwd = info
         .cwd
+        .clone()
         .filter(|cwd| cwd.is_dir())
         .map_or_else(std::env::current_dir, Ok)?
         .canonicalize()?;
-    // If the session is open, only its holder can load it. If not, a keeper of another project must
-    // not come to hold it.
-    let may_have_it =
-        |keeper: &&Keeper| info.is_open || args.agent.is_empty() && keeper.works_in(&cwd);
+    let serve = Serve {
+        agent: args.agent.clone(),
+        ..Serve::default()
+    };
+    let launch = Launch::new(&serve, &cwd)?;
+    let request = if args.agent.is_empty() {
+        Request::Join {
+            folder: Folder::at(&cwd)?,
+            agent: info.agent.clone(),
+        }
+    } else {
+        Request::Launch {
+            launch: Box::new(launch.clone()),
+            is_editor: false,
+        }
+    };
     let mut refusal = None;
-    for endpoint in Keeper::all(dir)?
-        .iter()
-        .filter(may_have_it)
-        .map(|keeper| Endpoint::unix(keeper.socket()))
-    {
-        if Client::list(&endpoint).is_ok_and(|ids| ids.contains(&info.id)) {
-            match Client::attach(endpoint, &info.id) {
+    for keeper in Keeper::running(dir)? {
+        let route = Route {
+            keeper,
+            request: request.clone(),
+        };
+        // If the session is open, only its holder can load it. If not, a keeper of another project
+        // must not come to hold it.
+        if (info.is_open || args.agent.is_empty())
+            && route
+                .open()?
+                .is_some_and(|(_, reply)| info.is_open || reply.has_launch)
+        {
+            match Client::attach(route.endpoint(), &info.id) {
                 Ok(client) => return chat::run(&client, Link::Keeper),
                 Err(error) => refusal = Some(error),
             }
@@ -138,14 +149,20 @@ fn join_keeper(dir: &Path, args: &Attach) -> Result<()> {
         ));
         return Ok(());
     }
-    let serve = Serve {
-        agent: args.agent.clone(),
-        ..Serve::default()
+    let (route, _held) = keeper::find_or_start(dir, &serve, launch, false)?;
+    chat::run(&Client::attach(route.endpoint(), &info.id)?, Link::Keeper)
+}
+
+/// The latest that waits for an answer, else the latest that has been prompted, else the latest.
+fn likeliest(host: &Host) -> Result<SessionInfo> {
+    let rank = |info: &SessionInfo| {
+        (
+            info.state != SessionState::WaitingForApproval,
+            info.title.is_none(),
+        )
     };
-    let keeper = Keeper::of(dir, &serve, &cwd);
-    let _held = keeper.connect(&serve, &cwd, false)?;
-    chat::run(
-        &Client::attach(Endpoint::unix(keeper.socket()), &info.id)?,
-        Link::Keeper,
-    )
+    host.list()?
+        .into_iter()
+        .min_by_key(rank)
+        .context("there are no sessions yet; `rejoin chat` starts one")
 }

@@ -66,7 +66,7 @@ pub fn run(client: &Client, link: Link) -> Result<()> {
     crate::note(&format!("session {}{keys}", client.session()));
     let ended = chat.converse(
         &read_lines()?,
-        &crate::serve::signals(&[signal_hook::consts::SIGINT])?,
+        &crate::hosting::signals(&[signal_hook::consts::SIGINT])?,
     );
     chat.clear_marker()?;
     chat.transcript.end_line(&mut chat.out)?;

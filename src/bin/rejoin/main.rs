@@ -3,6 +3,7 @@
 mod args;
 mod attach;
 mod chat;
+mod hosting;
 mod keeper;
 mod keys;
 mod metrics;
@@ -77,9 +78,10 @@ fn run(cli: Cli) -> Result<()> {
         Command::Attach(args) => attach::join(&dir()?, args),
         Command::Serve {
             serve,
-            keeper,
-            metrics,
-        } => serve::run(&dir()?, serve, keeper.as_deref(), metrics.as_deref()),
+            keeper: Some(name),
+            ..
+        } => keeper::run(&keeper::Keeper::named(&dir()?, name), serve),
+        Command::Serve { serve, metrics, .. } => serve::run(&dir()?, serve, metrics.as_deref()),
         Command::Detach { args } => keeper::detach(args),
         Command::Stop => keeper::stop_all(&dir()?),
         Command::Ls { json } => sessions::list(&dir()?, *json),

@@ -13,6 +13,7 @@ use rejoin::{
 use serde_json::json;
 
 use crate::args::Log;
+use crate::keeper::{Keeper, Request, Route};
 use crate::transcript::{Transcript, one_line};
 
 pub fn read_only(dir: &Path) -> Result<Host> {
@@ -237,5 +238,26 @@ pub fn repair(dir: &Path, prefix: &str) -> Result<()> {
 
 pub fn remove(dir: &Path, prefix: &str) -> Result<()> {
     let id = resolve(&read_only(dir)?, prefix)?;
-    Ok(Host::builder().open(dir)?.delete(&id)?)
+    let mut removed = Host::builder()
+        .open(dir)?
+        .delete(&id)
+        .map_err(anyhow::Error::from);
+    if removed
+        .as_ref()
+        .is_err_and(|error| matches!(error.downcast_ref(), Some(Error::Locked(_))))
+    {
+        for keeper in Keeper::running(dir)?
+            .into_iter()
+            .filter(|keeper| !keeper.is_of_first_release())
+        {
+            let request = Request::Remove {
+                session: id.to_string(),
+            };
+            if matches!(Route { keeper, request }.open(), Ok(Some(_))) {
+                removed = Ok(());
+                break;
+            }
+        }
+    }
+    removed
 }

@@ -1,8 +1,10 @@
 //! What an agent is given.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 use parking_lot::Mutex;
@@ -11,21 +13,33 @@ use serde_json::{Map, Value};
 
 use super::history::History;
 use super::life::{AgentEvent, Life};
+use super::setup::Setup;
+use super::wrapper::Launch;
 use crate::error::{Error, Result};
 use crate::id::{Offset, SessionId, TurnId};
 use crate::journal::RecordBuf;
+use crate::session::prompt::Prompt;
 use crate::session::records::created::Created;
 use crate::session::records::log::Log;
 use crate::session::records::scratch::with_json;
-use crate::session::subscribe::registry::Subscribers;
+use crate::session::subscribe::registry::{Reach, Subscribers};
+use crate::session::tool_call::{Approval, ToolCall};
 use crate::session::turn::open::OpenTurns;
 use crate::session::turn::state::TurnState;
+use crate::session::usage::{Lease, Usage};
+use crate::threads;
 
 /// What an agent can reach of its session. It outlasts any one agent.
 #[derive(Clone)]
 pub(crate) struct SessionParts {
     pub(crate) created: Arc<Created>,
-    pub(crate) setup: Arc<Mutex<Map<String, Value>>>,
+    pub(crate) setup: Arc<Mutex<Setup>>,
+    pub(crate) usage: Arc<Usage>,
+    /// Whether the latest prompt left its questions to the clients.
+    pub(crate) asks_clients: Arc<AtomicBool>,
+    pub(crate) approval_timeout: Duration,
+    /// The end of a dead agent's stderr, and the turn that it died in.
+    pub(crate) last_words: Arc<Mutex<Option<(TurnId, String)>>>,
     pub(crate) log: Arc<Log>,
     pub(crate) subscribers: Arc<Subscribers>,
     pub(crate) open_turns: Arc<OpenTurns>,
@@ -92,7 +106,55 @@ impl Context {
     /// `mcpServers` and the other fields of the owner's latest `session/new`, `load` or `resume`.
     /// They hold secrets, so they are kept in memory only.
     pub fn setup(&self) -> Map<String, Value> {
-        self.parts.setup.lock().clone()
+        self.parts.setup.lock().fields.clone()
+    }
+
+    /// The folder that the owner's editor last named.
+    pub(crate) fn present_cwd(&self) -> PathBuf {
+        let named = self.parts.setup.lock().cwd.clone();
+        named.unwrap_or_else(|| self.cwd().to_owned())
+    }
+
+    pub(crate) fn launch(&self) -> Option<Launch> {
+        self.parts.setup.lock().launch.clone()
+    }
+
+    /// `None` if the session is on its way out.
+    pub(crate) fn keep_loaded(&self) -> Option<Lease> {
+        self.parts.usage.lease()
+    }
+
+    pub(crate) fn add_user_message(&self, message: &Prompt) -> Result<()> {
+        self.write(|log| log.user_message(None, message).map(drop))
+    }
+
+    /// Asks the clients about a call that belongs to no turn. After a prompt that brought an
+    /// approver of its own, they have no say.
+    pub(crate) fn ask_permission(
+        &self,
+        call: &ToolCall,
+        withdrawn: &Receiver<()>,
+    ) -> Result<Approval> {
+        let parts = &self.parts;
+        let Some(_lease) = self
+            .keep_loaded()
+            .filter(|_| parts.asks_clients.load(SeqCst))
+        else {
+            return Ok(Approval::cancelled());
+        };
+        let request = self.write(|log| log.permission_requested(None, call.request()))?;
+        let deadline = threads::after(parts.approval_timeout);
+        let (approval, actor) = parts
+            .subscribers
+            .ask(request, call, [self.stopping(), withdrawn], deadline)
+            .unzip();
+        let approval = approval.unwrap_or_else(Approval::cancelled);
+        // Also if the agent has died meanwhile, or the question would seem open for ever.
+        parts
+            .log
+            .permission_resolved(None, request, &approval, actor.as_ref())?;
+        parts.log.journal.sync()?;
+        Ok(approval)
     }
 
     /// Appends a record of your own kind, as [`Session::append`](crate::Session::append) does, but
@@ -150,18 +212,22 @@ impl Context {
 
     /// Calls a method of a controlling client, as [`Work::request`](crate::Work::request) does.
     pub fn request(&self, method: &str, params: Value) -> Result<Value> {
-        self.request_until(method, params, &crossbeam_channel::never())
+        self.request_until(method, params, Reach::Present, &crossbeam_channel::never())
     }
 
     pub(crate) fn request_until(
         &self,
         method: &str,
         params: Value,
+        reach: Reach,
         withdrawn: &Receiver<()>,
     ) -> Result<Value> {
-        self.alive()?
-            .subscribers
-            .request(method, params, [self.life.gone.channel(), withdrawn])
+        self.alive()?.subscribers.request(
+            method,
+            params,
+            reach,
+            [self.life.gone.channel(), withdrawn],
+        )
     }
 
     /// Sends a notification to a controlling client, if one is attached. It is not journaled.

@@ -2,8 +2,10 @@
 
 pub(super) mod call;
 pub(super) mod context;
-pub(super) mod describer;
 pub(super) mod history;
 pub(super) mod life;
+pub(super) mod setup;
+pub(super) mod source;
 pub(super) mod thread;
 pub(super) mod traits;
+pub(super) mod wrapper;

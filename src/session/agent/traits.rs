@@ -1,11 +1,14 @@
 //! What an agent implements.
 
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
 use super::call::Call;
 use super::context::Context;
+use super::wrapper::Wrapper;
 use crate::error::{BoxError, Result, RpcError};
 use crate::id::TurnId;
 use crate::session::prompt::{Outcome, Prompt};
@@ -161,6 +164,21 @@ pub trait AgentFactory: Send + Sync + 'static {
 
     /// The host has answered every turn and is shutting down.
     fn shutdown(&self) {}
+
+    /// Not part of the API: only the library can name its result.
+    #[doc(hidden)]
+    fn hidden(&self) -> Hidden {
+        Hidden(None)
+    }
+}
+
+/// What makes a factory a [`Wrapper`], out of reach of other crates.
+pub struct Hidden(pub(crate) Option<Arc<dyn Wrapper<dyn AgentFactory>>>);
+
+impl fmt::Debug for Hidden {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Hidden").finish_non_exhaustive()
+    }
 }
 
 impl<F: AgentFactory + ?Sized> AgentFactory for Box<F> {
@@ -182,6 +200,10 @@ impl<F: AgentFactory + ?Sized> AgentFactory for Box<F> {
 
     fn shutdown(&self) {
         (**self).shutdown();
+    }
+
+    fn hidden(&self) -> Hidden {
+        (**self).hidden()
     }
 }
 

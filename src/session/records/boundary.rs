@@ -23,7 +23,8 @@ pub(crate) struct Ending {
 pub(crate) struct Boundary {
     kind: &'static str,
     taint: Taint,
-    turn: TurnId,
+    /// `None` for a question between turns.
+    turn: Option<TurnId>,
     nesting: Nesting,
     payload: String,
     /// If it is never written, the next opening writes it.
@@ -35,7 +36,7 @@ impl Boundary {
         Self {
             kind: kind::TURN_STARTED,
             taint: Taint::User,
-            turn,
+            turn: Some(turn),
             nesting: Nesting::Enter,
             payload: json!({"turnId": turn, "actor": actor}).to_string(),
             is_derived: false,
@@ -50,7 +51,7 @@ impl Boundary {
         } = ending;
         let mut payload = json!({"turnId": turn, "outcome": Outcome::of(result)});
         match result {
-            Ok(answer) => payload["stopReason"] = json!(answer.stop_reason()),
+            Ok(answer) => payload["stopReason"] = answer.stop_reason_as_given(),
             Err(Error::Cancelled) => payload["stopReason"] = json!(StopReason::Cancelled),
             Err(error) => {
                 payload["error"] = error
@@ -82,7 +83,7 @@ impl Boundary {
     }
 
     pub(super) fn resolved(
-        turn: TurnId,
+        turn: Option<TurnId>,
         request: Offset,
         approval: &Approval,
         actor: Option<&Actor>,
@@ -97,7 +98,7 @@ impl Boundary {
             kind: kind::PERMISSION_RESOLVED,
             taint: Taint::User,
             turn,
-            nesting: Nesting::Leave,
+            nesting: turn.map_or(Nesting::Level, |_| Nesting::Leave),
             payload: payload.to_string(),
             is_derived: false,
         }
@@ -107,7 +108,7 @@ impl Boundary {
         Self {
             kind: kind::TURN_COMPLETED,
             taint: Taint::System,
-            turn,
+            turn: Some(turn),
             nesting: Nesting::End,
             payload: payload.to_string(),
             is_derived: false,
@@ -116,7 +117,7 @@ impl Boundary {
 
     pub(super) fn entry(&self) -> Entry<'_> {
         Entry {
-            turn: Some(self.turn),
+            turn: self.turn,
             nesting: self.nesting,
             ..Entry::new(self.kind, self.taint, &self.payload)
         }

@@ -19,6 +19,11 @@ pub const PERMISSION_RESOLVED: &str = "permission_resolved";
 /// Stands in for a record that a repair could not keep.
 pub const RECORD_LOST: &str = "record_lost";
 
+/// A wrapped agent's own id for the session: `sessionId`.
+pub(crate) const AGENT_SESSION: &str = "rejoin.agent_session";
+/// Where a wrapped agent's latest list of commands is: `offset`.
+pub(crate) const AGENT_COMMANDS: &str = "rejoin.commands";
+
 /// Whole prefixes are reserved, so that a later release can add a kind that no host has used.
 pub(super) fn is_reserved(kind: &str) -> bool {
     ["session_", "turn_", "permission_", "record_"]

@@ -13,6 +13,7 @@ use super::boundary::{Boundary, Ending};
 use super::kind;
 use super::kinds::Kinds;
 use super::scratch::{with_buffer, with_json};
+use super::tool_calls::{self, failed_tool_call};
 use crate::access::Actor;
 use crate::error::{Error, Result};
 use crate::id::{Offset, SessionId, TurnId};
@@ -24,6 +25,9 @@ use crate::session::tool_call::Approval;
 
 /// The key of the extension in every `_meta`.
 pub(crate) const VENDOR: &str = "raxol.io";
+
+/// The first key in the `meta` of a sub-agent's update. Its value is that agent's session id.
+pub(crate) const SUB_SESSION: &str = "rejoin.subSession";
 
 pub(crate) struct Log {
     pub(crate) session: SessionId,
@@ -310,6 +314,18 @@ impl Log {
         Ok(())
     }
 
+    /// A message of the user's that begins no turn. Returns the offset of its last block.
+    pub(crate) fn user_message(&self, turn: Option<TurnId>, message: &Prompt) -> Result<Offset> {
+        let mut last = Offset(self.journal.high());
+        for chunk in self.prepare(message)?.chunks {
+            last = self.write(&Entry {
+                turn,
+                ..Entry::new(kind::SESSION_UPDATE, Taint::User, &chunk)
+            })?;
+        }
+        Ok(last)
+    }
+
     /// If storage refuses, the result becomes that error, and the record that says so is owed.
     pub(crate) fn end_turn(&self, turn: TurnId, ending: &mut Ending) {
         if let Some(text) = ending
@@ -332,6 +348,15 @@ impl Log {
     /// disk their records are owed, so that the history can still be read.
     pub(crate) fn close_orphans(&self) -> Result<usize> {
         let orphans = self.journal.open_turns();
+        if let [(turn, _)] = orphans[..]
+            && self.journal.latest(kind::AGENT_SESSION).is_some()
+        {
+            // A wrapped agent dies with its host. If these cannot be read or written, the turn is
+            // closed all the same.
+            for id in tool_calls::left_open(&self.journal, turn).unwrap_or_default() {
+                drop(self.update(Some(turn), &failed_tool_call(&id), None));
+            }
+        }
         for &(turn, _) in &orphans {
             self.owe(Boundary::orphaned(turn));
         }
@@ -341,13 +366,17 @@ impl Log {
         }
     }
 
-    pub(crate) fn permission_requested(&self, turn: TurnId, request: &Value) -> Result<Offset> {
+    pub(crate) fn permission_requested(
+        &self,
+        turn: Option<TurnId>,
+        request: &Value,
+    ) -> Result<Offset> {
         with_json(request, |request| {
             let payload = json::clean(request, self.json_depth)?;
             let entry = Entry::new(kind::PERMISSION_REQUESTED, Taint::System, &payload);
             self.write(&Entry {
-                turn: Some(turn),
-                nesting: Nesting::Enter,
+                turn,
+                nesting: turn.map_or(Nesting::Level, |_| Nesting::Enter),
                 ..entry
             })
         })
@@ -355,7 +384,7 @@ impl Log {
 
     pub(crate) fn permission_resolved(
         &self,
-        turn: TurnId,
+        turn: Option<TurnId>,
         request: Offset,
         approval: &Approval,
         actor: Option<&Actor>,

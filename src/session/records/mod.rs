@@ -6,3 +6,4 @@ pub mod kind;
 mod kinds;
 pub(super) mod log;
 pub(super) mod scratch;
+pub(super) mod tool_calls;

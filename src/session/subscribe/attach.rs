@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
+use serde_json::Value;
 
 use crate::access::{Actor, Capability};
 use crate::id::{Epoch, Offset};
 
-pub(crate) type Serves = Arc<dyn Fn(&str) -> bool + Send + Sync>;
+/// It is given a method and its params.
+pub(crate) type Serves = Arc<dyn Fn(&str, &Value) -> bool + Send + Sync>;
 
 /// Where a subscription starts, and who is asking.
 #[derive(Clone)]
@@ -78,7 +80,7 @@ impl Attach {
     /// Offers to serve those of the agent's requests whose method `serves` accepts. It must not
     /// block.
     pub fn serving(mut self, serves: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
-        self.serves = Some(Arc::new(serves));
+        self.serves = Some(Arc::new(move |method, _| serves(method)));
         self
     }
 

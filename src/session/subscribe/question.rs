@@ -36,6 +36,10 @@ impl Question {
         self.settle(self.call.resolve(decision))
     }
 
+    pub(crate) fn is_open(&self) -> bool {
+        self.asked.subscribers.is_open(self.id())
+    }
+
     pub(crate) fn settle(&self, approval: Approval) -> bool {
         let Body::Question { choice, .. } = &self.outgoing.body else {
             return false;
@@ -113,7 +117,16 @@ impl ClientRequest {
 
 impl Drop for ClientRequest {
     fn drop(&mut self) {
-        self.settle(Err(Error::NoClient));
+        // One that any client may answer stays open for the next.
+        if matches!(
+            self.outgoing.body,
+            Body::Request {
+                subscriber: Some(_),
+                ..
+            }
+        ) {
+            self.settle(Err(Error::NoClient));
+        }
     }
 }
 

@@ -20,7 +20,7 @@ use crate::limits::Limits;
 use crate::session::meters::Meters;
 use crate::session::tool_call::{Approval, ToolCall};
 use crate::session::usage::Lease;
-use crate::threads::{Permit, Quota, alarm, contain};
+use crate::threads::{self, Permit, Quota, alarm};
 
 /// Requests and notifications that clients have not taken or answered yet.
 const MOST_OPEN: usize = 1024;
@@ -33,6 +33,7 @@ pub(crate) struct Subscribers {
     pub(super) journal: Arc<Journal>,
     pub(super) meters: Arc<Meters>,
     request_bytes: Quota,
+    approval_timeout: Duration,
     state: Mutex<State>,
 }
 
@@ -43,6 +44,17 @@ struct State {
     outgoing: BTreeMap<u64, Arc<Outgoing>>,
     last_id: u64,
     is_closed: bool,
+}
+
+/// Which of the controlling clients that offer a method may be asked.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reach {
+    /// The one that attached last.
+    Present,
+    /// The same, but no guest.
+    Owner,
+    /// All of them, and those to come, as for a permission. The first answer wins.
+    PresentOrFuture,
 }
 
 /// Something for a client that is not a record. It leaves once that client's cursor has passed
@@ -59,9 +71,10 @@ pub(super) enum Body {
         call: Arc<ToolCall>,
         choice: Sender<(Approval, Actor)>,
     },
-    /// For one subscriber. A notification has no `reply`.
+    /// A notification has no `reply`.
     Request {
-        subscriber: u64,
+        /// `None` for every subscriber that serves it, present or to come.
+        subscriber: Option<u64>,
         method: String,
         params: Value,
         reply: Option<Sender<Result<Value>>>,
@@ -74,8 +87,10 @@ impl Outgoing {
         match &self.body {
             Body::Question { .. } => subscriber.grant.scope() >= Scope::Approve,
             Body::Request {
-                subscriber: target, ..
+                subscriber: Some(target),
+                ..
             } => *target == subscriber.id,
+            Body::Request { method, params, .. } => subscriber.serves(method, params),
         }
     }
 }
@@ -119,6 +134,7 @@ impl Subscribers {
             journal: Arc::clone(journal),
             meters: Arc::clone(meters),
             request_bytes: Quota::new("bytes of open requests to clients", limits.message_bytes),
+            approval_timeout: limits.approval_timeout,
             state: Mutex::default(),
         })
     }
@@ -149,7 +165,7 @@ impl Subscribers {
             state.outgoing.retain(|_, outgoing| match &outgoing.body {
                 Body::Request {
                     subscriber, reply, ..
-                } if *subscriber == leaver.id => {
+                } if *subscriber == Some(leaver.id) => {
                     if let Some(reply) = reply {
                         drop(reply.try_send(Err(Error::NoClient)));
                     }
@@ -222,6 +238,15 @@ impl Subscribers {
         closed.extend(asked.extract_if(.., |id| !state.outgoing.contains_key(id)));
     }
 
+    pub(super) fn is_open(&self, id: u64) -> bool {
+        self.state.lock().outgoing.contains_key(&id)
+    }
+
+    /// Whether the agent is waiting for a client.
+    pub(crate) fn is_asking(&self) -> bool {
+        !self.state.lock().outgoing.is_empty()
+    }
+
     /// Removing a question or a request is what earns the right to answer it.
     pub(super) fn claim(&self, id: u64) -> bool {
         let mut state = self.state.lock();
@@ -263,28 +288,32 @@ impl Subscribers {
         &self,
         method: &str,
         params: Value,
+        reach: Reach,
         stops: [&Receiver<()>; 2],
     ) -> Result<Value> {
+        let deadline =
+            threads::after(self.approval_timeout).filter(|_| reach == Reach::PresentOrFuture);
         let (reply, replied) = crossbeam_channel::bounded(1);
-        let id = self.send(method, params, Some(reply))?;
+        let id = self.send(method, params, reach, Some(reply))?;
         select! {
             recv(replied) -> result => return result.unwrap_or(Err(Error::NoClient)),
             recv(stops[0]) -> _ => {}
             recv(stops[1]) -> _ => {}
+            recv(alarm(deadline)) -> _ => {}
         }
         self.claim(id);
         Err(Error::Cancelled)
     }
 
     pub(crate) fn notify(&self, method: &str, params: Value) -> Result<()> {
-        self.send(method, params, None).map(drop)
+        self.send(method, params, Reach::Present, None).map(drop)
     }
 
-    /// Picks the controlling client that attached last, among those that offer the method.
     fn send(
         &self,
         method: &str,
         params: Value,
+        reach: Reach,
         reply: Option<Sender<Result<Value>>>,
     ) -> Result<u64> {
         let mut params = match params {
@@ -300,17 +329,22 @@ impl Subscribers {
         }
         let bytes = json::size(&params);
         let after = self.journal.summary().appended;
+        let params = Value::Object(params);
+        let bars_guests = is_for_owner || reach == Reach::Owner;
         let is_capable = |subscriber: &&Arc<Subscriber>| {
-            subscriber.allows(Scope::Control)
-                && !(is_for_owner && subscriber.is_guest)
-                && contain(|| subscriber.serves(method)) == Some(true)
+            !(bars_guests && subscriber.is_guest) && subscriber.serves(method, &params)
         };
         let mut state = self.state.lock();
-        let subscriber = state
-            .subscribers()
-            .rfind(is_capable)
-            .ok_or(Error::NoClient)?
-            .id;
+        let subscriber = match reach {
+            Reach::PresentOrFuture => None,
+            _ => Some(
+                state
+                    .subscribers()
+                    .rfind(is_capable)
+                    .ok_or(Error::NoClient)?
+                    .id,
+            ),
+        };
         if state.outgoing.len() >= MOST_OPEN {
             return Err(Error::Limit {
                 name: "open requests to clients",
@@ -320,7 +354,7 @@ impl Subscribers {
         let request = Body::Request {
             subscriber,
             method: method.to_owned(),
-            params: params.into(),
+            params,
             reply,
             _bytes: self.request_bytes.take_many(bytes)?,
         };

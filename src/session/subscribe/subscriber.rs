@@ -8,11 +8,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crossbeam_channel::Sender;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::attach::{Attach, Serves};
 use crate::access::{Grant, Scope};
 use crate::error::{Error, Result};
 use crate::journal::Wake;
+use crate::threads::contain;
 
 /// Why an attach ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,8 +88,10 @@ impl Subscriber {
         self.closed.get().copied()
     }
 
-    pub(super) fn serves(&self, method: &str) -> bool {
-        self.serves.as_ref().is_some_and(|serves| serves(method))
+    /// Whether it may be sent this request, and has offered to answer it.
+    pub(super) fn serves(&self, method: &str, params: &Value) -> bool {
+        let offers = |serves: &Serves| contain(|| serves(method, params)) == Some(true);
+        self.allows(Scope::Control) && self.serves.as_ref().is_some_and(offers)
     }
 
     pub(super) fn alert(&self) {

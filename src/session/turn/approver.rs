@@ -99,6 +99,10 @@ impl Patience<'_> {
 }
 
 impl Approver {
+    pub(crate) fn asks_clients(&self) -> bool {
+        matches!(self.0, Rule::AskClients)
+    }
+
     /// The approval and who gave it, or `None` if nobody decided. `request` is the offset of a
     /// sensitive call's record.
     pub(crate) fn decide(

@@ -99,7 +99,7 @@ pub(crate) struct Table {
     waiting: BTreeSet<TurnId>,
     timers: BTreeSet<(Instant, TurnId)>,
     concurrency: usize,
-    grace: Duration,
+    pub(crate) grace: Duration,
     effects: VecDeque<Effect>,
 }
 

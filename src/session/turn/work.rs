@@ -16,10 +16,10 @@ use super::group::ProcessGroup;
 use super::state::{Message, TurnEvent, TurnState};
 use crate::error::{BoxError, Error, Result};
 use crate::id::{Offset, TurnId};
-use crate::session::prompt::{Answer, CancelReason};
+use crate::session::prompt::{Answer, CancelReason, Prompt};
 use crate::session::records::log::Log;
 use crate::session::records::scratch::with_json;
-use crate::session::subscribe::registry::Subscribers;
+use crate::session::subscribe::registry::{Reach, Subscribers};
 use crate::session::tool_call::{Approval, ToolCall};
 use crate::threads;
 
@@ -86,6 +86,12 @@ impl Work {
             self.check()
                 .and_then(|()| log.custom(turn, kind, payload, false))
         })
+    }
+
+    /// Stores what the user has added to a running turn.
+    pub(crate) fn add_user_message(&self, message: &Prompt) -> Result<()> {
+        self.emit(|log, turn| log.user_message(turn, message))
+            .map(drop)
     }
 
     #[inline]
@@ -163,7 +169,10 @@ impl Work {
         self.check()?;
         let mut request = None;
         if call.is_sensitive() {
-            request = Some(self.log.permission_requested(self.id(), call.request())?);
+            request = Some(
+                self.log
+                    .permission_requested(Some(self.id()), call.request())?,
+            );
             writing.questions.extend(request);
         }
         drop(writing);
@@ -184,7 +193,7 @@ impl Work {
         self.check()?;
         if let Some(request) = request {
             self.log
-                .permission_resolved(self.id(), request, &approval, actor.as_ref())?;
+                .permission_resolved(Some(self.id()), request, &approval, actor.as_ref())?;
             writing.questions.retain(|open| *open != request);
             drop(writing);
             self.log.journal.sync()?;
@@ -198,18 +207,19 @@ impl Work {
     /// [`Error::NoClient`] at once if no attached client offers the method, and as soon as that
     /// client leaves.
     pub fn request(&self, method: &str, params: Value) -> Result<Value> {
-        self.request_until(method, params, &crossbeam_channel::never())
+        self.request_until(method, params, Reach::Present, &crossbeam_channel::never())
     }
 
     pub(crate) fn request_until(
         &self,
         method: &str,
         params: Value,
+        reach: Reach,
         withdrawn: &Receiver<()>,
     ) -> Result<Value> {
         self.check()?;
         self.subscribers
-            .request(method, params, [self.cancelled(), withdrawn])
+            .request(method, params, reach, [self.cancelled(), withdrawn])
     }
 
     /// Sends a message to [`Agent::message`](crate::Agent::message). It waits while 64 are unread.

@@ -1,23 +1,29 @@
-//! Asks the factory what the agent is. That may start a process, and fail or hang.
+//! A factory, and what it has said of its agent. Asking may start a process, and fail or hang.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, select_biased};
 use parking_lot::Mutex;
+use serde_json::{Map, Value};
 
-use super::traits::{AgentFactory, Description};
+use super::traits::{AgentFactory, DEFAULT_CANCEL_GRACE, Description};
+use super::wrapper::{Editor, Wrapper};
 use crate::error::{Error, Result};
 use crate::threads::{self, Latch, contain};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-pub(crate) struct Describer {
-    factory: Option<Arc<dyn AgentFactory>>,
+pub(crate) struct AgentSource {
+    pub(crate) factory: Option<Arc<dyn AgentFactory>>,
+    pub(crate) cancel_grace: Duration,
+    /// The source that an editor's was made from. It learns what this one does.
+    base: Option<Arc<Self>>,
     known: OnceLock<Description>,
     state: Mutex<State>,
-    closed: Latch,
+    /// All of a host's sources share it.
+    closed: Arc<Latch>,
     /// Called once the description is known.
     pub(crate) on_known: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
@@ -36,18 +42,64 @@ struct Attempt {
     done: Latch,
 }
 
-impl Describer {
+impl AgentSource {
     pub(crate) fn new(
         factory: Option<Arc<dyn AgentFactory>>,
         known: Option<Description>,
-    ) -> Arc<Self> {
-        Arc::new(Self {
+        cancel_grace: Option<Duration>,
+    ) -> Self {
+        let factorys_grace = || contain(|| factory.as_ref().map(|factory| factory.cancel_grace()))?;
+        Self {
+            cancel_grace: cancel_grace
+                .or_else(factorys_grace)
+                .unwrap_or(DEFAULT_CANCEL_GRACE),
             factory,
+            base: None,
             known: known.map_or_else(OnceLock::new, OnceLock::from),
             state: Mutex::default(),
-            closed: Latch::default(),
+            closed: Arc::default(),
             on_known: OnceLock::new(),
-        })
+        }
+    }
+
+    /// Another agent of the same host.
+    pub(crate) fn beside(
+        &self,
+        factory: Arc<dyn AgentFactory>,
+        cancel_grace: Option<Duration>,
+    ) -> Self {
+        Self {
+            closed: Arc::clone(&self.closed),
+            ..Self::new(Some(factory), None, cancel_grace)
+        }
+    }
+
+    pub(crate) fn wrapper(&self) -> Option<Arc<dyn Wrapper<dyn AgentFactory>>> {
+        self.factory.as_ref()?.hidden().0
+    }
+
+    /// The agent as this editor is to have it. `None` unless it is a wrapped one.
+    pub(crate) fn for_editor(
+        self: &Arc<Self>,
+        hello: &Map<String, Value>,
+        editor: Weak<dyn Editor>,
+    ) -> Option<Arc<Self>> {
+        let factory = self.wrapper()?.for_editor(hello, editor);
+        Some(Arc::new(Self {
+            base: Some(Arc::clone(self)),
+            ..self.beside(factory, Some(self.cancel_grace))
+        }))
+    }
+
+    /// Fails if it is known not to be the agent of this name. Any may serve a session that names
+    /// none.
+    pub(crate) fn check_name(&self, name: Option<&str>) -> Result<()> {
+        match self.known().zip(name) {
+            Some((ours, theirs)) if ours.name != theirs => {
+                Err(Error::OtherAgent(theirs.to_owned()))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The description, if it has been given. It never waits.
@@ -119,8 +171,12 @@ impl Describer {
                 &own,
                 described.unwrap_or_else(|| Err(Error::AgentDown("it panicked".into()))),
             );
-            if let Some(on_known) = this.known().and(this.on_known.get()) {
-                on_known();
+            let base = this.base.as_ref().unwrap_or(&this);
+            if let Some(description) = this.known() {
+                base.known.get_or_init(|| description.clone());
+                if let Some(on_known) = base.on_known.get() {
+                    on_known();
+                }
             }
             // Whoever has waited may count on being the last to hold the factory.
             drop((this, factory));

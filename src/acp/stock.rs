@@ -1,0 +1,47 @@
+//! What a client that knows only ACP is told of records that it could not read as they are.
+
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::id::TurnId;
+use crate::journal::Record;
+use crate::session::SUB_SESSION;
+
+/// The update that says why a turn came to no end, from its last record. `None` if it did come to
+/// one, or was cancelled.
+pub(super) fn failure_notice(
+    ending: &Record<'_>,
+    last_words: impl FnOnce(TurnId) -> Option<String>,
+) -> Option<String> {
+    let payload: Value = serde_json::from_str(ending.payload()).ok()?;
+    let mut text = match (payload["outcome"].as_str()?, payload["error"].as_str()) {
+        ("orphaned", _) => "\n\n[The turn was cut short: its host stopped.]\n".to_owned(),
+        (_, Some(error)) => format!("\n\n[The turn failed: {error}]\n"),
+        _ => return None,
+    };
+    if let Some(last_words) = ending.turn().and_then(last_words) {
+        // Indented, so that no editor takes them for Markdown.
+        for line in [""].into_iter().chain(last_words.split(['\n', '\r'])) {
+            text.extend(["    ", line, "\n"]);
+        }
+    }
+    Some(
+        json!({"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}})
+            .to_string(),
+    )
+}
+
+/// The JSON text of the session id that a sub-agent's update was sent under.
+#[inline]
+pub(super) fn sub_session<'a>(record: &Record<'a>) -> Option<&'a str> {
+    let value = record
+        .meta()?
+        .strip_prefix("{\"")?
+        .strip_prefix(SUB_SESSION)?
+        .strip_prefix("\":")?;
+    let id = serde_json::Deserializer::from_str(value)
+        .into_iter::<&RawValue>()
+        .next()?
+        .ok()?;
+    Some(id.get()).filter(|id| id.starts_with('"'))
+}

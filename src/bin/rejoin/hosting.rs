@@ -1,0 +1,126 @@
+//! What `serve` and a keeper have in common: the host, its listeners and the process's settings.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rejoin::access::TokenPolicy;
+use rejoin::crossbeam_channel::{self, Receiver};
+use rejoin::{Durability, Host, HostBuilder, Limits, Listener, Server, WebSocketOptions};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::iterator::Signals;
+
+use crate::args::{Access, Serve};
+
+pub const COUNTER: &str = "counter";
+const NO_TLS: &str = "warning: there is no TLS, so tokens and transcripts cross the network in the clear; use a tunnel or a proxy";
+/// A real agent may still send a title or a background task's output, which an unloaded session
+/// would miss.
+const WRAPPED_IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+pub fn policy(access: &Access) -> Result<Option<TokenPolicy>> {
+    Ok(access.keyring.as_ref().map(TokenPolicy::new).transpose()?)
+}
+
+/// A host with these flags, and as yet no agent.
+pub fn builder(args: &Serve, policy: Option<&TokenPolicy>, wraps_agents: bool) -> HostBuilder {
+    let mut limits = Limits::default();
+    limits.cancel_grace = args.cancel_grace;
+    if wraps_agents {
+        limits.idle_timeout = WRAPPED_IDLE_TIMEOUT;
+    }
+    let durability = if args.strict {
+        Durability::Strict
+    } else {
+        Durability::Standard
+    };
+    let builder = Host::builder()
+        .read_only(args.access.read_only)
+        .limits(limits)
+        .durability(durability);
+    match policy.filter(|_| args.access.require_token) {
+        Some(policy) => builder.policy(policy.clone()),
+        None => builder,
+    }
+}
+
+/// Those of `--listen` and `--socket`.
+#[derive(Default)]
+pub struct Listeners {
+    pub open: Vec<Listener>,
+    /// The address, and any warning about it.
+    pub notes: Vec<String>,
+}
+
+impl Listeners {
+    pub fn start(server: &Server, access: &Access, policy: Option<TokenPolicy>) -> Result<Self> {
+        let mut listeners = Self::default();
+        if let Some((address, policy)) = access.listen.as_ref().zip(policy) {
+            let address = on_loopback_if_bare(address);
+            let options = access.allow_origin.iter().fold(
+                WebSocketOptions::new(policy),
+                WebSocketOptions::allow_origin,
+            );
+            let listener = server
+                .listen_websocket(&address, options)
+                .with_context(|| format!("--listen {address}"))?;
+            if let Some(bound) = listener.local_addr() {
+                listeners
+                    .notes
+                    .push(format!("listening on ws://{bound}/acp"));
+                listeners
+                    .notes
+                    .extend((!bound.ip().is_loopback()).then(|| NO_TLS.to_owned()));
+            }
+            listeners.open.push(listener);
+        }
+        if let Some(socket) = &access.socket {
+            listeners.open.push(server.listen_unix(socket)?);
+        }
+        for line in &listeners.notes {
+            crate::note(line);
+        }
+        Ok(listeners)
+    }
+}
+
+pub fn on_loopback_if_bare(address: &str) -> String {
+    address
+        .parse::<u16>()
+        .map_or_else(|_| address.to_owned(), |port| format!("127.0.0.1:{port}"))
+}
+
+pub fn prepare_process() {
+    raise_descriptor_limit();
+    return_large_blocks();
+}
+
+pub fn signals(numbers: &[i32]) -> Result<Receiver<()>> {
+    let (mut signals, (sender, receiver)) = (Signals::new(numbers)?, crossbeam_channel::bounded(1));
+    std::thread::Builder::new()
+        .spawn(move || signals.forever().try_for_each(|_| sender.send(())))?;
+    Ok(receiver)
+}
+
+/// The usual 1,024 would not cover the limits on connections and loaded sessions.
+fn raise_descriptor_limit() {
+    const WANTED: u64 = 32_768;
+    let limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| current < WANTED) {
+        let current = Some(limit.maximum.map_or(WANTED, |most| most.min(WANTED)));
+        let _at_worst_fewer_fit = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    }
+}
+
+/// After one large message, glibc would keep blocks of up to 32 MiB for each thread that has freed
+/// one, so that idle connections stayed large.
+#[allow(unsafe_code)]
+fn return_large_blocks() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    for (setting, bytes) in [
+        (libc::M_MMAP_THRESHOLD, 1 << 20),
+        (libc::M_TRIM_THRESHOLD, 2 << 20),
+    ] {
+        // SAFETY: this call into C takes no pointer, and any thread may make it at any time.
+        unsafe { libc::mallopt(setting, bytes) };
+    }
+}

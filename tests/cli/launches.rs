@@ -1,0 +1,290 @@
+//! An editor gets the agent that it launched, though the keeper is older than it.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use serde_json::json;
+
+use crate::editor::Editor;
+use crate::world::*;
+
+fn editor_of(world: &World, account: &str) -> Editor {
+    Editor::start(
+        world
+            .run_scripted(&[])
+            .env("ACCOUNT", account)
+            .env("SHLVL", fastrand::u32(..).to_string()),
+    )
+    .initialize()
+}
+
+fn keeper_file(world: &World, extension: &str) -> std::path::PathBuf {
+    let mut files = fs::read_dir(world.dir.join(".keepers"))
+        .unwrap()
+        .map(|file| file.unwrap().path());
+    files
+        .find(|file| file.extension().is_some_and(|own| own == extension))
+        .unwrap()
+}
+
+#[test]
+fn a_running_turn_finishes_where_it_is_and_the_session_then_moves_with_its_context() {
+    let world = World::new();
+    let mut work = editor_of(&world, "work");
+    let session = work.create();
+    work.start_script(
+        &session,
+        json!([["say", "as "], ["await", "go"], ["getenv", "ACCOUNT"]]),
+    );
+    work.hear("as ");
+    drop((work, editor_of(&world, "work")));
+    assert_eq!(world.pids("agent").len(), 1);
+
+    let mut home = editor_of(&world, "home");
+    home.load(&session);
+    world.touch("go");
+    home.hear("as work");
+    assert_eq!(
+        home.run(&session, json!([["getenv", "ACCOUNT"], ["context"]])),
+        "home2"
+    );
+    eventually(|| !is_alive(world.pids("agent")[0]));
+    let output = feed(
+        world.command(&["attach", &session]).env("ACCOUNT", "other"),
+        "[[\"getenv\",\"ACCOUNT\"],[\"context\"]]\n",
+    );
+    assert!(
+        String::from_utf8_lossy(&output.stdout).contains("home3"),
+        "{output:?}"
+    );
+}
+
+#[test]
+fn an_upgraded_program_and_a_folder_made_anew_get_a_new_process() {
+    let world = World::new();
+    let (folder, script) = (
+        world.root.path().join("project"),
+        world.root.path().join("agent.sh"),
+    );
+    let launch = || {
+        let mut command = world.command(&["run", "--", "sh"]);
+        Editor::start(
+            command
+                .arg(&script)
+                .args(this_test_as("scripted::agent"))
+                .current_dir(&folder),
+        )
+        .initialize()
+    };
+    fs::create_dir(&folder).unwrap();
+    fs::write(&script, "exec \"$@\"").unwrap();
+    drop((launch(), launch()));
+    assert_eq!(world.pids("agent").len(), 1);
+    fs::write(&script, "# version 2\nexec \"$@\"").unwrap();
+    drop(launch());
+    assert_eq!(world.pids("agent").len(), 2);
+    fs::remove_dir(&folder).unwrap();
+    fs::create_dir(&folder).unwrap();
+    drop(launch());
+    assert_eq!(world.pids("agent").len(), 3);
+}
+
+#[test]
+fn a_login_by_the_agents_own_command_counts_from_the_next_editor() {
+    let world = World::new();
+    let expired = world.touch("expired");
+    let refusal = world
+        .scripted_editor()
+        .call("session/new", json!({"cwd": "/", "mcpServers": []}));
+    assert_eq!(refusal["error"]["code"], -32000);
+    fs::remove_file(expired).unwrap();
+    let (mut editor, session) = world.scripted_session();
+    assert_eq!(editor.run(&session, json!([["context"]])), "1");
+}
+
+#[test]
+fn a_keeper_whose_files_were_removed_is_reached_again_and_removes_what_it_holds() {
+    let world = World::new();
+    let (mut editor, session) = world.scripted_session();
+    editor.run(&session, json!([]));
+    fs::remove_file(keeper_file(&world, "sock")).unwrap();
+    world.scripted_editor().load(&session);
+    fs::remove_dir_all(world.dir.join(".keepers")).unwrap();
+    eventually(|| fs::read_dir(world.dir.join(".keepers")).is_ok_and(|files| files.count() == 2));
+    world.ok(&["rm", &session], "");
+    editor.until(|message| message["params"]["reason"] == "deleted");
+    assert!(world.agent_calls("session/delete").is_empty() && world.pids("agent").len() == 1);
+}
+
+#[test]
+fn stop_leaves_alone_whoever_has_the_stored_process_id() {
+    let world = World::new();
+    let _editor = world.scripted_editor();
+    let mut bystander = Reaped(Command::new("cat").stdin(Stdio::piped()).spawn().unwrap());
+    fs::write(
+        keeper_file(&world, "lock"),
+        json!({"pid": bystander.0.id(), "cwd": "/", "access": []}).to_string(),
+    )
+    .unwrap();
+    world.ok(&["stop"], "");
+    eventually(|| !is_alive(world.pids("keeper")[0]));
+    drop(bystander.0.stdin.take());
+    assert!(bystander.0.wait().unwrap().success());
+}
+
+/// A keeper of the first release is a server on a socket of this name, whose lock is held.
+#[test]
+fn a_keeper_of_the_first_release_finishes_its_turn_and_is_stopped_by_its_socket() {
+    use std::os::unix::ffi::OsStrExt;
+    let world = World::new();
+    let (cwd, agent) = (
+        world.root.path().canonicalize().unwrap(),
+        this_test_as("scripted::agent"),
+    );
+    let parts: Vec<&[u8]> = [cwd.as_os_str().as_bytes()]
+        .into_iter()
+        .chain(agent.iter().map(|part| part.as_bytes()))
+        .collect();
+    let name = world
+        .dir
+        .join(".keepers")
+        .join(format!("{:016x}", crc_fast::crc64_nvme(&parts.join(&0))));
+    fs::create_dir_all(name.parent().unwrap()).unwrap();
+    fs::write(
+        name.with_extension("lock"),
+        r#"{"pid":0,"cwd":"/","access":[]}"#,
+    )
+    .unwrap();
+    let lock = fs::File::open(name.with_extension("lock")).unwrap();
+    lock.lock().unwrap();
+    let mut command = world.command(&["serve", "--socket"]);
+    let mut old = Reaped(
+        command
+            .arg(name.with_extension("sock"))
+            .arg("--")
+            .args(&agent)
+            .stdin(lock)
+            .spawn()
+            .unwrap(),
+    );
+    drop(command);
+    eventually(|| name.with_extension("sock").exists());
+    let client = rejoin::client::Client::create(
+        rejoin::client::Endpoint::unix(name.with_extension("sock")),
+        "/",
+    )
+    .unwrap();
+    client
+        .prompt(json!([["await", "go"], ["say", "finished"]]).to_string())
+        .unwrap();
+
+    let mut editor = world.scripted_editor();
+    editor.load(client.session().as_str());
+    world.touch("go");
+    editor.hear("finished");
+    assert_eq!(world.output(&["stop"], "").stderr, b"stopped 1 keeper\n");
+    assert!(old.0.wait().unwrap().success());
+}
+
+#[test]
+fn an_idle_keeper_makes_way_for_a_launch_with_other_flags() {
+    let world = World::new();
+    let (mut editor, session) = world.scripted_session();
+    editor.run(&session, json!([]));
+    drop(editor);
+    // The keeper may not have seen the first editor go yet, and is then used once more.
+    eventually(|| {
+        world
+            .run_scripted(&["--strict"])
+            .stdin(Stdio::null())
+            .status()
+            .unwrap();
+        !is_alive(world.pids("keeper")[0])
+    });
+    let mut editor = Editor::start(&mut world.run_scripted(&["--strict"])).initialize();
+    editor.load(&session);
+    assert_eq!(editor.run(&session, json!([["context"]])), "2");
+}
+
+#[test]
+fn an_agent_with_a_running_tool_call_outlasts_one_without() {
+    let world = World::new();
+    let launch = |account| {
+        Editor::start(
+            world
+                .run_scripted(&["--idle-exit", "0.5"])
+                .env("ACCOUNT", account),
+        )
+        .initialize()
+    };
+    let call = |status| json!(["update", "SESSION", {"sessionUpdate": "tool_call_update", "toolCallId": "job", "status": status}]);
+    let mut busy = launch("busy");
+    let session = busy.create();
+    busy.run(
+        &session,
+        json!([
+            call("in_progress"),
+            ["end"],
+            ["await", "go"],
+            call("completed")
+        ]),
+    );
+    drop(busy);
+    drop(launch("idle"));
+    eventually(|| !is_alive(world.pids("agent")[1]));
+    world.touch("go");
+    eventually(|| !is_alive(world.pids("keeper")[0]));
+    assert!(
+        world
+            .ok(&["log", &session, "--json"], "")
+            .contains(r#""status":"completed""#)
+    );
+}
+
+/// Runs `rejoin ARGS -- AGENT` with a new terminal as its controlling one.
+#[cfg(target_os = "linux")]
+fn in_terminal(world: &World, shell_words: &str) -> (Command, std::os::fd::OwnedFd) {
+    use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+    let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+    grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
+    let mut command = Command::new("setsid");
+    // A session's leader gets the first terminal that it opens.
+    command.args([
+        "-w",
+        "sh",
+        "-c",
+        &format!("exec 3<>$TERMINAL; : </dev/tty && exec {shell_words}"),
+        env!("CARGO_BIN_EXE_rejoin"),
+    ]);
+    command
+        .env(
+            "TERMINAL",
+            ptsname(&master, Vec::new()).unwrap().to_str().unwrap(),
+        )
+        .env("REJOIN_DIR", &world.dir)
+        .env("ROGUE_HOME", world.root.path());
+    (command, master)
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_login_in_a_terminal_runs_the_agent_itself() {
+    let world = World::new();
+    let (mut command, _terminal) =
+        in_terminal(&world, r#""$0" run -- sh -c 'test -t 0 && exit 7' <&3"#);
+    assert_eq!(command.status().unwrap().code(), Some(7));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_agent_cannot_be_stopped_by_reading_the_servers_terminal() {
+    let world = World::new();
+    let (mut command, _terminal) = in_terminal(&world, r#""$0" serve -- "$@""#);
+    let mut editor = Editor::start(command.args(this_test_as("scripted::agent"))).initialize();
+    let session = editor.create();
+    assert_eq!(
+        editor.run(&session, json!([["tty"]])),
+        "has a terminal: false"
+    );
+    editor.child.wait().unwrap();
+}
