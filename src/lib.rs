@@ -55,8 +55,8 @@ pub use self::limits::Limits;
 pub use self::session::{
     Agent, AgentFactory, Answer, Approval, Approver, Attach, Call, CancelGuard, CancelReason,
     Cancellation, ClientRequest, CloseReason, Context, Deadline, Decision, Description, Detacher,
-    Event, History, Message, Outcome, Prompt, PromptHandle, Question, Records, RunningTurn,
-    Session, StopReason, Subscription, ToolCall, Turn, Usage, Work, kind,
+    Event, History, Interrupted, Message, Outcome, Prompt, PromptHandle, Question, Records,
+    RunningTurn, Session, StopReason, Subscription, ToolCall, Turn, Usage, Work, kind,
 };
 pub use self::threads::silence_panics;
 #[cfg(feature = "websocket")]

@@ -29,10 +29,13 @@ pub(super) fn create(mut request: Request, reply: &mut Reply) -> Result<()> {
     }
     request.connection.check_room(None)?;
     let setup = std::mem::take(&mut request.params);
-    let session =
-        request
+    let (source, cwd) = (request.connection.source(), Path::new(&cwd));
+    let session = match &request.rider.retry_key {
+        Some(key) => request
             .host()
-            .create_with(&request.connection.source(), Path::new(&cwd), setup)?;
+            .create_once(&source, cwd, setup, request.grant.actor(), key)?,
+        None => request.host().create_with(&source, cwd, setup)?,
+    };
     request.rider = Rider {
         from: Offset::FIRST,
         history: HistoryPolicy::FromOffset,
@@ -40,7 +43,7 @@ pub(super) fn create(mut request: Request, reply: &mut Reply) -> Result<()> {
         ..request.rider
     };
     let attached = attach_to_new(&request, &session, reply);
-    if attached.is_err() {
+    if attached.is_err() && request.rider.retry_key.is_none() {
         // Nobody would learn its id.
         drop(request.host().delete(session.id()));
     }
@@ -129,6 +132,7 @@ fn remember_setup(request: &mut Request, session: &Session) {
         .filter(|cwd| cwd.is_absolute());
     params.retain(|name, value| name != "sessionId" && (name != "mcpServers" || value.is_array()));
     session.loaded.set_setup(std::mem::take(params), cwd);
+    session.resume_unfinished();
 }
 
 fn subscribe(request: &Request, session: &Session, grant: Grant) -> Result<Subscription> {

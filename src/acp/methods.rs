@@ -43,9 +43,13 @@ pub(super) fn initialize(
     }
     let source = connection.source();
     let respond = |connection: &Connection, reply: &mut Reply| {
+        let source = connection.source();
+        if source.is_settled() {
+            connection.host().resume_in_background(&source);
+        }
         reply.send(Ok(responses::initialize(
             connection.host(),
-            &connection.source(),
+            &source,
             connection.info.is_remote(),
         )));
     };

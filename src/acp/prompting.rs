@@ -11,13 +11,25 @@ use super::request::Request;
 use super::responses;
 use crate::error::{Error, Result};
 use crate::id::Offset;
-use crate::session::{Answer, Approver, Deadline, Prompt, Session};
+use crate::session::{Answer, Approver, Deadline, Prompt, Session, is_retry_key};
 
 pub(super) fn prompt(mut request: Request, reply: &mut Reply) -> Result<()> {
     let Some(Value::Array(blocks)) = request.params.shift_remove("prompt") else {
         return Err(Error::invalid("`prompt` must be an array"));
     };
     let mut prompt = Prompt::from_blocks(blocks)?.with_actor(request.grant.actor().clone());
+    let own_key = || {
+        ["idempotencyKey", "messageId"].iter().find_map(|name| {
+            request
+                .params
+                .get(*name)?
+                .as_str()
+                .filter(|key| is_retry_key(key))
+        })
+    };
+    if let Some(key) = request.rider.retry_key.as_deref().or_else(own_key) {
+        prompt = prompt.with_retry_key(key);
+    }
     let id = request.session_id()?;
     for (name, value) in std::mem::take(&mut request.params) {
         if name != "sessionId" {
@@ -29,7 +41,11 @@ pub(super) fn prompt(mut request: Request, reply: &mut Reply) -> Result<()> {
         .prompts
         .lock()
         .queue(reply.id().unwrap_or_default(), &id);
-    let accepted = match request.ready_session(&id) {
+    // A key may have to be looked up on disk.
+    let accepted = match request
+        .ready_session(&id)
+        .filter(|_| prompt.retry_key().is_none())
+    {
         Some(session) => submit(&request, &session, prompt, &key, reply),
         None => {
             let key = key.clone();
@@ -64,16 +80,23 @@ fn submit(
     reply: &mut Reply,
 ) -> Result<()> {
     request.claim_agent(session)?;
+    let lookup = session.look_up(&prompt)?;
     let waits_behind_a_question = session.loaded.is_asking();
     // Held until the turn is entered, so that the pump cannot meet its records before it knows
     // whose they are.
     let mut prompts = request.connection.prompts.lock();
-    let turn = session.submit(prompt, Approver::ask_clients(), Deadline::Never, || {
-        let (id, key, mut reply) = (session.id().clone(), key.clone(), reply.take());
-        Some(Box::new(move |result: &Result<Answer>, last: Offset| {
-            reply.send_after(id, last, responses::prompt(result), Then::ForgetPrompt(key));
-        }))
-    })?;
+    let turn = session.submit(
+        prompt,
+        lookup,
+        Approver::ask_clients(),
+        Deadline::Never,
+        || {
+            let (id, key, mut reply) = (session.id().clone(), key.clone(), reply.take());
+            Some(Box::new(move |result: &Result<Answer>, last: Offset| {
+                reply.send_after(id, last, responses::prompt(result), Then::ForgetPrompt(key));
+            }))
+        },
+    )?;
     prompts.start(key, turn);
     if waits_behind_a_question {
         request

@@ -40,9 +40,11 @@ impl Request {
         if self.connection.workers.is_busy_with(id) {
             return None;
         }
-        self.host()
-            .loaded(id)
-            .filter(|session| session.loaded.is_judged() && !self.needs_description(session))
+        self.host().loaded(id).filter(|session| {
+            session.loaded.is_judged()
+                && !session.loaded.has_unfinished()
+                && !self.needs_description(session)
+        })
     }
 
     fn needs_description(&self, session: &Session) -> bool {

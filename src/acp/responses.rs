@@ -25,8 +25,10 @@ pub(super) fn initialize(host: &Host, source: &AgentSource, is_guest: bool) -> V
     }
     let capabilities = object(&mut result, "agentCapabilities");
     capabilities.insert("loadSession".to_owned(), true.into());
-    object(capabilities, "_meta")
-        .insert(VENDOR.to_owned(), json!({"reattach": true, "epoch": true}));
+    object(capabilities, "_meta").insert(
+        VENDOR.to_owned(),
+        json!({"reattach": true, "epoch": true, "retryKey": true}),
+    );
     let sessions = object(capabilities, "sessionCapabilities");
     // The agent would answer a fork with an id that only it knows.
     sessions.retain(|name, _| name != "fork" && name != "delete");

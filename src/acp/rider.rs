@@ -23,6 +23,8 @@ pub(crate) struct Rider {
     pub(crate) history: HistoryPolicy,
     pub(crate) capability: Capability,
     pub(crate) epoch: Option<Epoch>,
+    /// One that is no string is empty here, and so is refused: to ignore it could run work twice.
+    pub(crate) retry_key: Option<String>,
 }
 
 impl Rider {
@@ -54,6 +56,10 @@ impl Rider {
                 Some(_) => Capability::Garbled,
             },
             epoch: rider["epoch"].as_str().map(Epoch::from),
+            retry_key: rider
+                .get("retryKey")
+                .filter(|key| !key.is_null())
+                .map(|key| key.as_str().unwrap_or_default().to_owned()),
         }
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::error::{BoxError, Error};
 use crate::id::TurnId;
+use crate::session::Interrupted;
 use crate::session::{
     Agent, Answer, Context, Message, Outcome, Prompt, RunningTurn, ToolCall, Turn, Usage, Work,
 };
@@ -117,6 +118,15 @@ impl Agent for Counter {
             ["stream", count] => stream(turn, count, "0"),
             ["stream", count, pause] => stream(turn, count, pause),
             _ => turn.answer(answer(HELP)),
+        }
+    }
+
+    /// It cannot tell its own change from that of a turn beside it, so it makes none twice.
+    fn resume(&mut self, prompt: Prompt, interrupted: Interrupted, turn: Turn) {
+        if interrupted.has_run_tools() && !prompt.text().trim().eq_ignore_ascii_case("hold") {
+            turn.answer(answer(format!("interrupted; count: {}", self.count)));
+        } else {
+            self.prompt(prompt, turn);
         }
     }
 

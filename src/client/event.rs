@@ -24,9 +24,10 @@ pub enum ClientEvent {
     /// The question with this id needs no answer. One that a lost connection withdrew is asked
     /// again if it is open.
     Withdrawn(u64),
-    /// The answer to one of this client's prompts. Its text came as records. If the connection was
-    /// lost first it is `Error::Disconnected`; the turn goes on, and its `turn_completed` record
-    /// tells how it ended.
+    /// The answer to one of this client's prompts. Its text came as records. A lost connection only
+    /// delays it. It is `Error::Disconnected` if the prompt could not be sent again: it was
+    /// cancelled, the client has closed, or the server knows no retry keys. Its `turn_completed`
+    /// record then tells how it ended.
     #[non_exhaustive]
     Answer {
         /// What [`Client::prompt`](crate::client::Client::prompt) returned.

@@ -2,6 +2,8 @@
 //! connection is lost.
 
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use serde_json::{Value, json};
@@ -11,7 +13,7 @@ use super::event::ClientEvent;
 use super::event_queue::EventQueue;
 use super::incoming::{Incoming, ServerMessage, epoch_of};
 use super::link::Link;
-use super::outgoing::{OpenQuestion, Request};
+use super::outgoing::{OpenQuestion, Request, SentPrompt};
 use super::retry::Retry;
 use super::state::State;
 use crate::error::{Error, Result, RpcError};
@@ -33,6 +35,8 @@ pub(super) struct Follower {
     /// A new session has no history to wait for.
     is_new: bool,
     retry: Retry,
+    /// The prompts that wait for the next connection.
+    to_resend: Vec<Arc<SentPrompt>>,
 }
 
 /// Why the client leaves a connection.
@@ -60,6 +64,7 @@ impl Follower {
             is_epoch_announced: false,
             is_new: false,
             retry: Retry::default(),
+            to_resend: Vec::new(),
         }
     }
 
@@ -94,7 +99,7 @@ impl Follower {
         }
         let result = loop {
             let ending = self.follow(state, incoming, &mut emit);
-            for event in disconnect(state) {
+            for event in self.disconnect(state) {
                 emit(event, 0);
             }
             if let Ending::Final(result) = ending {
@@ -105,7 +110,13 @@ impl Follower {
                 Ok(next) => incoming = next,
                 Err(refusal) => break Err(refusal),
             }
+            for event in self.give_up() {
+                emit(event, 0);
+            }
         };
+        for event in self.give_up() {
+            emit(event, 0);
+        }
         emit(ClientEvent::Closed(result), 0);
     }
 
@@ -141,6 +152,13 @@ impl Follower {
         let epoch = state.epoch.lock().clone();
         let mut link = Link::open(&self.endpoint)?;
         self.attach(&mut link, &state.session, Some(&epoch))?;
+        if link.outgoing.knows_retry_keys {
+            self.to_resend.sort_by_key(|prompt| prompt.number);
+            let is_cancelled =
+                |prompt: &SentPrompt| prompt.number < state.cancelled_below.load(Relaxed);
+            self.to_resend
+                .retain(|prompt| is_cancelled(prompt) || link.outgoing.prompt(prompt).is_err());
+        }
         state.set_outgoing(link.outgoing)?;
         Ok(link.incoming)
     }
@@ -179,8 +197,17 @@ impl Follower {
                 match state.with_outgoing(|outgoing| outgoing.requests.take(&wire_id)) {
                     Ok(Some(Request::Load)) => self.on_loaded(state, result),
                     Ok(Some(Request::Prompt(prompt))) => {
+                        // A server that is going down may be leaving the turn to its successor.
+                        if matches!(&result, Err(Error::Rpc(error)) if *error == RpcError::from(Error::Closed))
+                        {
+                            self.to_resend.push(prompt);
+                            return Continue(None);
+                        }
                         let result = result.and_then(answer);
-                        Continue(Some(ClientEvent::Answer { prompt, result }))
+                        Continue(Some(ClientEvent::Answer {
+                            prompt: prompt.number,
+                            result,
+                        }))
                     }
                     _ => Continue(None),
                 }
@@ -217,6 +244,36 @@ impl Follower {
         }
     }
 
+    /// Closes the connection, and returns the events that settle what was open on it.
+    fn disconnect(&mut self, state: &State) -> Vec<ClientEvent> {
+        let Some(mut outgoing) = state.take_outgoing() else {
+            return Vec::new();
+        };
+        let mut events: Vec<_> = outgoing
+            .questions
+            .iter()
+            .map(|question| ClientEvent::Withdrawn(question.number))
+            .collect();
+        for request in outgoing.requests.drain() {
+            if let Request::Prompt(prompt) = request {
+                self.to_resend.push(prompt);
+            }
+        }
+        if !outgoing.knows_retry_keys {
+            events.extend(self.give_up());
+        }
+        events
+    }
+
+    /// Answers the prompts that were not sent again.
+    fn give_up(&mut self) -> Vec<ClientEvent> {
+        let lost = |prompt: Arc<SentPrompt>| ClientEvent::Answer {
+            prompt: prompt.number,
+            result: Err(Error::Disconnected),
+        };
+        self.to_resend.drain(..).map(lost).collect()
+    }
+
     fn on_closed(&mut self, reason: CloseReason) -> Step {
         match reason {
             // The answers to our prompts may still follow, and then the server disconnects.
@@ -235,21 +292,4 @@ fn answer(response: Value) -> Result<Answer> {
         StopReason::Cancelled => Err(Error::Cancelled),
         _ => Ok(answer),
     }
-}
-
-/// Closes the connection, and returns the events that settle what was open on it.
-fn disconnect(state: &State) -> Vec<ClientEvent> {
-    let mut events = Vec::new();
-    if let Some(mut outgoing) = state.take_outgoing() {
-        for question in &outgoing.questions {
-            events.push(ClientEvent::Withdrawn(question.number));
-        }
-        for request in outgoing.requests.drain() {
-            if let Request::Prompt(prompt) = request {
-                let result = Err(Error::Disconnected);
-                events.push(ClientEvent::Answer { prompt, result });
-            }
-        }
-    }
-    events
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 
 use crossbeam_channel::Receiver;
@@ -14,13 +15,18 @@ use super::event_queue::EventQueue;
 use super::follower::Follower;
 use super::incoming::epoch_of;
 use super::link::Link;
-use super::outgoing::Request;
+use super::outgoing::SentPrompt;
+use super::retry::Retry;
 use super::state::State;
 use crate::error::{Error, Result};
 use crate::id::{Epoch, Offset, SessionId};
-use crate::jsonrpc;
-use crate::session::{Decision, Prompt};
+use crate::random::random_hex;
+use crate::session::{Decision, Prompt, VENDOR};
 use crate::threads;
+use crate::{json, jsonrpc};
+
+/// Their pauses add up to about five seconds.
+const CREATE_RETRIES: usize = 8;
 
 /// A connection to one session. Dropping it disconnects, and leaves the session's turns running.
 ///
@@ -38,11 +44,8 @@ impl Client {
             .as_ref()
             .to_str()
             .ok_or_else(|| Error::invalid("`cwd` is not UTF-8"))?;
-        let mut link = Link::open(&endpoint)?;
-        let created = link.call(
-            "session/new",
-            &json!({"cwd": cwd, "mcpServers": [], "_meta": endpoint.meta(json!({}))}),
-        )?;
+        let params = json!({"cwd": cwd, "mcpServers": [], "_meta": endpoint.meta(json!({"retryKey": new_retry_key()?}))});
+        let (link, created) = create_once(&endpoint, &params)?;
         let session = created["sessionId"].as_str().unwrap_or_default().parse()?;
         let epoch = epoch_of(&created);
         Self::follow(Follower::created(endpoint), link, session, epoch)
@@ -126,22 +129,41 @@ impl Client {
     /// server decides who its actor is.
     ///
     /// It never waits for the server. It fails with [`Error::Limit`] while more than 64 MiB are
-    /// unsent, and with [`Error::Disconnected`] until a lost connection is back. Nothing is kept
-    /// for a later connection.
+    /// unsent, and with [`Error::Disconnected`] until a lost connection is back. Once it is
+    /// accepted, it is sent again after each lost connection, under one retry key, so it runs once.
     pub fn prompt(&self, prompt: impl Into<Prompt>) -> Result<u64> {
         let prompt = prompt.into();
         let mut params = prompt.fields().clone();
         params.insert("sessionId".to_owned(), json!(self.session()));
         params.insert("prompt".to_owned(), json!(prompt.blocks()));
+        let key = prompt
+            .retry_key()
+            .map_or_else(new_retry_key, |key| Ok(key.to_owned()))?;
+        let meta = params.entry("_meta").or_insert(Value::Null);
+        if !meta.is_object() {
+            *meta = json!({});
+        }
+        if !meta[VENDOR].is_object() {
+            meta[VENDOR] = json!({});
+        }
+        meta[VENDOR]["retryKey"] = key.into();
         let number = self.state.next_number();
-        self.state.with_outgoing(|outgoing| {
-            outgoing.request(Request::Prompt(number), "session/prompt", &params)
-        })??;
+        let bytes = self.state.unanswered_bytes.take_many(json::size(&params))?;
+        let sent = Arc::new(SentPrompt {
+            number,
+            params: params.into(),
+            _bytes: bytes,
+        });
+        self.state
+            .with_outgoing(|outgoing| outgoing.prompt(&sent))??;
         Ok(number)
     }
 
     /// Cancels all of the session's turns, those of the prompts sent so far included.
     pub fn cancel(&self) -> Result<()> {
+        self.state
+            .cancelled_below
+            .store(self.state.next_number(), Relaxed);
         let params = json!({"sessionId": self.session()});
         let line = jsonrpc::call(None, "session/cancel", &params);
         self.state
@@ -153,6 +175,32 @@ impl Client {
         self.state
             .with_outgoing(|outgoing| outgoing.choose(question, decision))?
     }
+}
+
+fn new_retry_key() -> Result<String> {
+    random_hex::<16>()
+}
+
+/// If the connection is lost before the response, the session may exist, so it is asked for again.
+fn create_once(endpoint: &Endpoint, params: &Value) -> Result<(Link, Value)> {
+    let mut link = Link::open(endpoint)?;
+    let (mut created, mut retry) = (link.call("session/new", params), Retry::default());
+    for _ in 0..CREATE_RETRIES {
+        if !link.outgoing.knows_retry_keys
+            || !matches!(created, Err(Error::Io { .. } | Error::Disconnected))
+        {
+            break;
+        }
+        std::thread::sleep(retry.next_pause());
+        if let Some(next) = Link::open(endpoint)
+            .ok()
+            .filter(|next| next.outgoing.knows_retry_keys)
+        {
+            link = next;
+            created = link.call("session/new", params);
+        }
+    }
+    Ok((link, created?))
 }
 
 impl Drop for Client {

@@ -26,6 +26,8 @@ impl Link {
         let hello = match link.call("initialize", &params) {
             // History needs no agent, and whatever does need it fails with the same cause.
             Err(Error::Rpc(error)) if Reason::given_in(&error) == Some(Reason::AgentDown) => {
+                // The first release gave no reasons.
+                link.outgoing.knows_retry_keys = true;
                 return Ok(link);
             }
             hello => hello?,
@@ -35,6 +37,8 @@ impl Link {
                 "the server does not offer the reattach extension",
             ));
         }
+        link.outgoing.knows_retry_keys =
+            hello["agentCapabilities"]["_meta"][VENDOR]["retryKey"] == true;
         Ok(link)
     }
 

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
 use crate::jsonrpc::{self, Pending, Sink, Writer};
 use crate::session::{Decision, ToolCall};
+use crate::threads::Permit;
 
-const MOST_UNSENT_BYTES: usize = 64 << 20;
+pub(super) const MOST_UNSENT_BYTES: usize = 64 << 20;
 /// How long a closing connection waits for the server to take one more message.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -22,6 +23,8 @@ pub(super) struct Outgoing {
     socket: Option<Arc<dyn AsFd + Send + Sync>>,
     pub(super) requests: Pending<Request>,
     pub(super) questions: Vec<OpenQuestion>,
+    /// The server runs a prompt once, however often it is sent.
+    pub(super) knows_retry_keys: bool,
 }
 
 /// What a response is for.
@@ -29,8 +32,15 @@ pub(super) enum Request {
     /// A call that is waited for, before the session is followed.
     Call,
     Load,
-    /// With the number that the caller knows it by.
-    Prompt(u64),
+    Prompt(Arc<SentPrompt>),
+}
+
+/// It is kept until it is answered, to be sent again on the next connection.
+pub(super) struct SentPrompt {
+    /// What the caller knows it by.
+    pub(super) number: u64,
+    pub(super) params: Value,
+    pub(super) _bytes: Permit,
 }
 
 pub(super) struct OpenQuestion {
@@ -51,6 +61,7 @@ impl Outgoing {
             socket,
             requests: Pending::default(),
             questions: Vec::new(),
+            knows_retry_keys: false,
         })
     }
 
@@ -71,6 +82,14 @@ impl Outgoing {
             self.requests.remove(id);
         }
         sent.map_err(for_caller)
+    }
+
+    pub(super) fn prompt(&mut self, prompt: &Arc<SentPrompt>) -> Result<()> {
+        self.request(
+            Request::Prompt(Arc::clone(prompt)),
+            "session/prompt",
+            &prompt.params,
+        )
     }
 
     pub(super) fn send_urgent(&self, line: String) -> Result<()> {

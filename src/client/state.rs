@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::outgoing::Outgoing;
+use super::outgoing::{MOST_UNSENT_BYTES, Outgoing};
 use crate::error::{Error, Result};
 use crate::id::{Epoch, SessionId};
-use crate::threads::Latch;
+use crate::threads::{Latch, Quota};
 
 pub(super) struct State {
     pub(super) session: SessionId,
@@ -23,6 +23,9 @@ pub(super) struct State {
     outgoing: Mutex<Option<Outgoing>>,
     /// Numbers for prompts and questions, so that none is used again on a later connection.
     next_number: AtomicU64,
+    /// The prompts with a lower number were cancelled, and are not sent again.
+    pub(super) cancelled_below: AtomicU64,
+    pub(super) unanswered_bytes: Quota,
 }
 
 impl State {
@@ -34,6 +37,8 @@ impl State {
             is_closed: AtomicBool::new(false),
             outgoing: Mutex::new(Some(outgoing)),
             next_number: AtomicU64::new(1),
+            cancelled_below: AtomicU64::new(0),
+            unanswered_bytes: Quota::new("bytes of unanswered prompts", 2 * MOST_UNSENT_BYTES),
         }
     }
 

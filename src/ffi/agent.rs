@@ -4,6 +4,8 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
+use serde_json::json;
+
 use super::boundary::{CBytes, CText, free, give, parse, rejoin_str, status};
 use super::call::rejoin_call;
 use super::callbacks;
@@ -12,9 +14,10 @@ use super::prompt::rejoin_prompt;
 use super::status::{Failure, outcome_of, rejoin_status};
 use super::turn::rejoin_turn;
 use super::user_data::{UserData, rejoin_destructor};
+use crate::session::CANNOT_RESUME;
 use crate::{
-    Agent, AgentFactory, BoxError, Call, Context, Description, Message, Outcome, Prompt, RpcError,
-    Turn, TurnId,
+    Agent, AgentFactory, BoxError, Call, Context, Description, Interrupted, Message, Outcome,
+    Prompt, RpcError, ToolCall, Turn, TurnId,
 };
 
 /// How a turn ended.
@@ -32,6 +35,20 @@ pub type rejoin_prompt_callback = Option<
         state: *mut c_void,
         context: &rejoin_context,
         prompt: &rejoin_prompt,
+        turn: &rejoin_turn,
+    ),
+>;
+
+/// A turn has begun that goes on with an interrupted one; treat it as the prompt callback would.
+/// `interrupted` is a JSON object: "turnId"; the offsets "started" and "stopped"; "hasRunTools";
+/// and "unfinishedCalls", the permission requests that were approved and whose calls did not
+/// finish.
+pub type rejoin_resume_callback = Option<
+    extern "C-unwind" fn(
+        state: *mut c_void,
+        context: &rejoin_context,
+        prompt: &rejoin_prompt,
+        interrupted: rejoin_str,
         turn: &rejoin_turn,
     ),
 >;
@@ -88,6 +105,7 @@ pub struct rejoin_agent {
     start: rejoin_start_callback,
     destroy_state: rejoin_destructor,
     prompt: rejoin_prompt_callback,
+    resume: rejoin_resume_callback,
     message: rejoin_message_callback,
     turn_ended: rejoin_turn_ended_callback,
     call: rejoin_call_callback,
@@ -154,6 +172,40 @@ impl Agent for SessionAgent {
         }
     }
 
+    fn resume(&mut self, prompt: Prompt, interrupted: Interrupted, turn: Turn) {
+        let Some(callback) = self.data.agent.resume else {
+            return if interrupted.has_run_tools() {
+                turn.fail(CANNOT_RESUME)
+            } else {
+                self.prompt(prompt, turn)
+            };
+        };
+        let calls: Vec<_> = interrupted
+            .unfinished_calls()
+            .iter()
+            .map(ToolCall::request)
+            .collect();
+        let text = json!({
+            "turnId": interrupted.turn(),
+            "started": interrupted.started(),
+            "stopped": interrupted.stopped(),
+            "hasRunTools": interrupted.has_run_tools(),
+            "unfinishedCalls": calls,
+        })
+        .to_string();
+        let prompt = Arc::new(rejoin_prompt::from(prompt));
+        let turn = rejoin_turn::new(turn, Arc::clone(&prompt), Arc::downgrade(&self.data));
+        callbacks::run(|| {
+            callback(
+                self.data.state.get(),
+                &self.context,
+                &prompt,
+                rejoin_str::lend(&text),
+                &turn,
+            )
+        });
+    }
+
     fn message(&mut self, turn: TurnId, message: Message) {
         if let Some((callback, bytes)) = self
             .data
@@ -213,6 +265,7 @@ pub extern "C" fn rejoin_agent_new(
             start: None,
             destroy_state: None,
             prompt: Some(callback),
+            resume: None,
             message: None,
             turn_ended: None,
             call: None,
@@ -273,6 +326,20 @@ pub extern "C" fn rejoin_agent_set_start_callback(
     status(|| {
         check!(agent, callback);
         (agent.start, agent.destroy_state) = (Some(callback), destroy);
+        Ok(())
+    })
+}
+
+/// Without it, an interrupted turn goes to the prompt callback if no tool had run, and fails
+/// otherwise. Threads: exclusive. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_agent_set_resume_callback(
+    agent: Option<&mut rejoin_agent>,
+    callback: rejoin_resume_callback,
+) -> rejoin_status {
+    status(|| {
+        check!(agent, callback);
+        agent.resume = Some(callback);
         Ok(())
     })
 }

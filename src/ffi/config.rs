@@ -28,6 +28,7 @@ pub struct rejoin_config {
     limits: Limits,
     durability: Durability,
     read_only: bool,
+    resumes_turns: bool,
     pub(super) merge_replay: bool,
 }
 
@@ -51,7 +52,8 @@ impl rejoin_config {
         let builder = Host::builder()
             .limits(self.limits.clone())
             .durability(self.durability)
-            .read_only(self.read_only);
+            .read_only(self.read_only)
+            .resume_turns(self.resumes_turns);
         let builder = match &self.agent {
             Some(AgentSetting::Callbacks(agent)) => builder.factory(agent.clone()),
             Some(AgentSetting::Command(line)) => {
@@ -156,6 +158,22 @@ pub extern "C" fn rejoin_config_set_read_only(
     status(|| {
         check!(config);
         config.read_only = read_only;
+        Ok(())
+    })
+}
+
+/// Lets prompts outlive the host: after a crash or rejoin_host_suspend, the next host with this
+/// setting goes on with them. A prompt is then on disk when the call that sends it returns. One
+/// whose approver was a callback is resumed with one that denies every call. Threads: exclusive.
+/// Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_config_set_resume_turns(
+    config: Option<&mut rejoin_config>,
+    resume: bool,
+) -> rejoin_status {
+    status(|| {
+        check!(config);
+        config.resumes_turns = resume;
         Ok(())
     })
 }

@@ -77,6 +77,16 @@ pub extern "C" fn rejoin_host_close(host: Option<&rejoin_host>) -> rejoin_status
     })
 }
 
+/// Like rejoin_host_close, but a host that resumes turns leaves them to the next one.
+/// Threads: any. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_host_suspend(host: Option<&rejoin_host>) -> rejoin_status {
+    status(|| {
+        check!(host);
+        host.open.end_by(Host::suspend)
+    })
+}
+
 /// Closes the host and frees it; from a callback, the closing goes on in the background. Its other
 /// handles stay valid until they are freed, and report REJOIN_ERR_CLOSED.
 /// Threads: exclusive. Ownership: takes `host`.

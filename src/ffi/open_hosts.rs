@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::status::{Failure, REJOIN_ERR_CLOSED, Result};
 use super::user_data::may_wait;
-use crate::{Error, Server};
+use crate::{Error, Host, Server};
 
 pub(super) struct OpenHost {
     pub(super) server: Server,
@@ -44,8 +44,12 @@ impl OpenHost {
     }
 
     pub(super) fn close(&self) -> Result {
+        self.end_by(Host::shutdown)
+    }
+
+    pub(super) fn end_by(&self, end: fn(&Host) -> crate::Result<()>) -> Result {
         may_wait()?;
-        let result = self.server.host().shutdown();
+        let result = end(self.server.host());
         self.closed
             .fetch_or(!matches!(result, Err(Error::WouldDeadlock)), SeqCst);
         Ok(result?)

@@ -74,6 +74,21 @@ pub extern "C" fn rejoin_prompt_set_actor(
     })
 }
 
+/// Makes the prompt safe to send twice: this actor's key, of 1 to 255 characters, gives the same
+/// turn and its answer, also after a restart. With other content it is REJOIN_ERR_INVALID.
+/// Threads: exclusive. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_prompt_set_retry_key(
+    prompt: Option<&mut rejoin_prompt>,
+    key: CText,
+) -> rejoin_status {
+    status(|| {
+        check!(prompt, key);
+        *prompt = prompt.prompt.clone().with_retry_key(key).into();
+        Ok(())
+    })
+}
+
 /// Adds a field for the agent, such as "_meta".
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]

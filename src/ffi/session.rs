@@ -38,6 +38,21 @@ pub extern "C" fn rejoin_session_new(
     })
 }
 
+/// Like rejoin_session_new, but the same key, of 1 to 255 characters, gives the same session.
+/// Threads: any. Ownership: gives `out`.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_session_new_with_retry_key(
+    host: Option<&rejoin_host>,
+    cwd: CText,
+    key: CText,
+    out: Option<&mut *mut rejoin_session>,
+) -> rejoin_status {
+    give(out, || {
+        check!(host, cwd, key);
+        Ok(host.host().create_with_retry_key(cwd, key)?.into())
+    })
+}
+
 /// Opens a stored session. If a process died with it open, this recovers it and closes its open
 /// turns.
 /// Threads: any. Ownership: gives `out`.

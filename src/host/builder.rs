@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::creating::Creating;
 use super::index::file::Index;
 use super::registry::Registry;
 use super::sessions::{Host, Inner};
@@ -13,7 +14,7 @@ use crate::access::{Admission, Funnel, Policy};
 use crate::error::{BoxError, Error, Result};
 use crate::journal::{Directory, Durability, Memory, Options, Store, Supplied};
 use crate::limits::Limits;
-use crate::session::{Agent, AgentFactory, Context, Description, Environment};
+use crate::session::{Agent, AgentFactory, Approver, Context, Description, Environment, Session};
 use crate::threads::Latch;
 
 /// Sets up a [`Host`]. With no agent, a host can still store, read and serve sessions.
@@ -27,6 +28,8 @@ pub struct HostBuilder {
     limits: Limits,
     durability: Durability,
     read_only: bool,
+    resumes_turns: bool,
+    resumed_approver: Option<Approver>,
 }
 
 impl Host {
@@ -88,6 +91,22 @@ impl HostBuilder {
         self
     }
 
+    /// Lets prompts outlive the host. Each is on disk once it is accepted. After a crash or
+    /// [`Host::suspend`], the next host with this setting gives an interrupted turn a successor, by
+    /// [`Agent::resume`], and runs the prompts that waited, in order. It does so as it starts, in
+    /// the background.
+    pub fn resume_turns(mut self, resume: bool) -> Self {
+        self.resumes_turns = resume;
+        self
+    }
+
+    /// The approver of a resumed prompt that had one of [your own](Approver::new), which cannot be
+    /// stored. The default denies every call.
+    pub fn resumed_approver(mut self, approver: Approver) -> Self {
+        self.resumed_approver = Some(approver);
+        self
+    }
+
     /// Keeps sessions in `dir`, which is created if need be.
     pub fn open(self, dir: impl AsRef<Path>) -> Result<Host> {
         let dir = dir.as_ref();
@@ -130,7 +149,16 @@ impl HostBuilder {
         options: Options,
         syncs_in_background: bool,
     ) -> Result<Host> {
-        let env = Environment::new(self.factory, self.description, self.limits, self.durability)?;
+        let resuming = self
+            .resumes_turns
+            .then(|| self.resumed_approver.unwrap_or_else(Approver::deny_all));
+        let env = Environment::new(
+            self.factory,
+            self.description,
+            self.limits,
+            self.durability,
+            resuming,
+        )?;
         let pools = syncs_in_background.then(|| Arc::clone(&env.pools));
         let inner = Inner {
             funnel: Funnel::new(&env.limits),
@@ -145,6 +173,7 @@ impl HostBuilder {
             },
             registry: Registry::new(&env.limits, &env.pools),
             index: index.map(Arc::new),
+            creating: Creating::default(),
             last_listing: Mutex::default(),
             env,
         };
@@ -158,12 +187,19 @@ impl HostBuilder {
                     .flat_map(|registry| registry.all())
                 {
                     drop(loaded.check_writable());
+                    if let Some(session) = loaded
+                        .has_unfinished()
+                        .then(|| Session::new(&loaded))
+                        .flatten()
+                    {
+                        session.resume_unfinished();
+                    }
                 }
             })
         });
-        Ok(Host {
-            inner: Arc::new(inner),
-        })
+        let host = Host::new(inner);
+        host.resume_in_background(&host.inner.env.source);
+        Ok(host)
     }
 }
 

@@ -1,14 +1,17 @@
 //! The public front: create, open, list, attach and shut down. It knows nothing of wire formats.
 //!
-//! The files, each of which uses only those before it: `info`, `index`, `registry`, `sessions`
-//! (which has `Host`), `builder`, `paging`, `stats`, `metrics`.
+//! The files, each of which uses only those before it: `info`, `index`, `registry`, `creating`,
+//! `sessions` (which has `Host`), `builder`, `create`, `resume`, `paging`, `stats`, `metrics`.
 
 mod builder;
+mod create;
+mod creating;
 mod index;
 mod info;
 mod metrics;
 mod paging;
 mod registry;
+mod resume;
 mod sessions;
 mod stats;
 

@@ -5,11 +5,13 @@ use std::fmt;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
+use super::creating::Creating;
 use super::index::entry::{self, Hashes, State};
 use super::index::file::Index;
 use super::info::SessionInfo;
@@ -46,7 +48,12 @@ const UNLOAD_PATIENCE: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 pub struct Host {
     pub(crate) inner: Arc<Inner>,
+    /// `None` for the host's own background work, which must not keep it open.
+    _owner: Option<Arc<Owner>>,
 }
+
+/// Dropping it shuts the host down.
+struct Owner(Arc<Inner>);
 
 pub(crate) struct Inner {
     pub(crate) env: Arc<Environment>,
@@ -58,6 +65,7 @@ pub(crate) struct Inner {
     pub(super) store: Box<dyn Store>,
     pub(super) options: Options,
     pub(super) registry: Arc<Registry>,
+    pub(super) creating: Creating,
     /// Only a directory has one.
     pub(super) index: Option<Arc<Index>>,
     /// With no index, what the first page of a list found, for the pages that follow.
@@ -65,6 +73,21 @@ pub(crate) struct Inner {
 }
 
 impl Host {
+    pub(super) fn new(inner: Inner) -> Self {
+        let inner = Arc::new(inner);
+        Self {
+            _owner: Some(Arc::new(Owner(Arc::clone(&inner)))),
+            inner,
+        }
+    }
+
+    pub(super) fn without_ownership(&self) -> Self {
+        Self {
+            inner: Arc::clone(&self.inner),
+            _owner: None,
+        }
+    }
+
     /// Creates a session, which is on disk when this returns, and starts its agent. `cwd` is an
     /// absolute path.
     pub fn create(&self, cwd: impl AsRef<Path>) -> Result<Session> {
@@ -73,6 +96,16 @@ impl Host {
 
     pub(crate) fn create_with(
         &self,
+        source: &Arc<AgentSource>,
+        cwd: &Path,
+        setup: Map<String, Value>,
+    ) -> Result<Session> {
+        self.create_as(new_session_id()?, source, cwd, setup)
+    }
+
+    pub(super) fn create_as(
+        &self,
+        id: SessionId,
         source: &Arc<AgentSource>,
         cwd: &Path,
         setup: Map<String, Value>,
@@ -89,7 +122,6 @@ impl Host {
             agent,
         })
         .map_err(Error::invalid)?;
-        let id = new_session_id()?;
         let session = inner.registry.get_or_load(&id, || {
             let modified_before = inner.index.as_ref().map(|index| index.modified());
             let first = Entry::new(kind::SESSION_CREATED, Taint::System, &created);
@@ -281,6 +313,15 @@ impl Host {
         self.inner.shutdown()
     }
 
+    /// Like [`shutdown`](Self::shutdown), but if the host [resumes
+    /// turns](crate::HostBuilder::resume_turns), it leaves them to the next one instead of
+    /// cancelling them. Their work is stopped as by a cancel, and their handles get
+    /// [`Error::Closed`].
+    pub fn suspend(&self) -> Result<()> {
+        self.inner.env.is_suspending.store(true, SeqCst);
+        self.shutdown()
+    }
+
     fn writable(&self) -> Result<&Inner> {
         if self.inner.read_only {
             Err(Error::ReadOnly)
@@ -316,6 +357,7 @@ impl Inner {
         if !loaded.needs_description() {
             drop(loaded.check_writable());
         }
+        session.resume_unfinished();
         Ok(session)
     }
 
@@ -403,14 +445,15 @@ fn index_entry(loaded: &Loaded, state: State) -> entry::Entry {
     }
 }
 
-impl Drop for Inner {
+impl Drop for Owner {
     fn drop(&mut self) {
+        let inner = &self.0;
         // An agent held the last handle. Its sessions end all the same, with nobody waiting for
         // them.
-        if matches!(self.shutdown(), Err(Error::WouldDeadlock)) {
-            self.registry.close();
-            self.env.source.close();
-            for loaded in self.registry.all() {
+        if matches!(inner.shutdown(), Err(Error::WouldDeadlock)) {
+            inner.registry.close();
+            inner.env.source.close();
+            for loaded in inner.registry.all() {
                 loaded.retire(CloseReason::Shutdown);
             }
         }

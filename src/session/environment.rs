@@ -1,11 +1,13 @@
 //! What all of a host's sessions have in common.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use super::agent::source::AgentSource;
 use super::agent::traits::{AgentFactory, Description};
 use super::assignment::Assignments;
 use super::meters::{Meters, ThreadSlot};
+use super::turn::approver::Approver;
 use crate::error::{Error, Result};
 use crate::journal::Durability;
 use crate::limits::Limits;
@@ -22,6 +24,10 @@ pub(crate) struct Environment {
     pub(crate) turn_threads: Quota,
     /// Why a session was first unloaded with records that were not on disk.
     pub(crate) loss: OnceLock<Error>,
+    /// If turns are resumed, the approver of those whose own could not be stored.
+    pub(crate) resuming: Option<Approver>,
+    /// The shutdown leaves turns to the next host.
+    pub(crate) is_suspending: AtomicBool,
     pub(super) durability: Durability,
     agent_threads: Quota,
 }
@@ -32,6 +38,7 @@ impl Environment {
         description: Option<Description>,
         limits: Limits,
         durability: Durability,
+        resuming: Option<Approver>,
     ) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             source: Arc::new(AgentSource::new(factory, description, limits.cancel_grace)),
@@ -42,6 +49,8 @@ impl Environment {
             turn_threads: Quota::new("turn_threads", limits.turn_threads),
             agent_threads: Quota::new("agent_threads", limits.agent_threads),
             loss: OnceLock::new(),
+            resuming,
+            is_suspending: AtomicBool::new(false),
             limits,
             durability,
         }))

@@ -15,12 +15,12 @@ use super::assignment::Assignment;
 use super::environment::Environment;
 use super::post::Inbox;
 use super::prompt::{Answer, CancelReason, Outcome, Prompt};
-use super::recorder::{Finish, Job, OnAnswer, Recorded};
+use super::recorder::{Finish, Job, Recorded};
 use super::records::boundary::Ending;
 use super::records::log::PromptRecords;
 use super::subscribe::subscriber::CloseReason;
 use super::turn::key::Start;
-use super::turn::state::{TurnEvent, TurnState};
+use super::turn::state::{OnAnswer, TurnEvent, TurnState};
 use super::turn::table::{Effect, Input, LEAST_AGENT_GRACE, Table};
 use super::turn::threads::TurnThreads;
 use super::turn::work::Work;
@@ -49,6 +49,8 @@ pub(super) struct Submission {
     pub(super) deadline: Option<Instant>,
     pub(super) waiting: Waiting,
     pub(super) lease: Lease,
+    /// It ends with this at once, and the agent never sees it.
+    pub(super) refusal: Option<Error>,
     pub(super) on_answer: Option<OnAnswer>,
 }
 
@@ -62,6 +64,8 @@ struct Open {
     threads: TurnThreads,
     lease: Lease,
     on_answer: Option<OnAnswer>,
+    /// The host is leaving it to the next one.
+    is_suspended: bool,
 }
 
 /// A turn whose answer the recorder has yet to give.
@@ -220,6 +224,7 @@ impl EventLoop {
             waiting,
             lease,
             on_answer,
+            refusal,
         } = submission;
         let id = turn.id;
         let open = Open {
@@ -229,12 +234,18 @@ impl EventLoop {
             threads: TurnThreads::default(),
             lease,
             on_answer,
+            is_suspended: false,
         };
         self.open.insert(id, open);
-        self.feed(Input::Prompt { turn: id, deadline });
+        self.table
+            .handle(Input::Prompt { turn: id, deadline }, self.env.clock.now());
+        if let Some(cause) = refusal {
+            self.feed(Input::Abort { turn: id, cause });
+        }
         if self.closing.is_some() {
             self.abort_all();
         }
+        self.carry_out();
     }
 
     fn on_turn_event(&mut self, event: TurnEvent) {
@@ -312,15 +323,7 @@ impl EventLoop {
     fn carry_out(&mut self) {
         while let Some(effect) = self.table.poll() {
             match effect {
-                Effect::Begin(turn) => {
-                    if let Some(records) = self
-                        .open
-                        .get_mut(&turn)
-                        .and_then(|open| open.records.take())
-                    {
-                        self.recorder.send(Job::Begin(turn, records));
-                    }
-                }
+                Effect::Begin(turn) => self.begin(turn),
                 Effect::Spawn(turn) => {
                     if let Err(cause) = self.spawn(turn) {
                         self.table.handle(
@@ -339,6 +342,15 @@ impl EventLoop {
                 }
                 Effect::Fence(turn) => {
                     if let Some(open) = self.open.get_mut(&turn) {
+                        let is_cancelled = open.turn.cancel_reason.get().is_some();
+                        if open.turn.tracking.first_turn.is_some() && is_cancelled {
+                            // Its work may take a while to stop, and a crash meanwhile must not
+                            // revive it.
+                            self.recorder.send(Job::Stopping {
+                                turn,
+                                is_suspended: open.is_suspended,
+                            });
+                        }
                         open.threads.fence(self.parts.open_turns.key, &open.turn);
                     }
                 }
@@ -349,6 +361,16 @@ impl EventLoop {
                     tell,
                 } => self.finish(turn, result, abandoned, tell),
             }
+        }
+    }
+
+    /// A prompt that is left to the next host goes on waiting.
+    fn begin(&mut self, id: TurnId) {
+        if let Some(open) = self.open.get_mut(&id).filter(|open| !open.is_suspended)
+            && let Some(records) = open.records.take()
+        {
+            self.recorder
+                .send(Job::Begin(Arc::clone(&open.turn), records));
         }
     }
 
@@ -397,7 +419,8 @@ impl EventLoop {
             mut threads,
             lease,
             on_answer,
-            ..
+            records,
+            is_suspended,
         }) = self.open.remove(&id)
         else {
             return;
@@ -420,7 +443,12 @@ impl EventLoop {
             *self.parts.last_words.lock() = Some((id, last_words.to_owned()));
         }
         let ending = Ending {
-            result,
+            result: if is_suspended {
+                Err(Error::Closed)
+            } else {
+                result
+            },
+            is_suspended,
             abandoned,
             reason: turn.cancel_reason.get().copied(),
         };
@@ -446,6 +474,7 @@ impl EventLoop {
         self.recorder.send(Job::Finish(Box::new(Finish {
             turn,
             ending,
+            has_begun: records.is_none(),
             on_answer,
             lease,
         })));
@@ -587,7 +616,11 @@ impl EventLoop {
     }
 
     fn abort_all(&mut self) {
-        for open in self.open.values() {
+        let suspends = self.env.is_suspending.load(SeqCst);
+        for open in self.open.values_mut() {
+            let is_stopping = open.turn.is_fenced() || open.turn.cancel_reason.get().is_some();
+            open.is_suspended |=
+                suspends && open.turn.tracking.first_turn.is_some() && !is_stopping;
             open.turn.note_cancel(CancelReason::Shutdown);
         }
         let cause = self
@@ -605,13 +638,7 @@ impl EventLoop {
         self.table = Table::new(self.table.grace);
         let open: Vec<TurnId> = self.open.keys().copied().collect();
         for turn in open {
-            if let Some(records) = self
-                .open
-                .get_mut(&turn)
-                .and_then(|open| open.records.take())
-            {
-                self.recorder.send(Job::Begin(turn, records));
-            }
+            self.begin(turn);
             let result = Err(Error::TurnFailed("the session's task panicked".into()));
             self.finish(turn, result, false, true);
         }

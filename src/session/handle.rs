@@ -3,20 +3,15 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::agent::call::Call;
 use super::agent::thread::{Mail, Waiting};
 use super::environment::Environment;
-use super::event_loop::{Command, Submission};
+use super::event_loop::Command;
 use super::loaded::{Loaded, Notices};
-use super::prompt::{CancelReason, Prompt};
-use super::recorder::OnAnswer;
 use super::subscribe::attach::Attach;
 use super::subscribe::subscription::{Registration, Subscription};
-use super::turn::approver::Approver;
-use super::turn::handle::PromptHandle;
 use super::turn::state::TurnState;
 use super::usage::Lease;
 use crate::access::Grant;
@@ -54,7 +49,7 @@ pub enum Deadline {
 #[derive(Clone)]
 pub struct Session {
     pub(crate) loaded: Arc<Loaded>,
-    lease: Lease,
+    pub(super) lease: Lease,
 }
 
 impl Session {
@@ -102,90 +97,9 @@ impl Session {
         self.loaded.journal().epoch()
     }
 
-    /// Starts a turn. If this returns a handle, the prompt gets exactly one answer and one
-    /// `turn_completed` record.
-    pub fn prompt(
-        &self,
-        prompt: impl Into<Prompt>,
-        approver: Approver,
-        deadline: Deadline,
-    ) -> Result<PromptHandle> {
-        self.submit(prompt.into(), approver, deadline, || None)
-    }
-
-    /// `on_answer` is called only if the prompt is accepted. Once the session is
-    /// [judged](Loaded::is_judged), this never waits.
-    pub(crate) fn submit(
-        &self,
-        prompt: Prompt,
-        approver: Approver,
-        deadline: Deadline,
-        on_answer: impl FnOnce() -> Option<OnAnswer>,
-    ) -> Result<PromptHandle> {
-        let Loaded {
-            env,
-            parts,
-            commands,
-            turn_events,
-            ..
-        } = &*self.loaded;
-        self.loaded.check_writable()?;
-        let deadline = match deadline {
-            Deadline::Never => None,
-            Deadline::After(duration) => env.clock.now().checked_add(duration),
-            Deadline::At(instant) => Some(instant),
-        };
-        let records = parts.log.prepare(&prompt)?;
-        // Each turn that a full disk fails leaves two records in memory.
-        if parts.log.owed_count() >= env.limits.waiting_prompts.max(1) {
-            self.loaded.recorder.wake();
-            let action = format!("store the earlier turns of session {}", self.id());
-            return Err(Error::io(action, std::io::ErrorKind::StorageFull));
-        }
-        let waiting = self.take_place(records.bytes() + json::size(prompt.fields()))?;
-        // Taken out here, so that a refusal drops none of it under the lock.
-        let mut unaccepted = Some((prompt, approver, records, waiting, self.lease.clone()));
-        let accepted = parts.open_turns.add(|id| {
-            let (prompt, approver, records, waiting, lease) = unaccepted.take()?;
-            parts.asks_clients.store(approver.asks_clients(), SeqCst);
-            let turn = Arc::new(TurnState::new(id, approver, turn_events.clone()));
-            commands.send(Command::Prompt(Box::new(Submission {
-                turn: Arc::clone(&turn),
-                prompt,
-                records,
-                deadline,
-                waiting,
-                lease,
-                on_answer: on_answer(),
-            })));
-            Some(turn)
-        });
-        match accepted {
-            Ok(turn) => Ok(PromptHandle::new(turn, &parts.open_turns)),
-            Err(refusal) => Err(parts.log.journal.poison().cloned().unwrap_or(refusal)),
-        }
-    }
-
-    fn take_place(&self, bytes: usize) -> Result<Waiting> {
+    pub(super) fn take_place(&self, bytes: usize) -> Result<Waiting> {
         let [count, size] = &self.loaded.waiting;
         Ok([count.take()?, size.take_many(bytes)?])
-    }
-
-    /// Cancels every turn, running or waiting, and returns at once. It has no effect on later
-    /// prompts.
-    pub fn cancel(&self) {
-        drop(self.cancel_all());
-    }
-
-    pub(crate) fn cancel_all(&self) -> Vec<PromptHandle> {
-        let open_turns = &self.loaded.parts.open_turns;
-        let mut cancelled = Vec::new();
-        // The last first, or a waiting prompt could start in the place of a running one.
-        for turn in open_turns.all().into_iter().rev() {
-            turn.cancel(CancelReason::Requested);
-            cancelled.push(PromptHandle::new(turn, open_turns).detached());
-        }
-        cancelled
     }
 
     /// Appends a record of your own kind, whose payload is JSON text. With strict durability it

@@ -1,10 +1,11 @@
 //! Puts a session's parts together, and takes them down again.
 
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 use super::agent::context::SessionParts;
@@ -18,6 +19,9 @@ use super::recorder::{Job, Recorder};
 use super::records::created::Created;
 use super::records::kind;
 use super::records::log::Log;
+use super::records::orphans;
+use super::records::unfinished::{self, Unfinished};
+use super::retry_keys::RetryKeys;
 use super::subscribe::registry::Subscribers;
 use super::subscribe::subscriber::CloseReason;
 use super::turn::open::OpenTurns;
@@ -49,6 +53,10 @@ pub(crate) struct Loaded {
     pub(super) recorder: Arc<Inbox<Job>>,
     /// Prompts and calls that the agent has not taken: their number, and their bytes.
     pub(super) waiting: [Quota; 2],
+    pub(super) retry_keys: RetryKeys,
+    /// What an earlier process left, until the session has its agent.
+    pub(super) unfinished: Mutex<Vec<Unfinished>>,
+    pub(super) has_unfinished: AtomicBool,
     pub(super) unloaded: Arc<Latch>,
     /// Whether this host may change the session. It is empty until the agent's name is known.
     verdict: OnceLock<Result<()>>,
@@ -62,15 +70,15 @@ impl Loaded {
         notices: Notices,
     ) -> Result<(Arc<Self>, Lease)> {
         let log = Arc::new(Log::new(id, journal, &env.limits));
-        let created = Self::recover(&log, env);
-        if created.is_err() {
+        let recovered = Self::recover(&log, env);
+        if recovered.is_err() {
             drop(log.journal.close());
         }
-        let created = Arc::new(created?);
+        let (created, unfinished) = recovered?;
         let (usage, lease) = Usage::new(notices.on_idle);
         let assignment = env.assignments.of(id);
         let parts = SessionParts {
-            created,
+            created: Arc::new(created),
             setup: Arc::clone(&assignment.setup),
             usage: Arc::clone(&usage),
             asks_clients: Arc::new(AtomicBool::new(true)),
@@ -88,6 +96,10 @@ impl Loaded {
             log: Arc::clone(&parts.log),
             subscribers: Arc::clone(&parts.subscribers),
             open_turns: Arc::clone(&parts.open_turns),
+            unfinished: unfinished
+                .iter()
+                .map(|prompt| (prompt.resumable.first_turn_id, prompt.first_record))
+                .collect(),
             reports: commands.post(Command::Recorded),
             on_closing: notices.on_closing,
             on_closed: Box::new(move || {
@@ -119,18 +131,30 @@ impl Loaded {
                 Quota::new("waiting_bytes", env.limits.waiting_bytes),
             ],
             unloaded,
+            retry_keys: RetryKeys::default(),
+            has_unfinished: AtomicBool::new(!unfinished.is_empty()),
+            unfinished: Mutex::new(unfinished),
             verdict: OnceLock::new(),
         });
         Ok((loaded, lease))
     }
 
-    fn recover(log: &Log, env: &Environment) -> Result<Created> {
+    fn recover(log: &Log, env: &Environment) -> Result<(Created, Vec<Unfinished>)> {
+        let mut unfinished = Vec::new();
         if !log.journal.is_following() {
-            for _ in 0..log.close_orphans()? {
+            if env.resuming.is_some() {
+                unfinished = unfinished::find(&log.journal)?;
+            }
+            for _ in 0..orphans::close(log, &mut unfinished)? {
                 env.meters.count(Outcome::Orphaned);
             }
         }
-        Created::read(&log.journal)
+        Ok((Created::read(&log.journal)?, unfinished))
+    }
+
+    /// Whether an earlier process left prompts that have not been given turns yet.
+    pub(crate) fn has_unfinished(&self) -> bool {
+        self.has_unfinished.load(SeqCst)
     }
 
     pub(crate) fn id(&self) -> &SessionId {
@@ -190,6 +214,16 @@ impl Loaded {
 
     pub(crate) fn open_turns(&self) -> usize {
         self.parts.open_turns.count()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn open_handles(&self) -> Vec<crate::PromptHandle> {
+        let open_turns = &self.parts.open_turns;
+        open_turns
+            .all()
+            .into_iter()
+            .map(|turn| crate::PromptHandle::new(turn, open_turns).detached())
+            .collect()
     }
 
     pub(crate) fn is_asking(&self) -> bool {

@@ -6,12 +6,12 @@
 //! Updates take neither way: whoever emits one appends it.
 //!
 //! The files, each of which uses only those before it: `post`, `role`, `usage`, `prompt`,
-//! `tool_call`, `meters`, `records`, `subscribe`, `turn`, `agent`, `assignment`, `environment`,
-//! `recorder`, `event_loop`, `loaded`, `handle`.
+//! `tool_call`, `interrupted`, `meters`, `records`, `subscribe`, `turn`, `agent`, `assignment`,
+//! `retry_keys`, `environment`, `recorder`, `event_loop`, `loaded`, `handle`, `prompting`.
 //!
-//! There are two lock orders, and no lock of one is taken under a lock of the other.
+//! There are two lock orders, and no lock of the first is taken under one of the second.
 //!
-//! - May be held while the disk is waited for: `TurnState::writing`, then `Log::owed` or
+//! - May be held while the disk is waited for: `Loaded::unfinished`, then `RetryKeys`, under which a prompt is accepted; and `TurnState::writing`, then `Log::owed` or
 //!   `Kinds::known`, then the journal's.
 //! - Never are: `OpenTurns`, `TurnState::control`, `Subscribers` and `Usage`. None of these is
 //!   taken under another, and only a pool's lock is taken under one of them.
@@ -22,12 +22,15 @@ mod content;
 mod environment;
 mod event_loop;
 mod handle;
+mod interrupted;
 mod loaded;
 mod meters;
 mod post;
 mod prompt;
+mod prompting;
 mod recorder;
 mod records;
+mod retry_keys;
 mod role;
 mod subscribe;
 #[cfg(test)]
@@ -40,17 +43,22 @@ pub use self::agent::call::Call;
 pub use self::agent::context::Context;
 pub use self::agent::history::History;
 pub(crate) use self::agent::source::AgentSource;
+#[cfg(feature = "capi")]
+pub(crate) use self::agent::traits::CANNOT_RESUME;
 pub(crate) use self::agent::traits::Hidden;
 pub use self::agent::traits::{Agent, AgentFactory, Description};
 pub(crate) use self::agent::wrapper::{Editor, EditorReply, Launch, Wrapper};
 pub(crate) use self::environment::Environment;
 pub use self::handle::{Deadline, Session};
+pub use self::interrupted::Interrupted;
 pub(crate) use self::loaded::{Loaded, Notices};
 pub use self::prompt::{Answer, CancelReason, Outcome, Prompt, StopReason, Usage};
+pub(crate) use self::records::accepted::{digest, is_retry_key, key_digest};
 pub(crate) use self::records::created::{Created, title};
 pub use self::records::kind;
 pub(crate) use self::records::log::{SUB_SESSION, VENDOR};
 pub(crate) use self::records::tool_calls::{failed_tool_call, is_tool_call_open};
+pub(crate) use self::records::unfinished::latest_if_any_unfinished;
 pub use self::subscribe::attach::Attach;
 pub use self::subscribe::question::{ClientRequest, Question};
 pub use self::subscribe::registry::Detacher;

@@ -14,6 +14,7 @@ const LONGEST_STOP_REASON: usize = 256;
 pub struct Prompt {
     blocks: Vec<Value>,
     actor: Actor,
+    retry_key: Option<String>,
     fields: Map<String, Value>,
 }
 
@@ -23,6 +24,7 @@ impl Prompt {
         Self {
             blocks: vec![json!({"type": "text", "text": text})],
             actor: Actor::local(),
+            retry_key: None,
             fields: Map::new(),
         }
     }
@@ -41,6 +43,7 @@ impl Prompt {
         Ok(Self {
             blocks,
             actor: Actor::local(),
+            retry_key: None,
             fields: Map::new(),
         })
     }
@@ -50,6 +53,31 @@ impl Prompt {
     pub fn with_actor(mut self, actor: Actor) -> Self {
         self.actor = actor;
         self
+    }
+
+    /// Makes the prompt safe to send twice: while the session knows this actor's key, of 1 to 255
+    /// characters, it gives the same turn and its answer. With other blocks it is
+    /// [`Error::Invalid`]. A session knows its latest 1,024 keys, also after a restart.
+    ///
+    /// ```
+    /// use rejoin::{Approver, Deadline, Host, Prompt, agents::Counter};
+    ///
+    /// let host = Host::builder().agent("counter", Counter::start).in_memory()?;
+    /// let session = host.create("/")?;
+    /// for _ in 0..2 {
+    ///     let prompt = Prompt::new("increment").with_retry_key("order-17");
+    ///     assert_eq!(session.prompt(prompt, Approver::allow_all(), Deadline::Never)?.wait()?.text(), "count: 1");
+    /// }
+    /// # Ok::<(), rejoin::Error>(())
+    /// ```
+    #[must_use]
+    pub fn with_retry_key(mut self, key: impl Into<String>) -> Self {
+        self.retry_key = Some(key.into());
+        self
+    }
+
+    pub(crate) fn retry_key(&self) -> Option<&str> {
+        self.retry_key.as_deref()
     }
 
     /// Adds a field for the agent, such as `_meta`. It is not journaled.
@@ -131,7 +159,8 @@ impl Answer {
         self
     }
 
-    /// Adds a field to the ACP response, such as `_meta`. It is not journaled.
+    /// Adds a field to the ACP response, such as `_meta`. It is journaled only if the prompt has a
+    /// retry key.
     #[must_use]
     pub fn with_field(mut self, name: impl Into<String>, value: Value) -> Self {
         self.fields.insert(name.into(), value);
@@ -147,6 +176,15 @@ impl Answer {
     /// Why the agent stopped.
     pub fn stop_reason(&self) -> StopReason {
         self.stop_reason
+    }
+
+    /// With what a turn's last record holds beside the response.
+    pub(crate) fn restored(self, text: &str, usage: &Value) -> Self {
+        Self {
+            text: text.to_owned(),
+            usage: Usage::deserialize(usage).ok(),
+            ..self
+        }
     }
 
     pub(crate) fn stop_reason_as_given(&self) -> Value {

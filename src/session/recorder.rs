@@ -1,21 +1,23 @@
 //! The session's task on the disk's threads. It writes the first and last records of turns in
 //! order, syncs, and gives the answers, so that the event loop never waits for the disk.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 
 use super::environment::Environment;
 use super::post::{Inbox, Post};
-use super::prompt::{Answer, Outcome};
-use super::records::boundary::Ending;
+use super::prompt::Outcome;
+use super::records::accepted::Accepted;
+use super::records::boundary::{Ending, Sequel};
 use super::records::log::{Log, PromptRecords};
 use super::subscribe::registry::Subscribers;
 use super::subscribe::subscriber::CloseReason;
 use super::tool_call::Approval;
 use super::turn::open::OpenTurns;
-use super::turn::state::TurnState;
+use super::turn::state::{OnAnswer, TurnState};
 use super::usage::Lease;
 use crate::error::{Error, Result};
 use crate::id::{Offset, TurnId};
@@ -28,11 +30,18 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
 /// How often the records that a full disk refused are tried again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Is given the answer and the offset of the turn's last record. It must not block.
-pub(crate) type OnAnswer = Box<dyn FnOnce(&Result<Answer>, Offset) + Send>;
-
 pub(super) enum Job {
-    Begin(TurnId, PromptRecords),
+    Accept {
+        turn: Arc<TurnState>,
+        record: Box<Accepted>,
+        accepted_at: Arc<OnceLock<u64>>,
+    },
+    Begin(Arc<TurnState>, PromptRecords),
+    /// A turn that would be resumed has been told to stop.
+    Stopping {
+        turn: TurnId,
+        is_suspended: bool,
+    },
     Finish(Box<Finish>),
     /// The last job.
     Close(CloseReason),
@@ -41,6 +50,8 @@ pub(super) enum Job {
 pub(super) struct Finish {
     pub(super) turn: Arc<TurnState>,
     pub(super) ending: Ending,
+    /// False for a prompt that is left waiting for the next host.
+    pub(super) has_begun: bool,
     pub(super) on_answer: Option<OnAnswer>,
     pub(super) lease: Lease,
 }
@@ -57,13 +68,18 @@ pub(super) struct Recorder {
     pub(super) log: Arc<Log>,
     pub(super) subscribers: Arc<Subscribers>,
     pub(super) open_turns: Arc<OpenTurns>,
+    /// The prompts that are to be resumed and have no final answer: by first turn id, the offset of
+    /// each one's first record.
+    pub(super) unfinished: BTreeMap<TurnId, u64>,
     pub(super) reports: Post<Recorded>,
     pub(super) on_closing: Box<dyn FnOnce() + Send>,
     pub(super) on_closed: Box<dyn FnOnce() + Send>,
 }
 
 enum Written {
-    Begun(TurnId, Result<()>),
+    Accepted(Arc<TurnState>, Result<()>),
+    Begun(Arc<TurnState>, Result<()>),
+    Stopping,
     Finished(Box<Finish>),
 }
 
@@ -77,13 +93,29 @@ impl Recorder {
     }
 
     fn step(this: &mut Option<Self>, jobs: &Receiver<Job>) -> Option<Instant> {
-        let recorder = this.as_ref()?;
+        let recorder = this.as_mut()?;
         let mut written = Vec::new();
         let mut closing = None;
         for job in jobs.try_iter().take(BATCH) {
             match job {
+                Job::Accept {
+                    turn,
+                    record,
+                    accepted_at,
+                } => {
+                    let stored = recorder.write_accepted(*record).map(|offset| {
+                        accepted_at.get_or_init(|| offset.get());
+                    });
+                    written.push(Written::Accepted(turn, stored));
+                }
                 Job::Begin(turn, prompt) => {
-                    written.push(Written::Begun(turn, recorder.log.begin_turn(turn, &prompt)))
+                    let begun = recorder.log.begin_turn(turn.id, &prompt);
+                    written.push(Written::Begun(turn, begun));
+                }
+                Job::Stopping { turn, is_suspended } => {
+                    // If this fails, so does the turn's last record, which is reported.
+                    drop(recorder.log.turn_stopping(turn, is_suspended));
+                    written.push(Written::Stopping);
                 }
                 Job::Finish(mut finish) => {
                     recorder.write_ending(&mut finish);
@@ -101,7 +133,40 @@ impl Recorder {
         None
     }
 
-    fn write_ending(&self, Finish { turn, ending, .. }: &mut Finish) {
+    fn write_accepted(&mut self, mut record: Accepted) -> Result<Offset> {
+        record.previous_retry = Accepted::latest_retry(&self.log.journal)?;
+        if let Some(resumable) = &mut record.resumable {
+            resumable.oldest_unfinished = self.unfinished.values().copied().min();
+        }
+        let offset = self.log.accept(&record)?;
+        if let Some(resumable) = &record.resumable {
+            self.unfinished
+                .entry(resumable.first_turn_id)
+                .or_insert(offset.get());
+        }
+        Ok(offset)
+    }
+
+    fn write_ending(
+        &mut self,
+        Finish {
+            turn,
+            ending,
+            has_begun,
+            ..
+        }: &mut Finish,
+    ) {
+        if !*has_begun {
+            return;
+        }
+        if let Some(first) = turn.tracking.first_turn.filter(|_| !ending.is_suspended) {
+            self.unfinished.remove(&first);
+        }
+        let sequel = Sequel {
+            leaves_unfinished: !self.unfinished.is_empty(),
+            keeps_answer: turn.tracking.has_key,
+            will_resume: false,
+        };
         let mut writing = turn.writing.lock();
         writing.is_sealed = true;
         for request in writing.questions.drain(..) {
@@ -117,20 +182,41 @@ impl Recorder {
             ending.result = Err(failure);
         }
         drop(writing);
-        self.log.end_turn(turn.id, ending);
+        self.log.end_turn(turn.id, ending, sequel);
     }
 
     /// The order is kept, so that the agent hears of the turns that have ended before it is given
     /// the next.
     fn report(&self, written: Vec<Written>) {
         let mut synced = None;
+        let mut sync = || {
+            synced
+                .get_or_insert_with(|| self.log.journal.sync())
+                .clone()
+        };
         for step in written {
             match step {
-                Written::Begun(turn, result) => self.reports.send(Recorded::Begun(turn, result)),
-                Written::Finished(finish) => {
-                    let synced = synced.get_or_insert_with(|| self.log.journal.sync());
-                    self.answer(*finish, synced);
+                Written::Accepted(turn, stored) => {
+                    let may_wait = turn.tracking.first_turn.is_some();
+                    if let Err(error) = stored.and_then(|()| if may_wait { sync() } else { Ok(()) })
+                    {
+                        turn.abort(error);
+                    }
+                    turn.tracking.stored.set();
                 }
+                Written::Begun(turn, begun) => {
+                    // Or after a power cut its work could be taken for work that never ran.
+                    let begun = begun.and_then(|()| {
+                        if turn.tracking.has_record() {
+                            sync()
+                        } else {
+                            Ok(())
+                        }
+                    });
+                    self.reports.send(Recorded::Begun(turn.id, begun));
+                }
+                Written::Stopping => drop(sync()),
+                Written::Finished(finish) => self.answer(*finish, &sync()),
             }
         }
     }
@@ -141,20 +227,19 @@ impl Recorder {
             mut ending,
             on_answer,
             lease,
+            ..
         } = finish;
         if let Err(failure) = synced {
             ending.result = Err(failure.clone());
         }
-        let (outcome, abandoned) = (Outcome::of(&ending.result), ending.abandoned);
+        let (outcome, abandoned) = (ending.outcome(), ending.abandoned);
         self.env.meters.count(outcome);
         self.env.meters.turn_time.add_time(turn.accepted.elapsed());
         self.open_turns.remove(&turn);
         drop(lease);
-        let result = &turn.ending.get_or_init(|| ending).result;
+        turn.ending.get_or_init(|| ending);
         contain(|| {
-            if let Some(on_answer) = on_answer {
-                on_answer(result, Offset(self.log.journal.high()));
-            }
+            turn.tell_listeners(on_answer, Offset(self.log.journal.high()));
             tracing::debug!(session = %self.log.session, turn = %turn.id, ?outcome, abandoned, "turn ended");
         });
         turn.announce_answer();

@@ -160,10 +160,7 @@ impl Editor {
 
     pub fn cancel(&mut self, session: &str, prompt: u64) {
         self.post(json!({"method": "session/cancel", "params": {"sessionId": session}}));
-        assert_eq!(
-            self.response(prompt)["result"],
-            json!({"stopReason": "cancelled"})
-        );
+        assert_eq!(self.response(prompt)["result"]["stopReason"], "cancelled");
     }
 
     pub fn question(&mut self) -> Value {

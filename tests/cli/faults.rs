@@ -20,6 +20,17 @@ fn a_cancel_is_answered_cancelled_though_the_agent_says_end_turn() {
 }
 
 #[test]
+fn a_cancelled_turn_keeps_what_else_the_agent_answered() {
+    let world = World::new();
+    let mut editor = world.editor();
+    let session = editor.create();
+    let turn = editor.prompt(&session, "lie");
+    editor.hear("working");
+    editor.cancel(&session, turn);
+    assert_eq!(editor.inbox.last().unwrap()["result"]["_meta"]["theirs"], 1);
+}
+
+#[test]
 fn a_stuck_agent_is_restarted_once_its_other_turns_have_ended() {
     let world = World::new();
     let (mut stuck, mut other) = [(); 2]

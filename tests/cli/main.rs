@@ -9,6 +9,7 @@ mod keeper;
 mod launches;
 mod logs;
 mod metrics;
+mod resuming;
 mod rogue;
 mod scarcity;
 mod scripted;

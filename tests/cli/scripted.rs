@@ -171,7 +171,7 @@ impl Scripted {
             )
         };
         let mut ending = Some(json!({"id": id, "result": {"stopReason": "end_turn"}}));
-        for step in serde_json::from_str::<Vec<Value>>(&script).unwrap() {
+        for step in serde_json::from_str::<Vec<Value>>(&script).unwrap_or_default() {
             let (verb, first, second) = (step[0].as_str().unwrap(), &step[1], &step[2]);
             let word = first.as_str().unwrap_or_default();
             match verb {

@@ -9,4 +9,5 @@ mod ending;
 mod fence;
 mod host;
 mod neighbours;
+mod resuming;
 mod stage;

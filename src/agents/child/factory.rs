@@ -1,5 +1,6 @@
 //! The public face of a wrapped agent.
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::path::Path;
 use std::process::Command;
@@ -11,7 +12,7 @@ use super::launcher::{Launch, Launcher};
 use super::supervisor::Program;
 use crate::error::BoxError;
 use crate::limits::Limits;
-use crate::session::{Agent, AgentFactory, Call, Context, Description, Hidden};
+use crate::session::{Agent, AgentFactory, Call, Context, Description, Hidden, digest};
 use crate::threads::{Latch, without_terminal};
 
 /// Runs an existing ACP agent as a child process, one turn at a time in each session. Clones share
@@ -48,7 +49,16 @@ impl ChildAgent {
         let name = Path::new(command.get_program())
             .file_name()
             .unwrap_or_default();
+        let folder = command
+            .get_current_dir()
+            .map(Path::as_os_str)
+            .unwrap_or_default();
+        let parts = [folder, command.get_program()]
+            .into_iter()
+            .chain(command.get_args());
         let program = Program {
+            // Short, so that it cannot confirm a guess at a secret among the arguments.
+            fingerprint: digest(parts.map(OsStr::as_encoded_bytes))[..6].to_owned(),
             name: name.to_string_lossy().into_owned(),
             command: Mutex::new(command),
             limits,

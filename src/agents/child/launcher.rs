@@ -165,6 +165,10 @@ impl Wrapper<dyn AgentFactory> for Launch {
         Some(self.supervisor.clone()?)
     }
 
+    fn fingerprint(&self) -> String {
+        self.launcher.program.fingerprint.clone()
+    }
+
     fn close_session(&self, session: &SessionId) {
         for process in self
             .launcher

@@ -19,6 +19,7 @@ use crate::threads::Latch;
 /// What all of an agent's processes are started from.
 pub(super) struct Program {
     pub(super) name: String,
+    pub(super) fingerprint: String,
     pub(super) command: Mutex<Command>,
     pub(super) limits: Limits,
     pub(super) closed: Latch,

@@ -13,12 +13,16 @@ use super::supervisor::Supervisor;
 use crate::error::{BoxError, Error, Result, RpcError};
 use crate::id::TurnId;
 use crate::jsonrpc;
-use crate::session::{Agent, Answer, Call, Context, Prompt, Turn, Work};
+use crate::session::{Agent, Answer, Call, Context, Interrupted, Prompt, Turn, Work};
 
 /// How often a session whose agent is stuck looks whether the other sessions' turns have ended.
 const RESTART_POLL: Duration = Duration::from_millis(50);
 const LOST_MODE: &str =
     "the agent was restarted and refused its earlier mode; check the mode, and prompt again";
+
+const INTERRUPTED: &str = "[From rejoin, not from the user] Your work was interrupted by a restart. Check what is already done before you go on, and do none of that again.";
+const MOST_NAMED_CALLS: usize = 16;
+const TITLE_CHARS: usize = 200;
 
 pub(super) struct Wrapped(Arc<Link>);
 
@@ -151,7 +155,11 @@ impl Link {
             recv(work.cancelled()) -> _ => {
                 process.send_urgent(jsonrpc::call(None, "session/cancel", &json!({"sessionId": id})));
                 select! {
-                    recv(replied) -> _ => {}
+                    recv(replied) -> result => {
+                        if let Ok(Ok(response)) = result {
+                            work.keep_late_answer(Answer::from_response(response));
+                        }
+                    }
                     recv(work.answered()) -> _ => {}
                 }
                 Err(Error::Cancelled)
@@ -160,18 +168,36 @@ impl Link {
     }
 }
 
-impl Agent for Wrapped {
-    fn prompt(&mut self, prompt: Prompt, turn: Turn) {
+impl Wrapped {
+    /// `notice` is ours, and goes in front of the prompt.
+    fn begin(&self, prompt: Prompt, notice: Option<String>, turn: Turn) {
         let link = Arc::clone(&self.0);
         link.context.excuse_call();
         link.get_unstuck();
-        match link.bind_for(turn.id()) {
-            Ok(binding) => drop(turn.start(move |work| {
-                link.run_turn(work, &prompt, binding)
-                    .map_err(|error| BoxError::from(link.report_if_dead(error)))
-            })),
-            Err(error) => turn.fail(link.report_if_dead(error)),
-        }
+        let binding = match link.bind_for(turn.id()) {
+            Ok(binding) => binding,
+            Err(error) => return turn.fail(link.report_if_dead(error)),
+        };
+        turn.start(move |work| {
+            let mut prompt = prompt;
+            if let Some(text) = notice {
+                let content = json!({"type": "text", "text": text});
+                work.update(&json!({"sessionUpdate": "user_message_chunk", "content": content}))?;
+                prompt = Prompt::from_blocks([&[content], prompt.blocks()].concat())?;
+            }
+            link.run_turn(work, &prompt, binding)
+                .map_err(|error| BoxError::from(link.report_if_dead(error)))
+        });
+    }
+}
+
+impl Agent for Wrapped {
+    fn prompt(&mut self, prompt: Prompt, turn: Turn) {
+        self.begin(prompt, None, turn);
+    }
+
+    fn resume(&mut self, prompt: Prompt, interrupted: Interrupted, turn: Turn) {
+        self.begin(prompt, Some(interruption_notice(&interrupted)), turn);
     }
 
     fn call(&mut self, call: Call) {
@@ -195,6 +221,19 @@ impl Agent for Wrapped {
     fn suspend(&mut self) -> Option<Box<dyn Agent + Send>> {
         Some(Box::new(Self(Arc::clone(&self.0))))
     }
+}
+
+fn interruption_notice(interrupted: &Interrupted) -> String {
+    let mut text = INTERRUPTED.to_owned();
+    for call in interrupted.unfinished_calls().iter().take(MOST_NAMED_CALLS) {
+        // Quoted, since a title may hold anything that the agent has read.
+        let title: String = call.title().chars().take(TITLE_CHARS).collect();
+        text += &format!(
+            " The tool call {} was approved, and may have run wholly, in part or not at all.",
+            Value::from(title)
+        );
+    }
+    text + " The request was the user's last one, which follows again.\n\n"
 }
 
 /// Stores what a call that the agent has accepted did to the session.

@@ -89,6 +89,9 @@ pub struct Serve {
     /// Show nothing before it is synced to disk
     #[arg(long)]
     pub strict: bool,
+    /// Store prompts as they are accepted, and go on with them after a crash or SIGTERM
+    #[arg(long)]
+    pub resume_turns: bool,
     /// Join adjacent text chunks in the history sent to editors (always on in a keeper)
     #[arg(long)]
     pub merge_replay: bool,

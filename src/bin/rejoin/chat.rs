@@ -101,7 +101,7 @@ impl Chat<'_> {
     fn converse(
         &mut self,
         lines: &Receiver<io::Result<String>>,
-        interrupts: &Receiver<()>,
+        interrupts: &Receiver<i32>,
     ) -> Result<()> {
         let (never, mut next_piped) = (crossbeam_channel::never(), None::<String>);
         loop {

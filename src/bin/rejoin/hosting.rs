@@ -7,6 +7,7 @@ use rejoin::access::TokenPolicy;
 use rejoin::crossbeam_channel::{self, Receiver};
 use rejoin::{Durability, Host, HostBuilder, Limits, Listener, Server, WebSocketOptions};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::consts::SIGTERM;
 use signal_hook::iterator::Signals;
 
 use crate::args::{Access, Serve};
@@ -36,7 +37,8 @@ pub fn builder(args: &Serve, policy: Option<&TokenPolicy>, wraps_agents: bool) -
     let builder = Host::builder()
         .read_only(args.access.read_only)
         .limits(limits)
-        .durability(durability);
+        .durability(durability)
+        .resume_turns(args.resume_turns);
     match policy.filter(|_| args.access.require_token) {
         Some(policy) => builder.policy(policy.clone()),
         None => builder,
@@ -94,10 +96,19 @@ pub fn prepare_process() {
     return_large_blocks();
 }
 
-pub fn signals(numbers: &[i32]) -> Result<Receiver<()>> {
+/// SIGTERM comes with an upgrade or a reboot, which are to cost no work.
+pub fn close(host: &Host, signal: Option<i32>) -> rejoin::Result<()> {
+    if signal == Some(SIGTERM) {
+        host.suspend()
+    } else {
+        host.shutdown()
+    }
+}
+
+pub fn signals(numbers: &[i32]) -> Result<Receiver<i32>> {
     let (mut signals, (sender, receiver)) = (Signals::new(numbers)?, crossbeam_channel::bounded(1));
     std::thread::Builder::new()
-        .spawn(move || signals.forever().try_for_each(|_| sender.send(())))?;
+        .spawn(move || signals.forever().try_for_each(|signal| sender.send(signal)))?;
     Ok(receiver)
 }
 

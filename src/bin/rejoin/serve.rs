@@ -40,14 +40,14 @@ pub fn run(dir: &Path, args: &Serve, metrics: Option<&str>) -> Result<()> {
     if listeners.open.is_empty() {
         return serve_stdio(server, &stop, &readiness);
     }
-    wait(
+    let signal = wait(
         &server,
         child.as_ref(),
         &stop,
         args.idle_exit.unwrap_or(Duration::MAX),
     );
     readiness.set(false);
-    Ok(server.host().shutdown()?)
+    Ok(hosting::close(server.host(), signal)?)
 }
 
 fn child_agent(args: &Serve) -> Result<Option<ChildAgent>> {
@@ -62,25 +62,33 @@ fn child_agent(args: &Serve) -> Result<Option<ChildAgent>> {
     Ok(Some(ChildAgent::new(command)))
 }
 
-fn serve_stdio(server: Server, stop: &Receiver<()>, readiness: &Readiness) -> Result<()> {
+fn serve_stdio(server: Server, stop: &Receiver<i32>, readiness: &Readiness) -> Result<()> {
     let (host, (done, served)) = (server.host().clone(), crossbeam_channel::bounded(1));
     std::thread::Builder::new().spawn(move || done.send(server.serve_stdio()))?;
     select! {
         recv(served) -> result => Ok(result??),
-        recv(stop) -> _ => {
+        recv(stop) -> signal => {
             readiness.set(false);
-            let closed = host.shutdown();
+            let closed = hosting::close(&host, signal.ok());
             // A client that has stopped reading does not get to keep us.
             Ok(closed.and(served.recv_timeout(Duration::from_secs(3)).unwrap_or(Ok(())))?)
         }
     }
 }
 
-/// Returns on a signal, or after `idle_exit` with no client, no turn and no tool call.
-fn wait(server: &Server, child: Option<&ChildAgent>, stop: &Receiver<()>, idle_exit: Duration) {
+/// Returns a signal, or `None` after `idle_exit` with no client, no turn and no tool call.
+fn wait(
+    server: &Server,
+    child: Option<&ChildAgent>,
+    stop: &Receiver<i32>,
+    idle_exit: Duration,
+) -> Option<i32> {
     let (mut syncs, mut since) = (0, Instant::now());
     let pause = (idle_exit / 60).clamp(Duration::from_millis(50), LONGEST_PAUSE);
-    while stop.recv_timeout(pause).is_err() {
+    loop {
+        if let Ok(signal) = stop.recv_timeout(pause) {
+            return Some(signal);
+        }
         let stats = server.host().stats();
         let is_busy = server.connections() > 0 || stats.open_turns > 0;
         let has_process = child.is_some_and(|child| {
@@ -89,7 +97,7 @@ fn wait(server: &Server, child: Option<&ChildAgent>, stop: &Receiver<()>, idle_e
         if is_busy || std::mem::replace(&mut syncs, stats.syncs) != stats.syncs {
             since = Instant::now();
         } else if !has_process && since.elapsed() >= idle_exit {
-            return;
+            return None;
         }
     }
 }

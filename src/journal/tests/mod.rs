@@ -1,5 +1,6 @@
 mod disk;
 mod faults;
+mod resuming;
 mod simulation;
 mod slow;
 mod stores;

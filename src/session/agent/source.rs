@@ -1,5 +1,6 @@
 //! A factory, and what it has said of its agent. Asking may start a process, and fail or hang.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,7 @@ pub(crate) struct AgentSource {
     pub(crate) cancel_grace: Duration,
     /// The source that an editor's was made from. It learns what this one does.
     base: Option<Arc<Self>>,
+    has_resumed: AtomicBool,
     known: OnceLock<Description>,
     state: Mutex<State>,
     /// All of a host's sources share it.
@@ -55,6 +57,7 @@ impl AgentSource {
                 .unwrap_or(DEFAULT_CANCEL_GRACE),
             factory,
             base: None,
+            has_resumed: AtomicBool::new(false),
             known: known.map_or_else(OnceLock::new, OnceLock::from),
             state: Mutex::default(),
             closed: Arc::default(),
@@ -89,6 +92,16 @@ impl AgentSource {
             base: Some(Arc::clone(self)),
             ..self.beside(factory, Some(self.cancel_grace))
         }))
+    }
+
+    /// True the first time that it is asked for this agent.
+    pub(crate) fn begin_resuming(&self) -> bool {
+        !self
+            .base
+            .as_deref()
+            .unwrap_or(self)
+            .has_resumed
+            .swap(true, SeqCst)
     }
 
     /// Fails if it is known not to be the agent of this name. Any may serve a session that names

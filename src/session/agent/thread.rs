@@ -314,7 +314,12 @@ impl Shared {
                 drop(waiting);
                 // One that was cancelled in the mail is not shown; the notice of its end follows.
                 if !turn.is_fenced() {
-                    agent.prompt(prompt, Turn::new(turn, self.starts.clone()));
+                    let interrupted = turn.tracking.interrupted.clone();
+                    let turn = Turn::new(turn, self.starts.clone());
+                    match interrupted {
+                        Some(interrupted) => agent.resume(prompt, interrupted, turn),
+                        None => agent.prompt(prompt, turn),
+                    }
                 }
             }
             Mail::Message {

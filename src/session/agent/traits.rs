@@ -11,11 +11,15 @@ use super::context::Context;
 use super::wrapper::Wrapper;
 use crate::error::{BoxError, Result, RpcError};
 use crate::id::TurnId;
+use crate::session::interrupted::Interrupted;
 use crate::session::prompt::{Outcome, Prompt};
 use crate::session::turn::key::Turn;
 use crate::session::turn::state::Message;
 
 pub(crate) const DEFAULT_CANCEL_GRACE: Duration = Duration::from_secs(2);
+
+pub(crate) const CANNOT_RESUME: &str =
+    "it was interrupted after a tool call, and this agent cannot go on from there";
 
 /// The agent of one session. It runs on a thread of its own and is called one method at a time, so
 /// a method should return soon and leave slow things to [`Turn::start`]. If one panics the agent is
@@ -40,6 +44,19 @@ pub(crate) const DEFAULT_CANCEL_GRACE: Duration = Duration::from_secs(2);
 pub trait Agent: 'static {
     /// A turn has begun. Answer it, start its work, or keep it for later.
     fn prompt(&mut self, prompt: Prompt, turn: Turn);
+
+    /// A turn has begun that goes on with one which its host did not live to finish. Only a host
+    /// that [resumes turns](crate::HostBuilder::resume_turns) calls it.
+    ///
+    /// By default it calls `prompt` if no tool had run, and otherwise fails the turn, since only
+    /// the agent can know what is safe to do again.
+    fn resume(&mut self, prompt: Prompt, interrupted: Interrupted, turn: Turn) {
+        if interrupted.has_run_tools() {
+            turn.fail(CANNOT_RESUME);
+        } else {
+            self.prompt(prompt, turn);
+        }
+    }
 
     /// How many turns may be open at once. Further prompts wait in order. It is asked once, at the
     /// start.
@@ -95,6 +112,10 @@ pub trait Agent: 'static {
 impl<A: Agent + ?Sized> Agent for Box<A> {
     fn prompt(&mut self, prompt: Prompt, turn: Turn) {
         (**self).prompt(prompt, turn);
+    }
+
+    fn resume(&mut self, prompt: Prompt, interrupted: Interrupted, turn: Turn) {
+        (**self).resume(prompt, interrupted, turn);
     }
 
     fn concurrency(&self) -> usize {

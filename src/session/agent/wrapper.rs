@@ -51,6 +51,9 @@ pub(crate) trait Wrapper<F: ?Sized>: Send + Sync {
     /// `None` unless this came from `for_editor`.
     fn launch(&self) -> Option<Launch>;
 
+    /// A digest of its command and folder.
+    fn fingerprint(&self) -> String;
+
     fn close_session(&self, session: &SessionId);
 
     /// `stored` is the session's latest record of the kind `AGENT_SESSION`.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::kind;
+use super::{answer, kind};
 use crate::access::Actor;
 use crate::error::{Error, Result};
 use crate::id::{Offset, TurnId};
@@ -18,6 +18,27 @@ pub(crate) struct Ending {
     pub(crate) abandoned: bool,
     /// It counts only if the result is `Cancelled`.
     pub(crate) reason: Option<CancelReason>,
+    /// The host is leaving the prompt to the next one.
+    pub(crate) is_suspended: bool,
+}
+
+impl Ending {
+    pub(crate) fn outcome(&self) -> Outcome {
+        if self.is_suspended {
+            Outcome::Orphaned
+        } else {
+            Outcome::of(&self.result)
+        }
+    }
+}
+
+/// What a turn's last record says for a later process. By default, nothing.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Sequel {
+    pub(crate) will_resume: bool,
+    /// Some prompt that is to be resumed still has no final answer.
+    pub(crate) leaves_unfinished: bool,
+    pub(crate) keeps_answer: bool,
 }
 
 pub(crate) struct Boundary {
@@ -32,23 +53,46 @@ pub(crate) struct Boundary {
 }
 
 impl Boundary {
-    pub(super) fn started(turn: TurnId, actor: &Actor) -> Self {
+    pub(super) fn started(turn: TurnId, actor: &Actor, resumes: Option<TurnId>) -> Self {
+        let mut payload = json!({"turnId": turn, "actor": actor});
+        if let Some(orphan) = resumes {
+            payload["resumes"] = json!(orphan);
+        }
         Self {
             kind: kind::TURN_STARTED,
             taint: Taint::User,
             turn: Some(turn),
             nesting: Nesting::Enter,
-            payload: json!({"turnId": turn, "actor": actor}).to_string(),
+            payload: payload.to_string(),
             is_derived: false,
         }
     }
 
-    pub(super) fn ended(turn: TurnId, ending: &Ending) -> Self {
+    /// `text` is the offset of the answer's own chunk.
+    pub(super) fn ended(
+        turn: TurnId,
+        ending: &Ending,
+        sequel: Sequel,
+        text: Option<Offset>,
+    ) -> Self {
         let Ending {
             result,
             abandoned,
             reason,
+            is_suspended,
         } = ending;
+        if *is_suspended {
+            let mut payload = orphan_payload(turn);
+            payload["suspended"] = true.into();
+            return Self::completed(
+                turn,
+                payload,
+                Sequel {
+                    will_resume: true,
+                    ..sequel
+                },
+            );
+        }
         let mut payload = json!({"turnId": turn, "outcome": Outcome::of(result)});
         match result {
             Ok(answer) => payload["stopReason"] = answer.stop_reason_as_given(),
@@ -71,14 +115,16 @@ impl Boundary {
         if *abandoned {
             payload["abandoned"] = true.into();
         }
-        Self::completed(turn, &payload)
+        if sequel.keeps_answer {
+            payload["answer"] = answer::to_store(result, text);
+        }
+        Self::completed(turn, payload, sequel)
     }
 
-    pub(super) fn orphaned(turn: TurnId) -> Self {
-        let payload = json!({"turnId": turn, "outcome": Outcome::Orphaned, "stopReason": StopReason::Cancelled});
+    pub(super) fn orphaned(turn: TurnId, sequel: Sequel) -> Self {
         Self {
             is_derived: true,
-            ..Self::completed(turn, &payload)
+            ..Self::completed(turn, orphan_payload(turn), sequel)
         }
     }
 
@@ -104,7 +150,15 @@ impl Boundary {
         }
     }
 
-    fn completed(turn: TurnId, payload: &Value) -> Self {
+    fn completed(turn: TurnId, mut payload: Value, sequel: Sequel) -> Self {
+        for (name, holds) in [
+            ("willResume", sequel.will_resume),
+            ("unfinished", sequel.leaves_unfinished),
+        ] {
+            if holds {
+                payload[name] = true.into();
+            }
+        }
         Self {
             kind: kind::TURN_COMPLETED,
             taint: Taint::System,
@@ -122,4 +176,8 @@ impl Boundary {
             ..Entry::new(self.kind, self.taint, &self.payload)
         }
     }
+}
+
+fn orphan_payload(turn: TurnId) -> Value {
+    json!({"turnId": turn, "outcome": Outcome::Orphaned, "stopReason": StopReason::Cancelled})
 }

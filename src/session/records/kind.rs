@@ -8,7 +8,14 @@ pub const SESSION_CREATED: &str = "session_created";
 pub const SESSION_SETTINGS: &str = "session_settings";
 /// An ACP session update.
 pub const SESSION_UPDATE: &str = "session_update";
-/// A turn's first record: `turnId` and `actor`.
+/// A prompt that has a retry key or is to be resumed, before its turn begins: `turnId`, and what
+/// the host needs for that.
+pub const TURN_ACCEPTED: &str = "turn_accepted";
+/// A turn that would be resumed is being cancelled, or with `suspended` left to the next host.
+pub const TURN_STOPPING: &str = "turn_stopping";
+/// No prompt that was accepted before this record is ever resumed.
+pub const TURN_QUEUE_CLEARED: &str = "turn_queue_cleared";
+/// A turn has begun: `turnId`, `actor`, and `resumes` if it goes on with an orphaned one.
 pub const TURN_STARTED: &str = "turn_started";
 /// A turn's last record: `turnId`, `outcome`, and `stopReason` or `error`.
 pub const TURN_COMPLETED: &str = "turn_completed";

@@ -9,11 +9,11 @@ use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::boundary::{Boundary, Ending};
+use super::accepted::{Accepted, Resumable};
+use super::boundary::{Boundary, Ending, Sequel};
 use super::kind;
 use super::kinds::Kinds;
 use super::scratch::{with_buffer, with_json};
-use super::tool_calls::{self, failed_tool_call};
 use crate::access::Actor;
 use crate::error::{Error, Result};
 use crate::id::{Offset, SessionId, TurnId};
@@ -50,9 +50,20 @@ pub(crate) struct PromptRecords {
     chunks: Vec<String>,
     /// The chunk that can give the session its title.
     first_text: Option<usize>,
+    resumes: Option<TurnId>,
 }
 
 impl PromptRecords {
+    /// The transcript has the prompt already.
+    pub(crate) fn resuming(prompt: &Prompt, orphan: TurnId) -> Self {
+        Self {
+            actor: prompt.actor().clone(),
+            chunks: Vec::new(),
+            first_text: None,
+            resumes: Some(orphan),
+        }
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.chunks.iter().map(String::len).sum()
     }
@@ -115,7 +126,7 @@ impl Log {
         self.journal.append(&boundary.entry())
     }
 
-    fn owe(&self, boundary: Boundary) {
+    pub(super) fn owe(&self, boundary: Boundary) {
         let mut owed = self.owed.lock();
         self.unique_count
             .fetch_add(usize::from(!boundary.is_derived), SeqCst);
@@ -285,6 +296,7 @@ impl Log {
             Ok(chunk)
         };
         Ok(PromptRecords {
+            resumes: None,
             actor: prompt.actor().clone(),
             chunks: prompt.blocks().iter().map(chunk).collect::<Result<_>>()?,
             first_text: prompt
@@ -294,8 +306,35 @@ impl Log {
         })
     }
 
+    /// Fails if the record of this prompt would be over a limit.
+    pub(crate) fn check_resumable(&self, resumable: &Resumable) -> Result<()> {
+        with_json(&[resumable], |text| {
+            json::clean(text, self.json_depth)?;
+            self.check_size(text.len())
+        })
+    }
+
+    /// The few members beside the prompt may take it past `message_bytes`.
+    pub(crate) fn accept(&self, accepted: &Accepted) -> Result<Offset> {
+        self.write_owed()?;
+        with_json(accepted, |payload| {
+            self.journal.append(&Entry {
+                turn: Some(accepted.turn_id),
+                ..Entry::new(kind::TURN_ACCEPTED, Taint::User, payload)
+            })
+        })
+    }
+
+    pub(crate) fn turn_stopping(&self, turn: TurnId, is_suspended: bool) -> Result<Offset> {
+        let payload = format!(r#"{{"turnId":{turn},"suspended":{is_suspended}}}"#);
+        self.write(&Entry {
+            turn: Some(turn),
+            ..Entry::new(kind::TURN_STOPPING, Taint::System, &payload)
+        })
+    }
+
     pub(crate) fn begin_turn(&self, turn: TurnId, prompt: &PromptRecords) -> Result<()> {
-        let started = Boundary::started(turn, &prompt.actor);
+        let started = Boundary::started(turn, &prompt.actor, prompt.resumes);
         if let Err(error) = self.write_boundary(&started) {
             self.owe(started);
             return Err(error);
@@ -327,42 +366,23 @@ impl Log {
     }
 
     /// If storage refuses, the result becomes that error, and the record that says so is owed.
-    pub(crate) fn end_turn(&self, turn: TurnId, ending: &mut Ending) {
-        if let Some(text) = ending
+    pub(crate) fn end_turn(&self, turn: TurnId, ending: &mut Ending, sequel: Sequel) {
+        let text = ending
             .result
             .as_ref()
             .ok()
             .map(Answer::text)
-            .filter(|text| !text.is_empty())
-            && let Err(error) = self.chunk(Some(turn), "agent_message_chunk", text)
-        {
+            .filter(|text| !text.is_empty());
+        let chunk = text
+            .map(|text| self.chunk(Some(turn), "agent_message_chunk", text))
+            .transpose();
+        let chunk = chunk.unwrap_or_else(|error| {
             ending.result = Err(error);
-        }
-        if let Err(error) = self.write_boundary(&Boundary::ended(turn, ending)) {
+            None
+        });
+        if let Err(error) = self.write_boundary(&Boundary::ended(turn, ending, sequel, chunk)) {
             ending.result = Err(error);
-            self.owe(Boundary::ended(turn, ending));
-        }
-    }
-
-    /// Closes every turn that a dead process left open, and returns how many there were. On a full
-    /// disk their records are owed, so that the history can still be read.
-    pub(crate) fn close_orphans(&self) -> Result<usize> {
-        let orphans = self.journal.open_turns();
-        if let [(turn, _)] = orphans[..]
-            && self.journal.latest(kind::AGENT_SESSION).is_some()
-        {
-            // A wrapped agent dies with its host. If these cannot be read or written, the turn is
-            // closed all the same.
-            for id in tool_calls::left_open(&self.journal, turn).unwrap_or_default() {
-                drop(self.update(Some(turn), &failed_tool_call(&id), None));
-            }
-        }
-        for &(turn, _) in &orphans {
-            self.owe(Boundary::orphaned(turn));
-        }
-        match self.write_owed() {
-            Err(error) if !error.is_out_of_space() => Err(error),
-            _ => self.journal.sync().map(|()| orphans.len()),
+            self.owe(Boundary::ended(turn, ending, sequel, None));
         }
     }
 

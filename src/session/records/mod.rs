@@ -1,9 +1,13 @@
 //! The reserved kinds of record, their payloads, and what may go into the journal.
 
+pub(super) mod accepted;
+pub(super) mod answer;
 pub(super) mod boundary;
 pub(super) mod created;
 pub mod kind;
 mod kinds;
 pub(super) mod log;
+pub(super) mod orphans;
 pub(super) mod scratch;
 pub(super) mod tool_calls;
+pub(super) mod unfinished;

@@ -23,24 +23,25 @@ pub struct Approver(Rule);
 #[derive(Clone)]
 enum Rule {
     AskClients,
-    Fixed(fn(&ToolCall) -> Decision),
+    /// With the name that a prompt which is to be resumed has it under.
+    Fixed(&'static str, fn(&ToolCall) -> Decision),
     Custom(Arc<Decide>),
 }
 
 impl Approver {
     /// Allows every call.
     pub fn allow_all() -> Self {
-        Self(Rule::Fixed(|_| Decision::Allow))
+        Self(Rule::Fixed("allow_all", |_| Decision::Allow))
     }
 
     /// Denies every call.
     pub fn deny_all() -> Self {
-        Self(Rule::Fixed(|_| Decision::Deny))
+        Self(Rule::Fixed("deny_all", |_| Decision::Deny))
     }
 
     /// Denies sensitive calls and allows the rest.
     pub fn deny_sensitive() -> Self {
-        Self(Rule::Fixed(|call| {
+        Self(Rule::Fixed("deny_sensitive", |call| {
             if call.is_sensitive() {
                 Decision::Deny
             } else {
@@ -99,6 +100,26 @@ impl Patience<'_> {
 }
 
 impl Approver {
+    pub(crate) fn name(&self) -> &'static str {
+        match self.0 {
+            Rule::AskClients => "ask_clients",
+            Rule::Fixed(name, _) => name,
+            Rule::Custom(_) => "custom",
+        }
+    }
+
+    /// `None` for a host's own rule, which cannot be stored.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        [
+            Self::ask_clients(),
+            Self::allow_all(),
+            Self::deny_all(),
+            Self::deny_sensitive(),
+        ]
+        .into_iter()
+        .find(|approver| approver.name() == name)
+    }
+
     pub(crate) fn asks_clients(&self) -> bool {
         matches!(self.0, Rule::AskClients)
     }
@@ -119,7 +140,7 @@ impl Approver {
             (Rule::AskClients, Some(request)) => {
                 return subscribers.ask(request, call, patience.stops, patience.deadline);
             }
-            (Rule::Fixed(rule), _) => rule(call),
+            (Rule::Fixed(_, rule), _) => rule(call),
             (Rule::Custom(decide), _) => ask_custom(&**decide, call, patience)?,
         };
         (!patience.has_run_out()).then(|| (call.resolve(&decision), Actor::new("approver")))

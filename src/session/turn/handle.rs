@@ -134,6 +134,12 @@ impl PromptHandle {
         self
     }
 
+    pub(crate) fn wait_until_stored(&self) {
+        if self.turn.tracking.first_turn.is_some() {
+            self.turn.tracking.stored.wait();
+        }
+    }
+
     fn would_deadlock(&self) -> bool {
         !self.turn.answered.is_set() && self.open_turns.answer_needs_this_thread(self.id())
     }

@@ -57,6 +57,16 @@ impl OpenTurns {
         Ok(turn)
     }
 
+    /// It fails for one that is not open if the session is closing, and may have left it
+    /// unfinished.
+    pub(crate) fn get(&self, id: TurnId) -> Result<Option<Arc<TurnState>>> {
+        let state = self.state.lock();
+        match state.turns.get(&id) {
+            None if state.is_closed => Err(Error::Closed),
+            found => Ok(found.cloned()),
+        }
+    }
+
     pub(crate) fn remove(&self, turn: &TurnState) {
         self.state.lock().turns.remove(&turn.id);
     }

@@ -18,13 +18,20 @@ use super::hooks::Hooks;
 use super::table::Input;
 use crate::error::{BoxError, Error, Result};
 use crate::id::{Offset, TurnId};
+use crate::session::interrupted::Interrupted;
 use crate::session::post::Post;
-use crate::session::prompt::{Answer, CancelReason};
+use crate::session::prompt::{Answer, CancelReason, StopReason};
 use crate::session::records::boundary::Ending;
 use crate::threads::Latch;
 
 /// How many messages may be on their way in each direction.
 pub(crate) const MESSAGES: usize = 64;
+
+/// How often a prompt may be sent again while its turn is open.
+const MOST_LISTENERS: usize = 4096;
+
+/// Is given the answer and the offset of the turn's last record. It must not block.
+pub(crate) type OnAnswer = Box<dyn FnOnce(&Result<Answer>, Offset) + Send>;
 
 /// A value sent between an agent and a turn's work. Get yours back with `downcast`.
 pub type Message = Box<dyn Any + Send>;
@@ -65,6 +72,11 @@ pub(crate) struct TurnState {
     pub(crate) cancel_reason: OnceLock<CancelReason>,
     /// The first error of the agent's own, as it was given.
     pub(crate) cause: OnceLock<BoxError>,
+    /// What a wrapped agent answered after a cancel. A client is told its usage.
+    pub(crate) late_answer: OnceLock<Answer>,
+    pub(crate) tracking: Tracking,
+    /// Of those who have sent the prompt again. `ending` is set before they are taken.
+    listeners: Mutex<Vec<OnAnswer>>,
     pub(crate) ending: OnceLock<Ending>,
     /// Set after `ending`.
     pub(crate) answered: Latch,
@@ -72,6 +84,24 @@ pub(crate) struct TurnState {
     descriptor: OnceLock<(UnixStream, UnixStream)>,
     /// Made on first use, since most turns exchange no messages.
     channels: OnceLock<Channels>,
+}
+
+/// What the journal knows of a prompt before its turn begins.
+#[derive(Default)]
+pub(crate) struct Tracking {
+    pub(crate) has_key: bool,
+    /// If it is to be resumed, the id that it was first accepted under.
+    pub(crate) first_turn: Option<TurnId>,
+    /// If this turn goes on with an orphaned one.
+    pub(crate) interrupted: Option<Interrupted>,
+    /// Set when a prompt that is to be resumed is on disk, or has failed to get there.
+    pub(crate) stored: Latch,
+}
+
+impl Tracking {
+    pub(crate) fn has_record(&self) -> bool {
+        self.has_key || self.first_turn.is_some()
+    }
 }
 
 #[derive(Default)]
@@ -112,6 +142,9 @@ impl TurnState {
             writing: Mutex::default(),
             is_fenced: AtomicBool::new(false),
             fenced: Latch::default(),
+            late_answer: OnceLock::new(),
+            tracking: Tracking::default(),
+            listeners: Mutex::default(),
             ending: OnceLock::new(),
             answered: Latch::default(),
             channels: OnceLock::new(),
@@ -168,6 +201,55 @@ impl TurnState {
             drop(self.cause.set(error));
         }
         failure
+    }
+
+    /// For a turn that ended before this was made.
+    pub(crate) fn end_as(&self, ending: Ending) {
+        if let Some(reason) = ending.reason {
+            self.note_cancel(reason);
+        }
+        let mut control = self.control.lock();
+        control.is_decided = true;
+        self.fence(&control);
+        self.ending.get_or_init(|| ending);
+        self.announce_answer();
+    }
+
+    /// If the turn has its answer, the listener is called now, with the offset that `last` gives.
+    pub(crate) fn add_listener(
+        &self,
+        listener: impl FnOnce() -> Option<OnAnswer>,
+        last: impl FnOnce() -> Offset,
+    ) -> Result<()> {
+        let mut listeners = self.listeners.lock();
+        if listeners.len() >= MOST_LISTENERS {
+            return Err(Error::Limit {
+                name: "retries of an open turn",
+                value: MOST_LISTENERS,
+            });
+        }
+        listeners.extend(listener());
+        drop(listeners);
+        if self.ending.get().is_some() {
+            self.tell_listeners(None, last());
+        }
+        Ok(())
+    }
+
+    /// Follows the setting of `ending`.
+    pub(crate) fn tell_listeners(&self, first: Option<OnAnswer>, last: Offset) {
+        let Some(Ending { result, .. }) = self.ending.get() else {
+            return;
+        };
+        let late = self
+            .late_answer
+            .get()
+            .filter(|_| matches!(result, Err(Error::Cancelled)));
+        let late = late.map(|answer| Ok(answer.clone().with_stop_reason(StopReason::Cancelled)));
+        let listeners = std::mem::take(&mut *self.listeners.lock());
+        for listener in first.into_iter().chain(listeners) {
+            listener(late.as_ref().unwrap_or(result), last);
+        }
     }
 
     /// Follows the setting of `ending`.

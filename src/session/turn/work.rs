@@ -88,6 +88,10 @@ impl Work {
         })
     }
 
+    pub(crate) fn keep_late_answer(&self, answer: Answer) {
+        self.turn.late_answer.get_or_init(|| answer);
+    }
+
     /// Stores what the user has added to a running turn.
     pub(crate) fn add_user_message(&self, message: &Prompt) -> Result<()> {
         self.emit(|log, turn| log.user_message(turn, message))

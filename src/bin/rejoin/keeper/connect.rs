@@ -185,6 +185,7 @@ fn start(keeper: &Keeper, args: &Serve) -> Result<()> {
         .arg(&keeper.dir)
         .args(args.access.to_args()?)
         .args(args.strict.then_some("--strict"))
+        .args(args.resume_turns.then_some("--resume-turns"))
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(log)

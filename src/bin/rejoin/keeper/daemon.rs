@@ -76,9 +76,9 @@ pub fn run(keeper: &Keeper, args: &Serve) -> Result<()> {
         .name("accept".into())
         .spawn(move || own.accept(socket))?;
 
-    daemon.wait(&signalled, &ended);
+    let signal = daemon.wait(&signalled, &ended);
     daemon.state.lock().is_ending = true;
-    let closed = daemon.host().shutdown();
+    let closed = hosting::close(daemon.host(), signal);
     daemon.launches.shutdown();
     drop(daemon.listeners.lock().take());
     eventually(LINGER, || daemon.state.lock().connections == 0);
@@ -263,7 +263,7 @@ impl Daemon {
     }
 
     /// Ends the agents that have had no use for their time, and returns when the keeper is to end.
-    fn wait(&self, signalled: &Receiver<()>, ended: &Receiver<()>) {
+    fn wait(&self, signalled: &Receiver<i32>, ended: &Receiver<()>) -> Option<i32> {
         let (mut syncs, mut since) = (0, Instant::now());
         loop {
             let all = self.launches.all();
@@ -271,8 +271,8 @@ impl Daemon {
             let pause = (times.clone().min().unwrap_or(IDLE_EXIT) / 20)
                 .clamp(Duration::from_millis(50), Duration::from_secs(1));
             select! {
-                recv(signalled) -> _ => return,
-                recv(ended) -> _ => return,
+                recv(signalled) -> signal => return signal.ok(),
+                recv(ended) -> _ => return None,
                 default(pause) => {}
             }
             let is_lost = self.state.lock().is_lost;

@@ -46,6 +46,7 @@ impl Keeper {
     pub fn of(dir: &Path, args: &Serve) -> Result<Self> {
         let mut flags = args.access.to_args()?;
         flags.extend(args.strict.then(|| "--strict".into()));
+        flags.extend(args.resume_turns.then(|| "--resume-turns".into()));
         Ok(Self::named(
             dir,
             &format!("{PREFIX}{}", hash(flags.iter().map(AsRef::as_ref))),

@@ -1,0 +1,364 @@
+//! How a prompt becomes a turn: a new one, the one that its retry key has already, or the successor
+//! of one that was interrupted.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::MappedMutexGuard;
+
+use super::agent::thread::Waiting;
+use super::event_loop::{Command, Submission};
+use super::handle::{Deadline, Session};
+use super::interrupted::Interrupted;
+use super::prompt::{CancelReason, Prompt};
+use super::recorder::Job;
+use super::records::accepted::{Accepted, Resumable, Retry};
+use super::records::answer::{Fate, fate_of};
+use super::records::boundary::Ending;
+use super::records::log::PromptRecords;
+use super::records::unfinished::Unfinished;
+use super::retry_keys::Keys;
+use super::turn::approver::Approver;
+use super::turn::handle::PromptHandle;
+use super::turn::state::{OnAnswer, Tracking, TurnState};
+use crate::error::{Error, Result};
+use crate::id::{Offset, TurnId};
+use crate::json;
+use crate::threads::unix_millis;
+
+/// A prompt that crashes its host each time must not do so for ever.
+const MOST_CRASHES: u32 = 3;
+
+/// What is known of a prompt's retry key. While it is held, no other keyed prompt is accepted.
+pub(crate) struct Lookup<'a>(Found<'a>);
+
+enum Found<'a> {
+    NoKey,
+    NewKey(Retry, MappedMutexGuard<'a, Keys>),
+    Turn(Arc<TurnState>),
+}
+
+/// A prompt that has passed every check.
+struct Admitted {
+    prompt: Prompt,
+    approver: Approver,
+    deadline: Option<Instant>,
+    records: PromptRecords,
+    waiting: Waiting,
+    retry: Option<Retry>,
+    /// A `first_turn_id` of 0 stands for the id that the turn is about to get.
+    resumable: Option<Resumable>,
+    interrupted: Option<Interrupted>,
+    /// It ends with this at once, and the agent never sees it.
+    refusal: Option<Error>,
+}
+
+impl Session {
+    /// Starts a turn. If this returns a handle, the prompt gets exactly one answer and one
+    /// `turn_completed` record.
+    ///
+    /// With a [retry key](Prompt::with_retry_key) that the session knows, the handle is one to the
+    /// first prompt's turn, and dropping it does not cancel. If the host [resumes
+    /// turns](crate::HostBuilder::resume_turns), this waits until the prompt is on disk.
+    pub fn prompt(
+        &self,
+        prompt: impl Into<Prompt>,
+        approver: Approver,
+        deadline: Deadline,
+    ) -> Result<PromptHandle> {
+        let prompt = prompt.into();
+        let lookup = self.look_up(&prompt)?;
+        let handle = self.submit(prompt, lookup, approver, deadline, || None)?;
+        handle.wait_until_stored();
+        Ok(handle)
+    }
+
+    /// It waits for the disk only if the prompt has a key, or the session [has prompts to
+    /// resume](super::loaded::Loaded::has_unfinished).
+    pub(crate) fn look_up(&self, prompt: &Prompt) -> Result<Lookup<'_>> {
+        let loaded = &*self.loaded;
+        loaded.check_writable()?;
+        self.resume_unfinished();
+        if loaded.has_unfinished() {
+            return Err(Error::AgentDown("this host has no agent".into()));
+        }
+        let Some(retry) = Retry::of(prompt)? else {
+            return Ok(Lookup(Found::NoKey));
+        };
+        let keys = loaded.retry_keys.lock(loaded.journal())?;
+        let Some(keyed) = keys.find(&retry)? else {
+            return Ok(Lookup(Found::NewKey(retry, keys)));
+        };
+        if let Some(open) = loaded.parts.open_turns.get(keyed.turn)? {
+            return Ok(Lookup(Found::Turn(open)));
+        }
+        let fate = keyed
+            .accepted_at
+            .get()
+            .map(|offset| fate_of(loaded.journal(), keyed.turn, *offset));
+        let Some(Fate::Ended { result, reason }) = fate.transpose()? else {
+            return Ok(Lookup(Found::NewKey(retry, keys)));
+        };
+        let turn = TurnState::new(keyed.turn, Approver::deny_all(), loaded.turn_events.clone());
+        turn.end_as(Ending {
+            result,
+            abandoned: false,
+            reason,
+            is_suspended: false,
+        });
+        Ok(Lookup(Found::Turn(Arc::new(turn))))
+    }
+
+    /// `on_answer` is called only if the prompt is accepted. This never waits.
+    pub(crate) fn submit(
+        &self,
+        prompt: Prompt,
+        lookup: Lookup<'_>,
+        approver: Approver,
+        deadline: Deadline,
+        on_answer: impl FnOnce() -> Option<OnAnswer>,
+    ) -> Result<PromptHandle> {
+        let loaded = &*self.loaded;
+        let (env, parts) = (&loaded.env, &loaded.parts);
+        let (retry, mut keys) = match lookup.0 {
+            Found::NoKey => (None, None),
+            Found::NewKey(retry, keys) => (Some(retry), Some(keys)),
+            Found::Turn(turn) => {
+                turn.add_listener(on_answer, || Offset(parts.log.journal.high()))?;
+                return Ok(PromptHandle::new(turn, &parts.open_turns).detached());
+            }
+        };
+        let now = env.clock.now();
+        let deadline = match deadline {
+            Deadline::Never => None,
+            Deadline::After(duration) => now.checked_add(duration),
+            Deadline::At(instant) => Some(instant),
+        };
+        let records = parts.log.prepare(&prompt)?;
+        // Each turn that a full disk fails leaves two records in memory.
+        if parts.log.owed_count() >= env.limits.waiting_prompts.max(1) {
+            loaded.recorder.wake();
+            let action = format!("store the earlier turns of session {}", self.id());
+            return Err(Error::io(action, std::io::ErrorKind::StorageFull));
+        }
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(now));
+        let resumable = env
+            .resuming
+            .is_some()
+            .then(|| self.resumable(&prompt, &approver, left))
+            .transpose()?;
+        let waiting = self.take_place(records.bytes() + json::size(prompt.fields()))?;
+        let admitted = Admitted {
+            prompt,
+            approver,
+            deadline,
+            records,
+            waiting,
+            retry,
+            resumable,
+            interrupted: None,
+            refusal: None,
+        };
+        self.accept(admitted, keys.as_deref_mut(), on_answer)
+    }
+
+    fn resumable(
+        &self,
+        prompt: &Prompt,
+        approver: &Approver,
+        time_left: Option<Duration>,
+    ) -> Result<Resumable> {
+        let resumable = Resumable {
+            first_turn_id: TurnId(0),
+            oldest_unfinished: None,
+            actor: prompt.actor().clone(),
+            approver: approver.name().to_owned(),
+            deadline: time_left
+                .and_then(|left| unix_millis().checked_add(left.as_millis().try_into().ok()?)),
+            cwd: self.loaded.parts.setup.lock().cwd.clone(),
+            launch: self
+                .loaded
+                .source()
+                .wrapper()
+                .map(|wrapper| wrapper.fingerprint()),
+            prompt: prompt.blocks().to_vec(),
+        };
+        self.loaded.parts.log.check_resumable(&resumable)?;
+        Ok(resumable)
+    }
+
+    fn accept(
+        &self,
+        admitted: Admitted,
+        keys: Option<&mut Keys>,
+        on_answer: impl FnOnce() -> Option<OnAnswer>,
+    ) -> Result<PromptHandle> {
+        let loaded = &*self.loaded;
+        let parts = &loaded.parts;
+        // Taken out here, so that a refusal drops none of it under the lock.
+        let mut unaccepted = Some((admitted, self.lease.clone()));
+        let accepted = parts.open_turns.add(|id| {
+            let (
+                Admitted {
+                    prompt,
+                    approver,
+                    deadline,
+                    records,
+                    waiting,
+                    retry,
+                    mut resumable,
+                    interrupted,
+                    refusal,
+                },
+                lease,
+            ) = unaccepted.take()?;
+            if let Some(resumable) = resumable
+                .as_mut()
+                .filter(|resumable| resumable.first_turn_id == TurnId(0))
+            {
+                resumable.first_turn_id = id;
+            }
+            parts.asks_clients.store(approver.asks_clients(), SeqCst);
+            let mut turn = TurnState::new(id, approver, loaded.turn_events.clone());
+            turn.tracking = Tracking {
+                has_key: retry.is_some(),
+                first_turn: resumable.as_ref().map(|resumable| resumable.first_turn_id),
+                interrupted,
+                ..Tracking::default()
+            };
+            let turn = Arc::new(turn);
+            if turn.tracking.has_record() {
+                let accepted_at = Arc::<OnceLock<u64>>::default();
+                if let Some((keys, retry)) = keys.zip(retry.as_ref()) {
+                    keys.insert(retry, id, Arc::clone(&accepted_at));
+                }
+                let record = Box::new(Accepted {
+                    turn_id: id,
+                    retry,
+                    previous_retry: None,
+                    resumable,
+                });
+                loaded.recorder.send(Job::Accept {
+                    turn: Arc::clone(&turn),
+                    record,
+                    accepted_at,
+                });
+            }
+            loaded.commands.send(Command::Prompt(Box::new(Submission {
+                turn: Arc::clone(&turn),
+                prompt,
+                records,
+                deadline,
+                waiting,
+                lease,
+                refusal,
+                on_answer: on_answer(),
+            })));
+            Some(turn)
+        });
+        match accepted {
+            Ok(turn) => Ok(PromptHandle::new(turn, &parts.open_turns)),
+            Err(refusal) => Err(parts.log.journal.poison().cloned().unwrap_or(refusal)),
+        }
+    }
+
+    /// Gives a turn to each prompt that an earlier process left unfinished, once the session has
+    /// its agent.
+    pub(crate) fn resume_unfinished(&self) {
+        let loaded = &self.loaded;
+        if loaded.has_unfinished()
+            && loaded.source().factory.is_some()
+            && !loaded.needs_description()
+        {
+            self.take_up_unfinished(false);
+        }
+    }
+
+    fn take_up_unfinished(&self, to_cancel: bool) {
+        let loaded = &*self.loaded;
+        // Held to the end, so that a new prompt goes behind these.
+        let mut unfinished = loaded.unfinished.lock();
+        let taken_up = loaded.check_writable().and_then(|()| {
+            let mut keys = loaded.retry_keys.lock(loaded.journal())?;
+            for prompt in std::mem::take(&mut *unfinished) {
+                self.accept(self.readmit(prompt, to_cancel)?, Some(&mut keys), || None)?
+                    .detach();
+            }
+            Ok(())
+        });
+        loaded.has_unfinished.store(false, SeqCst);
+        match taken_up {
+            Ok(()) | Err(Error::Closed | Error::OtherAgent(_)) => {}
+            Err(error) => {
+                tracing::warn!(session = %self.id(), %error, "its turns were not resumed")
+            }
+        }
+    }
+
+    fn readmit(&self, unfinished: Unfinished, to_cancel: bool) -> Result<Admitted> {
+        let loaded = &*self.loaded;
+        let Unfinished {
+            resumable,
+            retry,
+            interrupted,
+            crashes,
+            ..
+        } = unfinished;
+        let prompt =
+            Prompt::from_blocks(resumable.prompt.clone())?.with_actor(resumable.actor.clone());
+        let mut setup = loaded.parts.setup.lock();
+        setup.cwd = setup.cwd.take().or_else(|| resumable.cwd.clone());
+        drop(setup);
+        let refusal = if to_cancel {
+            Some(Error::Cancelled)
+        } else {
+            (crashes >= MOST_CRASHES).then(|| {
+                Error::TurnFailed(format!(
+                    "its host crashed {crashes} times while it ran, so it is not resumed again"
+                ))
+            })
+        };
+        let left = resumable
+            .deadline
+            .map(|deadline| Duration::from_millis(deadline.saturating_sub(unix_millis())));
+        let [count, size] = &loaded.waiting;
+        Ok(Admitted {
+            approver: Approver::named(&resumable.approver)
+                .or_else(|| loaded.env.resuming.clone())
+                .unwrap_or_else(Approver::deny_all),
+            deadline: left.and_then(|left| loaded.env.clock.now().checked_add(left)),
+            records: match &interrupted {
+                Some(interrupted) => PromptRecords::resuming(&prompt, interrupted.turn),
+                None => loaded.parts.log.prepare(&prompt)?,
+            },
+            // They were within the limits when they were accepted.
+            waiting: [count.take_regardless(), size.take_regardless()],
+            prompt,
+            retry,
+            resumable: Some(resumable),
+            interrupted,
+            refusal,
+        })
+    }
+
+    /// Cancels every turn, running or waiting, and returns at once. It has no effect on later
+    /// prompts.
+    pub fn cancel(&self) {
+        drop(self.cancel_all());
+    }
+
+    pub(crate) fn cancel_all(&self) -> Vec<PromptHandle> {
+        if self.loaded.has_unfinished() && !self.loaded.needs_description() {
+            self.take_up_unfinished(true);
+        }
+        let open_turns = &self.loaded.parts.open_turns;
+        let mut cancelled = Vec::new();
+        // The last first, or a waiting prompt could start in the place of a running one.
+        for turn in open_turns.all().into_iter().rev() {
+            turn.cancel(CancelReason::Requested);
+            cancelled.push(PromptHandle::new(turn, open_turns).detached());
+        }
+        cancelled
+    }
+}

@@ -1,0 +1,447 @@
+//! Retry keys, and prompts that outlive their host. A crash is a copy of the directory, taken while
+//! the host runs.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rejoin::access::Actor;
+use rejoin::agents::Counter;
+use rejoin::crossbeam_channel::{Receiver, Sender, unbounded};
+use rejoin::{
+    Agent, Answer, Approver, Attach, Deadline, Decision, Error, Host, HostBuilder, Interrupted,
+    Prompt, PromptHandle, RpcError, Session, SessionId, ToolCall, Turn, Usage, kind,
+};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::stage::{eventually, history, payloads, question};
+
+type Given = (String, Option<Interrupted>, Turn);
+
+/// Hands each turn to the test.
+struct Relay(Sender<Given>);
+
+impl Agent for Relay {
+    fn prompt(&mut self, prompt: Prompt, turn: Turn) {
+        drop(self.0.send((prompt.text(), None, turn)));
+    }
+
+    fn resume(&mut self, prompt: Prompt, interrupted: Interrupted, turn: Turn) {
+        drop(self.0.send((prompt.text(), Some(interrupted), turn)));
+    }
+}
+
+struct Life {
+    host: Host,
+    given: Receiver<Given>,
+    id: SessionId,
+    dir: TempDir,
+}
+
+impl Life {
+    fn new() -> Self {
+        Self::open(
+            tempfile::tempdir().unwrap(),
+            None,
+            Host::builder().resume_turns(true),
+        )
+    }
+
+    fn open(dir: TempDir, id: Option<SessionId>, builder: HostBuilder) -> Self {
+        let (give, given) = unbounded();
+        let host = builder
+            .agent("relay", move |_| Ok(Relay(give.clone())))
+            .open(&dir)
+            .unwrap();
+        let id = id.unwrap_or_else(|| host.create("/").unwrap().id().clone());
+        Self {
+            host,
+            given,
+            id,
+            dir,
+        }
+    }
+
+    fn session(&self) -> Session {
+        self.host.open(&self.id).unwrap()
+    }
+
+    fn ask(&self, text: &str) -> PromptHandle {
+        self.session()
+            .prompt(
+                Prompt::new(text).with_retry_key(text),
+                Approver::ask_clients(),
+                Deadline::Never,
+            )
+            .unwrap()
+    }
+
+    fn next(&self) -> Given {
+        self.given.recv_timeout(Duration::from_secs(60)).unwrap()
+    }
+
+    fn crash(&self) -> Self {
+        self.crash_into(Host::builder().resume_turns(true))
+    }
+
+    fn crash_into(&self, builder: HostBuilder) -> Self {
+        Self::open(
+            copy_of(self.dir.path(), &self.id),
+            Some(self.id.clone()),
+            builder,
+        )
+    }
+
+    fn payloads(&self, kind: &str) -> Vec<Value> {
+        payloads(&self.host, &self.id, kind)
+    }
+}
+
+/// The checkpoint and the mark go first, so that neither is ahead of the segments.
+fn copy_of(dir: &Path, id: &SessionId) -> TempDir {
+    let copy = tempfile::tempdir().unwrap();
+    let folder = copy.path().join(id.as_str());
+    std::fs::create_dir(&folder).unwrap();
+    let mut files: Vec<PathBuf> = dir
+        .join(id.as_str())
+        .read_dir()
+        .unwrap()
+        .map(|file| file.unwrap().path())
+        .collect();
+    files.sort();
+    for file in files {
+        let _unless_renamed = std::fs::copy(&file, folder.join(file.file_name().unwrap()));
+    }
+    copy
+}
+
+#[test]
+fn a_key_gives_the_same_turn_while_it_waits_runs_and_has_ended() {
+    let life = Life::open(tempfile::tempdir().unwrap(), None, Host::builder());
+    let (running, waiting) = (life.ask("one"), life.ask("two"));
+    let (_, _, turn) = life.next();
+    assert_eq!(
+        [life.ask("one").id(), life.ask("two").id()],
+        [running.id(), waiting.id()]
+    );
+    let answer = Answer::new("done")
+        .with_usage(Usage::new(1, 2))
+        .with_field("_meta", json!({"cost": 3}));
+    let again = life.ask("one");
+    turn.answer(answer.clone());
+    assert_eq!(again.wait().unwrap(), answer);
+    let refusal = RpcError::new(-32001, "the quota is used up");
+    life.next().2.fail(refusal.clone());
+    waiting.wait().unwrap_err();
+
+    let later = life.crash_into(Host::builder());
+    assert_eq!(later.ask("one").wait().unwrap(), answer);
+    assert!(matches!(later.ask("two").wait(), Err(Error::Rpc(error)) if error == refusal));
+    assert_eq!(later.payloads(kind::TURN_STARTED).len(), 2);
+}
+
+#[test]
+fn without_resuming_a_key_runs_again_only_what_never_began() {
+    let life = Life::open(tempfile::tempdir().unwrap(), None, Host::builder());
+    let _turns = (life.ask("running"), life.ask("waiting"), life.next());
+    eventually(|| life.payloads(kind::TURN_ACCEPTED).len() == 2);
+    let later = life.crash_into(Host::builder());
+    assert!(matches!(later.ask("running").wait(), Err(Error::Cancelled)));
+    let _turn = later.ask("waiting");
+    assert_eq!(later.next().0, "waiting");
+}
+
+#[test]
+fn a_key_is_its_actors_own_fits_one_prompt_and_is_one_of_the_latest_1024() {
+    let dir = tempfile::tempdir().unwrap();
+    let open = || {
+        Host::builder()
+            .agent("counter", Counter::start)
+            .open(&dir)
+            .unwrap()
+    };
+    let send = |session: &Session, text: &str, actor: &str, key: &str| {
+        let prompt = Prompt::new(text)
+            .with_actor(Actor::new(actor))
+            .with_retry_key(key);
+        session.prompt(prompt, Approver::allow_all(), Deadline::Never)
+    };
+    let host = open();
+    let session = host.create("/").unwrap();
+    let count = |session: &Session, actor| {
+        send(session, "increment", actor, "k")
+            .unwrap()
+            .wait()
+            .unwrap()
+            .text()
+            .to_owned()
+    };
+    assert_eq!(
+        [
+            count(&session, "a"),
+            count(&session, "b"),
+            count(&session, "a")
+        ],
+        ["count: 1", "count: 2", "count: 1"]
+    );
+    for key in ["k", "", &"é".repeat(256)] {
+        assert!(matches!(
+            send(&session, "get", "a", key),
+            Err(Error::Invalid(_))
+        ));
+    }
+    let keys: Vec<_> = (0..1023).map(|number| format!("{number:é>255}")).collect();
+    for some in keys.chunks(32) {
+        for turn in some
+            .iter()
+            .map(|key| send(&session, "get", "a", key).unwrap())
+            .collect::<Vec<_>>()
+        {
+            turn.wait().unwrap();
+        }
+    }
+    let id = session.id().clone();
+    drop((session, host));
+    let host = open();
+    let session = host.open(&id).unwrap();
+    assert_eq!(
+        [count(&session, "b"), count(&session, "a")],
+        ["count: 2", "count: 3"]
+    );
+}
+
+#[test]
+fn callers_that_race_with_one_key_get_one_session_and_one_turn() {
+    let host = Host::builder()
+        .agent("counter", Counter::start)
+        .in_memory()
+        .unwrap();
+    let start = std::sync::Barrier::new(8);
+    std::thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| {
+                start.wait();
+                let session = host.create_with_retry_key("/", "k").unwrap();
+                start.wait();
+                let turn = session.prompt(
+                    Prompt::new("increment").with_retry_key("k"),
+                    Approver::allow_all(),
+                    Deadline::Never,
+                );
+                assert_eq!(turn.unwrap().wait().unwrap().text(), "count: 1");
+            });
+        }
+    });
+    assert_eq!(host.ids().unwrap().len(), 1);
+    assert!(matches!(
+        host.create_with_retry_key("/tmp", "k"),
+        Err(Error::Invalid(_))
+    ));
+}
+
+#[test]
+fn with_no_client_the_interrupted_turn_goes_on_and_then_those_that_waited() {
+    let life = Life::new();
+    let turns = ["one", "two", "three"].map(|text| life.ask(text));
+    let _running = life.next();
+    let later = life.crash();
+    for (expected, is_resumed) in [("one", true), ("two", false), ("three", false)] {
+        let (text, interrupted, turn) = later.next();
+        assert_eq!(
+            (text.as_str(), interrupted.map(|old| old.turn())),
+            (expected, is_resumed.then(|| turns[0].id()))
+        );
+        turn.answer(format!("{text} done"));
+    }
+    assert_eq!(later.ask("three").wait().unwrap().text(), "three done");
+    assert_eq!(later.ask("one").wait().unwrap().text(), "one done");
+    assert_eq!(later.payloads(kind::TURN_STARTED)[1]["resumes"], 1);
+    let outcomes: Vec<_> = later
+        .payloads(kind::TURN_COMPLETED)
+        .iter()
+        .map(|end| end["outcome"].clone())
+        .collect();
+    assert_eq!(
+        outcomes,
+        ["orphaned", "completed", "completed", "completed"]
+    );
+    let last = later.crash();
+    assert_eq!(
+        history(&last.host, &last.id).len(),
+        history(&later.host, &later.id).len()
+    );
+}
+
+#[test]
+fn an_open_question_is_withdrawn_and_an_approved_call_is_reported_but_approves_nothing() {
+    let life = Life::new();
+    let mut client = life.host.attach(&life.id, Attach::tip()).unwrap();
+    let _turn = life.ask("deploy");
+    life.next().2.start(|work| {
+        work.tool(&ToolCall::new("build").sensitive(), || Ok(String::new()))?;
+        work.tool(&ToolCall::new("upload").sensitive(), || {
+            Ok(work.tool(&ToolCall::new("announce").sensitive(), || Ok(String::new()))?)
+        })?;
+        Ok("done".into())
+    });
+    for _ in ["build", "upload"] {
+        question(&mut client).choose(&Decision::Allow);
+    }
+    let _open = question(&mut client);
+
+    let later = life.crash();
+    let (_, interrupted, turn) = later.next();
+    let upload = interrupted.unwrap().unfinished_calls().to_vec();
+    assert_eq!(
+        upload.iter().map(ToolCall::title).collect::<Vec<_>>(),
+        ["upload"]
+    );
+    assert_eq!(
+        later.payloads(kind::PERMISSION_RESOLVED)[2]["outcome"]["outcome"],
+        "cancelled"
+    );
+    turn.start(move |work| Ok(work.tool(&upload[0], || Ok(String::new()))?.into()));
+    let mut client = later.host.attach(&later.id, Attach::tip()).unwrap();
+    assert_eq!(question(&mut client).call().title(), "upload");
+}
+
+#[test]
+fn a_turn_that_was_cancelled_or_is_overdue_is_not_resumed() {
+    let life = Life::new();
+    let turn = life.ask("cancelled");
+    let ((working, is_working), (_release, held)) = (unbounded(), unbounded::<()>());
+    life.next().2.start(move |_| {
+        working.send(())?;
+        Ok(held.recv().map(|()| "late".into())?)
+    });
+    is_working.recv().unwrap();
+    turn.cancel();
+    eventually(|| !life.payloads(kind::TURN_STOPPING).is_empty());
+    let later = life.crash();
+
+    let overdue = later
+        .session()
+        .prompt(
+            "overdue",
+            Approver::deny_all(),
+            Deadline::After(Duration::from_millis(500)),
+        )
+        .unwrap();
+    eventually(|| later.payloads(kind::TURN_STARTED).len() == 2);
+    let copy = copy_of(later.dir.path(), &later.id);
+    overdue.wait().unwrap_err();
+    let last = Life::open(
+        copy,
+        Some(later.id.clone()),
+        Host::builder().resume_turns(true),
+    );
+    let _turn = last.ask("new");
+    assert_eq!(last.next().0, "new");
+    assert!(later.given.try_iter().all(|(text, ..)| text == "overdue"));
+}
+
+#[test]
+fn three_crashes_fail_a_prompt_and_no_number_of_suspensions_does() {
+    let mut life = Life::new();
+    let (turn, waiting) = (life.ask("risky"), life.ask("waiting"));
+    for _ in 0..4 {
+        let _running = life.next();
+        life.host.suspend().unwrap();
+        life = life.crash();
+    }
+    assert!(matches!(
+        (turn.wait(), waiting.wait()),
+        (Err(Error::Closed), Err(Error::Closed))
+    ));
+    for _ in 0..3 {
+        let running = life.next();
+        assert_eq!(running.0, "risky");
+        life = life.crash();
+    }
+    assert!(
+        life.ask("risky")
+            .wait()
+            .unwrap_err()
+            .to_string()
+            .contains("crashed 3 times")
+    );
+    assert_eq!(life.next().0, "waiting");
+}
+
+#[test]
+fn a_shutdown_cancels_and_a_host_without_the_setting_resumes_nothing() {
+    let life = Life::new();
+    let (turn, _waiting, _running) = (life.ask("one"), life.ask("two"), life.next());
+    let plain = life.crash_into(Host::builder());
+    assert_eq!(
+        plain.payloads(kind::TURN_COMPLETED),
+        [json!({"turnId": 1, "outcome": "orphaned", "stopReason": "cancelled"})]
+    );
+    life.host.shutdown().unwrap();
+    assert!(matches!(turn.wait(), Err(Error::Cancelled)));
+    for later in [plain.crash(), life.crash()] {
+        let _turn = later.ask("new");
+        assert_eq!(later.next().0, "new");
+    }
+}
+
+#[test]
+fn by_default_an_agent_is_prompted_again_only_if_no_tool_had_run() {
+    struct Stuck;
+    impl Agent for Stuck {
+        fn prompt(&mut self, prompt: Prompt, turn: Turn) {
+            turn.start(move |work| {
+                if prompt.text() == "tool" {
+                    work.tool(&ToolCall::new("write"), || Ok(String::new()))?;
+                }
+                if work.id().get() == 1 {
+                    work.say("stuck")?;
+                    work.sleep(Duration::MAX)?;
+                }
+                Ok(format!(
+                    "allowed: {}",
+                    work.approve(&ToolCall::new("read"))?.is_allowed()
+                )
+                .into())
+            });
+        }
+    }
+    for (text, expected) in [("talk", "allowed: false"), ("tool", "after a tool call")] {
+        let dir = tempfile::tempdir().unwrap();
+        let open = || {
+            Host::builder()
+                .agent("stuck", |_| Ok(Stuck))
+                .resume_turns(true)
+                .open(&dir)
+                .unwrap()
+        };
+        let send = |host: &Host| {
+            let session = host.create_with_retry_key("/", "k").unwrap();
+            let own_rule = Approver::new(|_, _| Ok(Decision::Allow));
+            (
+                session
+                    .prompt(
+                        Prompt::new(text).with_retry_key("k"),
+                        own_rule,
+                        Deadline::Never,
+                    )
+                    .unwrap(),
+                session,
+            )
+        };
+        let host = open();
+        let (_turn, session) = send(&host);
+        eventually(|| {
+            payloads(&host, session.id(), kind::SESSION_UPDATE)
+                .iter()
+                .any(|update| update["content"]["text"] == "stuck")
+        });
+        host.suspend().unwrap();
+        let host = open();
+        let outcome = send(&host)
+            .0
+            .wait()
+            .map_or_else(|error| error.to_string(), |answer| answer.text().to_owned());
+        assert!(outcome.contains(expected), "{outcome}");
+    }
+}
