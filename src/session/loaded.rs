@@ -100,6 +100,7 @@ impl Loaded {
                 .iter()
                 .map(|prompt| (prompt.resumable.first_turn_id, prompt.first_record))
                 .collect(),
+            refused: Default::default(),
             reports: commands.post(Command::Recorded),
             on_closing: notices.on_closing,
             on_closed: Box::new(move || {

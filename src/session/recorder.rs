@@ -1,7 +1,7 @@
 //! The session's task on the disk's threads. It writes the first and last records of turns in
 //! order, syncs, and gives the answers, so that the event loop never waits for the disk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -71,6 +71,9 @@ pub(super) struct Recorder {
     /// The prompts that are to be resumed and have no final answer: by first turn id, the offset of
     /// each one's first record.
     pub(super) unfinished: BTreeMap<TurnId, u64>,
+    /// The open turns whose `turn_accepted` could not be written. They get no other record, which
+    /// could be taken for the end of a prompt that an earlier host accepted.
+    pub(super) refused: HashMap<TurnId, Error>,
     pub(super) reports: Post<Recorded>,
     pub(super) on_closing: Box<dyn FnOnce() + Send>,
     pub(super) on_closed: Box<dyn FnOnce() + Send>,
@@ -106,10 +109,16 @@ impl Recorder {
                     let stored = recorder.write_accepted(*record).map(|offset| {
                         accepted_at.get_or_init(|| offset.get());
                     });
+                    if let Err(error) = &stored {
+                        recorder.refused.insert(turn.id, error.clone());
+                    }
                     written.push(Written::Accepted(turn, stored));
                 }
                 Job::Begin(turn, prompt) => {
-                    let begun = recorder.log.begin_turn(turn.id, &prompt);
+                    let begun = match recorder.refused.get(&turn.id) {
+                        Some(error) => Err(error.clone()),
+                        None => recorder.log.begin_turn(turn.id, &prompt),
+                    };
                     written.push(Written::Begun(turn, begun));
                 }
                 Job::Stopping { turn, is_suspended } => {
@@ -156,6 +165,10 @@ impl Recorder {
             ..
         }: &mut Finish,
     ) {
+        if let Some(error) = self.refused.remove(&turn.id) {
+            ending.result = Err(error);
+            return;
+        }
         if !*has_begun {
             return;
         }

@@ -218,21 +218,19 @@ fn a_question_is_withdrawn_with_the_connection_and_asked_again_on_the_next() {
     let first = question(&client);
     cable.cut();
     next!(client, seen, Withdrawn(id) if *id == first);
-    next!(
-        client,
-        seen,
-        Answer {
-            result: Err(Error::Disconnected),
-            ..
-        }
-    );
     cable.plug(&rig);
     let second = question(&client);
     client
         .choose(first, &Decision::Deny)
         .and_then(|()| client.choose(second, &Decision::Allow))
         .unwrap();
-    next!(client, seen, Record(record) if record.as_record().kind() == "turn_completed");
+    // The prompt was sent again under its key, so it is answered, and ran once.
+    next!(client, seen, Answer { result: Ok(_), .. });
+    assert_eq!(
+        rig.payloads(client.session().as_str(), "turn_started")
+            .len(),
+        1
+    );
     assert_eq!(
         rig.payloads(client.session().as_str(), "permission_resolved")[0]["allowed"],
         true
