@@ -30,6 +30,7 @@ pub(super) struct State {
     pub(super) struck: Option<&'static str>,
     /// The process has died, so no call does anything.
     pub(super) is_dead: bool,
+    has_lost_power: bool,
     pub(super) is_full: bool,
 }
 
@@ -39,6 +40,8 @@ pub(super) enum Fault {
     Error,
     /// The same, and every later call fails.
     Death,
+    /// The same, and nothing that other threads write to a map from then on can reach the disk.
+    PowerCut,
 }
 
 #[derive(Default)]
@@ -105,6 +108,18 @@ impl File {
     }
 }
 
+impl State {
+    fn leak(&mut self) {
+        if self.has_lost_power {
+            return;
+        }
+        let odds = self.random.u8(..);
+        for file in &mut self.files {
+            file.write_back(0..file.durable.len(), || self.random.u8(..) < odds);
+        }
+    }
+}
+
 impl Disk {
     pub(super) fn new(seed: u64) -> Self {
         let (root, folders, files, fault, struck) = Default::default();
@@ -117,6 +132,7 @@ impl Disk {
             fault,
             struck,
             is_dead: false,
+            has_lost_power: false,
             is_full: false,
         })))
     }
@@ -133,17 +149,13 @@ impl Disk {
 
     /// Writes back some dirty sectors, as a kernel may at any time.
     pub(super) fn leak(&self) {
-        let State { random, files, .. } = &mut *self.state();
-        let odds = random.u8(..);
-        files
-            .iter_mut()
-            .for_each(|file| file.write_back(0..file.durable.len(), || random.u8(..) < odds));
+        self.state().leak();
     }
 
     /// Lets a new process run. The page cache is as the old one left it.
     pub(super) fn restart(&self) {
         let mut state = self.state();
-        (state.fault, state.is_dead) = (None, false);
+        (state.fault, state.is_dead, state.has_lost_power) = (None, false, false);
     }
 
     /// Each unsynced sector and name independently keeps old or new content. Nothing may have the
@@ -198,10 +210,15 @@ impl Disk {
         match &mut state.fault {
             _ if state.is_dead => return Err(io::Error::other(FAILURE)),
             Some((0, fault)) => {
+                let fault = *fault;
                 (state.is_dead, state.struck, state.fault) =
-                    (*fault == Fault::Death, Some(name), None);
+                    (fault != Fault::Error, Some(name), None);
                 if state.random.bool() {
                     drop(effect(state, true));
+                }
+                if fault == Fault::PowerCut {
+                    state.leak();
+                    state.has_lost_power = true;
                 }
                 return Err(io::Error::other(FAILURE));
             }

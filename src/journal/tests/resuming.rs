@@ -122,7 +122,7 @@ fn history(seed: u64, first_cut: usize) -> Option<Vec<String>> {
         first_cut,
         fastrand::Rng::with_seed(seed ^ first_cut as u64).usize(..40),
     ] {
-        world.disk.arm(cut, Fault::Death);
+        world.disk.arm(cut, Fault::PowerCut);
         let lived = world.live(&id);
         assert!(lived.is_ok() || world.disk.state().is_dead, "{lived:?}");
         if cut == first_cut && world.disk.state().struck.is_none() {
