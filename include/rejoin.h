@@ -178,6 +178,16 @@ typedef struct rejoin_str {
     size_t len;
 } rejoin_str;
 
+// A turn has begun that goes on with an interrupted one; treat it as the prompt callback would.
+// `interrupted` is a JSON object: "turnId"; the offsets "started" and "stopped"; "hasRunTools";
+// and "unfinishedCalls", the permission requests that were approved and whose calls did not
+// finish.
+typedef void (*rejoin_resume_callback)(void *state,
+                                       const struct rejoin_context *context,
+                                       const struct rejoin_prompt *prompt,
+                                       struct rejoin_str interrupted,
+                                       const struct rejoin_turn *turn);
+
 // A turn's work has sent these bytes with rejoin_work_send.
 typedef void (*rejoin_message_callback)(void *state,
                                         const struct rejoin_context *context,
@@ -608,6 +618,10 @@ rejoin_status rejoin_agent_set_start_callback(struct rejoin_agent *agent,
                                               rejoin_start_callback callback,
                                               rejoin_destructor destroy);
 
+// Without it, an interrupted turn goes to the prompt callback if no tool had run, and fails
+// otherwise. Threads: exclusive. Ownership: borrows.
+rejoin_status rejoin_agent_set_resume_callback(struct rejoin_agent *agent, rejoin_resume_callback callback);
+
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_agent_set_message_callback(struct rejoin_agent *agent, rejoin_message_callback callback);
 
@@ -869,6 +883,12 @@ rejoin_status rejoin_config_set_durability(struct rejoin_config *config, rejoin_
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_config_set_read_only(struct rejoin_config *config, bool read_only);
 
+// Lets prompts outlive the host: after a crash or rejoin_host_suspend, the next host with this
+// setting goes on with them. A prompt is then on disk when the call that sends it returns. One
+// whose approver was a callback is resumed with one that denies every call. Threads: exclusive.
+// Ownership: borrows.
+rejoin_status rejoin_config_set_resume_turns(struct rejoin_config *config, bool resume);
+
 // Joins adjacent text chunks in the history that stock ACP clients are sent.
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_config_set_merge_replay(struct rejoin_config *config, bool merge);
@@ -983,6 +1003,10 @@ rejoin_status rejoin_host_new_in_memory(const struct rejoin_config *config_or_nu
 // last records did not reach the disk.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_host_close(const struct rejoin_host *host);
+
+// Like rejoin_host_close, but a host that resumes turns leaves them to the next one.
+// Threads: any. Ownership: borrows.
+rejoin_status rejoin_host_suspend(const struct rejoin_host *host);
 
 // Closes the host and frees it; from a callback, the closing goes on in the background. Its other
 // handles stay valid until they are freed, and report REJOIN_ERR_CLOSED.
@@ -1132,6 +1156,11 @@ void rejoin_prompt_free(struct rejoin_prompt *prompt);
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_prompt_set_actor(struct rejoin_prompt *prompt, const char *actor);
 
+// Makes the prompt safe to send twice: this actor's key, of 1 to 255 characters, gives the same
+// turn and its answer, also after a restart. With other content it is REJOIN_ERR_INVALID.
+// Threads: exclusive. Ownership: borrows.
+rejoin_status rejoin_prompt_set_retry_key(struct rejoin_prompt *prompt, const char *key);
+
 // Adds a field for the agent, such as "_meta".
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_prompt_set_field(struct rejoin_prompt *prompt, const char *name, struct rejoin_str json);
@@ -1241,6 +1270,13 @@ void rejoin_listener_free(struct rejoin_listener *listener);
 // absolute path.
 // Threads: any. Ownership: gives `out`.
 rejoin_status rejoin_session_new(const struct rejoin_host *host, const char *cwd, struct rejoin_session **out);
+
+// Like rejoin_session_new, but the same key, of 1 to 255 characters, gives the same session.
+// Threads: any. Ownership: gives `out`.
+rejoin_status rejoin_session_new_with_retry_key(const struct rejoin_host *host,
+                                                const char *cwd,
+                                                const char *key,
+                                                struct rejoin_session **out);
 
 // Opens a stored session. If a process died with it open, this recovers it and closes its open
 // turns.
