@@ -18,6 +18,10 @@ pub(super) enum Method {
     Configure,
     Close,
     Delete,
+    Status,
+    SetTitle,
+    Archive,
+    Unarchive,
     /// Login and extensions, which go to the agent.
     Other,
 }
@@ -51,6 +55,10 @@ impl Method {
             }
             "session/close" => Self::Close,
             "session/delete" => Self::Delete,
+            "session/status" => Self::Status,
+            "session/set_title" => Self::SetTitle,
+            "session/archive" => Self::Archive,
+            "session/unarchive" => Self::Unarchive,
             _ => Self::Other,
         }
     }
@@ -62,9 +70,15 @@ impl Method {
             // it names.
             Self::New | Self::List | Self::Other => Need::Ownership,
             Self::Load | Self::Resume | Self::OffsetLoad => Need::Admission,
-            Self::Prompt | Self::Cancel | Self::Configure | Self::Close | Self::Delete => {
-                Need::Scope(Scope::Control)
-            }
+            Self::Status => Need::Scope(Scope::Attach),
+            Self::Prompt
+            | Self::Cancel
+            | Self::Configure
+            | Self::Close
+            | Self::Delete
+            | Self::SetTitle
+            | Self::Archive
+            | Self::Unarchive => Need::Scope(Scope::Control),
         }
     }
 

@@ -11,7 +11,7 @@ use super::outbox::{Reply, Then};
 use super::request::{Request, session_name};
 use super::responses::Offers;
 use super::rider::Rider;
-use super::{attaching, prompting, responses};
+use super::{attaching, managing, prompting, responses};
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Offset, SessionId};
 use crate::jsonrpc;
@@ -135,7 +135,11 @@ pub(super) fn serve(mut request: Request, reply: &mut Reply) -> Result<()> {
         Method::Load | Method::Resume | Method::OffsetLoad => attaching::load(request, reply),
         Method::Prompt => prompting::prompt(request, reply),
         Method::Cancel => prompting::cancel(&request).map(|()| reply.send(Ok(json!({})))),
-        Method::Close => prompting::close(request, reply),
+        Method::Close => prompting::close(request, reply, |_| Ok(())),
+        Method::Status => managing::status(request, reply),
+        Method::SetTitle => managing::set_title(request, reply),
+        Method::Archive => managing::archive(request, reply),
+        Method::Unarchive => managing::unarchive(request, reply),
         Method::List => list(request, reply),
         Method::Delete => delete(request, reply),
         // The extension's own methods may carry a token, so an unknown one is not passed on.

@@ -7,7 +7,7 @@
 //!
 //! The files, each of which uses only those before it: `method`, `rider`, `frames`, `merge`,
 //! `stock`, `responses`, `service`, `prompts`, `outbox`, `workers`, `connection`, `editor`, `feed`,
-//! `pump`, `request`, `attaching`, `prompting`, `methods`, `reader`, `serve`.
+//! `pump`, `request`, `attaching`, `prompting`, `managing`, `methods`, `reader`, `serve`.
 //!
 //! Lock order: a connection's `prompts` comes before a session's locks. Its other locks are taken
 //! alone.
@@ -17,6 +17,7 @@ mod connection;
 mod editor;
 mod feed;
 mod frames;
+mod managing;
 mod merge;
 mod method;
 mod methods;

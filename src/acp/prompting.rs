@@ -119,7 +119,12 @@ pub(super) fn cancel(request: &Request) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn close(request: Request, reply: &mut Reply) -> Result<()> {
+/// `finish` is called once the turns have ended, and decides the response.
+pub(super) fn close(
+    request: Request,
+    reply: &mut Reply,
+    finish: fn(&Session) -> Result<()>,
+) -> Result<()> {
     cancel(&request)?;
     let id = request.session_id()?;
     request.defer(Lane::Session(id.clone()), reply, move |request, reply| {
@@ -131,8 +136,9 @@ pub(super) fn close(request: Request, reply: &mut Reply) -> Result<()> {
         if let Some(wrapper) = session.loaded.source().wrapper() {
             wrapper.close_session(&id);
         }
+        let result = finish(&session).map(|()| json!({}));
         let then = attach.map_or(Then::Nothing, Then::Detach);
-        reply.send_after(id, session.high_watermark(), Ok(json!({})), then);
+        reply.send_after(id, session.high_watermark(), result, then);
         Ok(())
     })
 }

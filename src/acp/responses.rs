@@ -31,11 +31,16 @@ pub(super) fn initialize(host: &Host, source: &AgentSource, is_guest: bool) -> V
     );
     let sessions = object(capabilities, "sessionCapabilities");
     // The agent would answer a fork with an id that only it knows.
-    sessions.retain(|name, _| name != "fork" && name != "delete");
-    let served = ["list", "resume", "close"]
-        .into_iter()
-        .chain((!inner.read_only).then_some("delete"));
-    sessions.extend(served.map(|name| (name.to_owned(), json!({}))));
+    sessions.shift_remove("fork");
+    for name in ["list", "resume", "close", "status"] {
+        sessions.insert(name.to_owned(), json!({}));
+    }
+    for name in ["delete", "title", "archive"] {
+        sessions.shift_remove(name);
+        if !inner.read_only {
+            sessions.insert(name.to_owned(), json!({}));
+        }
+    }
     result.into()
 }
 
@@ -118,11 +123,22 @@ pub(super) fn list(
     let place =
         |cursor| read_cursor(cursor).ok_or_else(|| Error::invalid("`cursor` is not one of ours"));
     let description = source.known().filter(|_| !host.inner.read_only);
+    let is_archived = match text("archived")? {
+        None | Some("exclude") => Some(false),
+        Some("only") => Some(true),
+        Some("include") => None,
+        Some(_) => {
+            return Err(Error::invalid(
+                "`archived` must be `exclude`, `include` or `only`",
+            ));
+        }
+    };
     let page = host.page(&PageQuery {
         after: text("cursor")?.map(place).transpose()?,
         cwd: text("cwd")?.map(Path::new),
         agent: description.map(|ours| ours.name.as_str()),
         hides_unprompted,
+        is_archived,
         size: PAGE,
     })?;
     let mut result = json!({"sessions": page.sessions.iter().map(listed).collect::<Vec<_>>()});
@@ -148,7 +164,7 @@ fn listed(info: &SessionInfo) -> Value {
             .ok()
             .map(|()| text)
     });
-    let mut entry = json!({"sessionId": info.id, "cwd": info.cwd});
+    let mut entry = json!({"sessionId": info.id, "cwd": info.cwd, "archived": info.is_archived});
     // Some editors crash on a null.
     for (name, text) in [("title", info.title.clone()), ("updatedAt", updated)] {
         if let Some(text) = text {

@@ -9,7 +9,7 @@ use super::index::entry::{Entry, Hashes, State};
 use crate::error::{Error, Result};
 use crate::id::{Offset, SessionId};
 use crate::journal::Journal;
-use crate::session::{Created, title};
+use crate::session::{Created, is_archived, title};
 
 /// One line of [`Host::list`](crate::Host::list).
 #[derive(Debug, Clone)]
@@ -21,7 +21,9 @@ pub struct SessionInfo {
     pub state: SessionState,
     /// Whether some host has it open for writing.
     pub is_open: bool,
-    /// The agent's latest title, else the start of the first prompt.
+    /// Whether a client has archived it, which hides it from `session/list`.
+    pub is_archived: bool,
+    /// The title that a client gave, else the agent's latest, else the start of the first prompt.
     pub title: Option<String>,
     /// The name of the agent that created it.
     pub agent: Option<String>,
@@ -71,6 +73,7 @@ impl SessionInfo {
             id: id.clone(),
             state,
             is_open,
+            is_archived: is_archived(journal)?,
             title: title(journal)?,
             agent,
             cwd: Some(cwd),
@@ -87,6 +90,7 @@ impl SessionInfo {
             id: id.clone(),
             state: SessionState::Damaged,
             is_open: false,
+            is_archived: false,
             title: None,
             agent: None,
             cwd: None,

@@ -32,6 +32,8 @@ pub(crate) struct PageQuery<'a> {
     /// Sessions that name no agent pass too.
     pub(crate) agent: Option<&'a str>,
     pub(crate) hides_unprompted: bool,
+    /// `None` lets both kinds pass.
+    pub(crate) is_archived: Option<bool>,
     pub(crate) size: usize,
 }
 
@@ -225,6 +227,7 @@ impl<'a> Pager<'a> {
             cwd,
             agent,
             hides_unprompted,
+            is_archived,
             size,
         } = self.query;
         let after = after.as_ref().map(|place| (place.ts, &place.id));
@@ -276,6 +279,7 @@ impl<'a> Pager<'a> {
                 self.corrections.push(info.index_entry());
             }
             if (*hides_unprompted && !info.was_prompted)
+                || is_archived.is_some_and(|wanted| wanted != info.is_archived)
                 || !info.is_in(*cwd)
                 || agent
                     .zip(info.agent.as_deref())

@@ -7,7 +7,8 @@
 //!
 //! The files, each of which uses only those before it: `post`, `role`, `usage`, `prompt`,
 //! `tool_call`, `interrupted`, `meters`, `records`, `subscribe`, `turn`, `agent`, `assignment`,
-//! `retry_keys`, `environment`, `recorder`, `event_loop`, `loaded`, `handle`, `prompting`.
+//! `retry_keys`, `environment`, `recorder`, `event_loop`, `loaded`, `handle`, `labels`,
+//! `prompting`.
 //!
 //! There are two lock orders, and no lock of the first is taken under one of the second.
 //!
@@ -23,6 +24,7 @@ mod environment;
 mod event_loop;
 mod handle;
 mod interrupted;
+mod labels;
 mod loaded;
 mod meters;
 mod post;
@@ -54,7 +56,7 @@ pub use self::interrupted::Interrupted;
 pub(crate) use self::loaded::{Loaded, Notices};
 pub use self::prompt::{Answer, CancelReason, Outcome, Prompt, StopReason, Usage};
 pub(crate) use self::records::accepted::{digest, is_retry_key, key_digest};
-pub(crate) use self::records::created::{Created, title};
+pub(crate) use self::records::created::{Created, is_archived, title};
 pub use self::records::kind;
 pub(crate) use self::records::log::{SUB_SESSION, VENDOR};
 pub(crate) use self::records::tool_calls::{failed_tool_call, is_tool_call_open};

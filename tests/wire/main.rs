@@ -12,6 +12,7 @@ mod lifecycle;
 mod limits;
 mod lines;
 mod listing;
+mod managing;
 mod methods;
 mod permissions;
 mod replay;

@@ -4,7 +4,7 @@ use rejoin::access::{Peer, Scope, Transport};
 
 use crate::support::*;
 
-const CHANGES: [&str; 7] = [
+const CHANGES: [&str; 10] = [
     "prompt",
     "cancel",
     "set_mode",
@@ -12,6 +12,9 @@ const CHANGES: [&str; 7] = [
     "set_model",
     "close",
     "delete",
+    "set_title",
+    "archive",
+    "unarchive",
 ];
 
 fn site() -> (Rig, Keys, String) {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::kind;
 use crate::error::Result;
 use crate::journal::Journal;
 
@@ -29,21 +30,30 @@ impl Created {
     }
 }
 
-/// The agent's latest title, else the start of the first prompt.
+/// The title that a client gave, else the agent's latest, else the start of the first prompt.
 pub(crate) fn title(journal: &Journal) -> Result<Option<String>> {
-    let Some(offset) = journal.summary().headline else {
-        return Ok(None);
-    };
-    let update: Value = journal.with_record(offset, |record| {
-        serde_json::from_str(record.payload()).unwrap_or_default()
-    })?;
-    let given = update["title"].as_str().map(str::to_owned);
-    Ok(given.or_else(|| update["content"]["text"].as_str().map(start_of)))
+    let offset = journal.latest(kind::SESSION_TITLE);
+    let payload = payload_at(journal, offset.or(journal.summary().headline))?;
+    let given = payload["title"].as_str().map(str::to_owned);
+    let prompt = payload["content"]["text"].as_str();
+    Ok(given.or_else(|| prompt.map(|text| one_line(text, TITLE_CHARS))))
 }
 
-fn start_of(text: &str) -> String {
+pub(crate) fn is_archived(journal: &Journal) -> Result<bool> {
+    Ok(payload_at(journal, journal.latest(kind::SESSION_ARCHIVED))?["archived"] == true)
+}
+
+fn payload_at(journal: &Journal, offset: Option<u64>) -> Result<Value> {
+    offset.map_or(Ok(Value::Null), |offset| {
+        journal.with_record(offset, |record| {
+            serde_json::from_str(record.payload()).unwrap_or_default()
+        })
+    })
+}
+
+pub(crate) fn one_line(text: &str, most_chars: usize) -> String {
     let spaced = text
         .split_whitespace()
         .flat_map(|word| " ".chars().chain(word.chars()));
-    spaced.skip(1).take(TITLE_CHARS).collect()
+    spaced.skip(1).take(most_chars).collect()
 }

@@ -6,6 +6,10 @@
 pub const SESSION_CREATED: &str = "session_created";
 /// The agent's present modes and config options, as a load response gives them.
 pub const SESSION_SETTINGS: &str = "session_settings";
+/// A client has named the session: `title`. It outranks the agent's titles.
+pub const SESSION_TITLE: &str = "session_title";
+/// A client has archived the session, or brought it back: `archived`.
+pub const SESSION_ARCHIVED: &str = "session_archived";
 /// An ACP session update.
 pub const SESSION_UPDATE: &str = "session_update";
 /// A prompt that has a retry key or is to be resumed, before its turn begins: `turnId`, and what

@@ -264,6 +264,11 @@ impl Log {
         })
     }
 
+    /// What a client says of the session as a whole.
+    pub(crate) fn label(&self, kind: &str, payload: &Value) -> Result<Offset> {
+        self.write(&Entry::new(kind, Taint::User, &payload.to_string()))
+    }
+
     pub(crate) fn settings(&self) -> Result<Map<String, Value>> {
         let stored = self.latest(kind::SESSION_SETTINGS)?;
         let settings =

@@ -1,0 +1,37 @@
+//! Stores what a person has said of a session: its title, and whether it is archived.
+
+use serde_json::json;
+
+use super::handle::Session;
+use super::records::created::{is_archived, one_line};
+use super::records::kind;
+use crate::error::{Error, Result};
+
+const GIVEN_TITLE_CHARS: usize = 256;
+
+impl Session {
+    /// Returns the title as it is stored, once it is on disk.
+    pub(crate) fn set_title(&self, title: &str) -> Result<String> {
+        let title = title.replace(char::is_control, " ");
+        let title = one_line(&title, GIVEN_TITLE_CHARS).trim_end().to_owned();
+        if title.is_empty() {
+            return Err(Error::invalid("`title` is blank"));
+        }
+        self.loaded.check_writable()?;
+        let log = &self.loaded.parts.log;
+        log.label(kind::SESSION_TITLE, &json!({"title": title}))?;
+        let update = json!({"sessionUpdate": "session_info_update", "title": title});
+        log.update(None, &update.to_string(), None)?;
+        self.sync().map(|()| title)
+    }
+
+    /// Returns once that is on disk.
+    pub(crate) fn set_archived(&self, archived: bool) -> Result<()> {
+        self.loaded.check_writable()?;
+        let log = &self.loaded.parts.log;
+        if is_archived(&log.journal)? != archived {
+            log.label(kind::SESSION_ARCHIVED, &json!({"archived": archived}))?;
+        }
+        self.sync()
+    }
+}
