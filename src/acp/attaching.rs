@@ -158,23 +158,20 @@ fn start_feed(
 ) {
     let result = responses::attached(result, subscription.high_watermark(), subscription.epoch());
     let (audience, is_new) = (audience(request), request.method == Method::New);
-    let attachment = Attachment {
+    let mut attachment = Attachment {
         session: session.id().clone(),
         subscription,
         audience,
         is_new,
         merges: audience == Audience::Stock && !is_new && request.connection.service.merge_replay,
-        // A load has them in its history.
-        reminder: (request.method == Method::Resume && audience == Audience::Stock)
-            .then(|| session.loaded.commands())
-            .flatten(),
         is_for_owner: reply.is_for_owner,
         response: reply.take().postpone(result),
     };
-    request
-        .connection
-        .outbox
-        .post(Out::Attach(Box::new(attachment)));
+    let projector = request
+        .dialect
+        .projector(request.method, session, &mut attachment);
+    let outbox = &request.connection.outbox;
+    outbox.post(Out::Attach(Box::new(attachment), projector));
 }
 
 fn audience(request: &Request) -> Audience {

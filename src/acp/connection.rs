@@ -38,6 +38,8 @@ pub(super) struct Connection {
     pub(super) offers: Mutex<Option<Arc<Offers>>>,
     /// The agent as this client has it, if it is the owner's editor and that makes a difference.
     pub(super) editors_source: Mutex<Option<Arc<AgentSource>>>,
+    #[cfg(feature = "acp-v2")]
+    pub(super) speaks_v2: Mutex<bool>,
     pub(super) last_used: AtomicU64,
     pub(super) prompts: Mutex<Prompts>,
     /// Our requests to the client.
@@ -100,6 +102,8 @@ impl Connection {
             outbox,
             offers: Mutex::default(),
             editors_source: Mutex::default(),
+            #[cfg(feature = "acp-v2")]
+            speaks_v2: Mutex::default(),
             last_used: AtomicU64::new(0),
             prompts: Mutex::default(),
             asked: Mutex::default(),

@@ -5,15 +5,12 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use serde_json::json;
 
 use super::connection::{Asked, Connection};
-use super::frames::Frames;
-use super::merge::Merger;
 use super::outbox::{Attachment, Audience, Held, Postponed, Then};
-use super::stock;
+use super::projector::Projector;
 use crate::error::{Error, Result};
-use crate::id::{Epoch, Offset, SessionId};
-use crate::journal::{Entry, Record, RecordBuf, Taint};
+use crate::id::{Epoch, SessionId};
 use crate::jsonrpc::{self, cancel_request};
-use crate::session::{CloseReason, Event, Question, Subscription, kind};
+use crate::session::{CloseReason, Event, Question, Subscription};
 
 /// How much is gathered for one write.
 pub(super) const BATCH_BYTES: usize = 64 << 10;
@@ -28,8 +25,10 @@ pub(super) enum Progress {
 }
 
 pub(super) struct Feed {
+    session: SessionId,
     subscription: Subscription,
-    projection: Projection,
+    audience: Audience,
+    projector: Box<dyn Projector>,
     /// The response, until it is sent.
     response: Option<Postponed>,
     /// A new session's response comes before its frames; a load's, after its history.
@@ -45,112 +44,25 @@ pub(super) struct Feed {
     questions: BTreeMap<u64, Question>,
     /// The earlier wire ids of the questions that were put again, the oldest first.
     repeated: VecDeque<u64>,
-    reminder: Option<RecordBuf>,
     failure: Option<Error>,
 }
 
-struct Projection {
-    session: SessionId,
-    audience: Audience,
-    is_for_owner: bool,
-    watermark: Offset,
-    frames: Frames,
-    /// Only during a stock client's history.
-    merger: Option<Merger>,
-}
-
-impl Projection {
-    #[inline]
-    fn write(&mut self, connection: &Connection, out: &mut Vec<u8>, record: &Record<'_>) {
-        if self.audience == Audience::Stock {
-            if record.kind() != kind::SESSION_UPDATE {
-                return self.tell_of_failure(connection, out, record);
-            }
-            if record.taint() == Taint::User && self.is_own_turn(connection, record) {
-                // An editor shows its own prompt as it sends it.
-                return;
-            }
-            if let Some(id) = stock::sub_session(record) {
-                self.flush(out);
-                return Frames::under(id).write(out, record);
-            }
-        }
-        match &mut self.merger {
-            Some(merger) => merger.write(&self.frames, out, record),
-            None => self.frames.write(out, record),
-        }
-    }
-
-    /// A client whose own prompt failed is told by the error.
-    #[cold]
-    fn tell_of_failure(&mut self, connection: &Connection, out: &mut Vec<u8>, record: &Record<'_>) {
-        if record.kind() != kind::TURN_COMPLETED || self.is_own_turn(connection, record) {
-            return;
-        }
-        let last_words = |turn| {
-            connection
-                .host()
-                .loaded(&self.session)
-                .filter(|_| self.is_for_owner)?
-                .loaded
-                .last_words(turn)
-        };
-        if let Some(notice) = stock::failure_notice(record, last_words) {
-            self.flush(out);
-            let entry = Entry {
-                turn: record.turn(),
-                ..Entry::new(kind::SESSION_UPDATE, Taint::System, &notice)
-            };
-            self.frames.write(
-                out,
-                &Record {
-                    offset: record.offset(),
-                    ts: record.ts(),
-                    entry,
-                },
-            );
-        }
-    }
-
-    fn flush(&mut self, out: &mut Vec<u8>) {
-        if let Some(merger) = &mut self.merger {
-            merger.flush(&self.frames, out);
-        }
-    }
-
-    /// Whether the record is live, and of a turn that this connection began.
-    fn is_own_turn(&self, connection: &Connection, record: &Record<'_>) -> bool {
-        record.offset() > self.watermark
-            && record
-                .turn()
-                .is_some_and(|turn| connection.prompts.lock().has_begun(&self.session, turn))
-    }
-}
-
 impl Feed {
-    pub(super) fn new(attachment: Attachment) -> Self {
+    pub(super) fn new(attachment: Attachment, projector: Box<dyn Projector>) -> Self {
         let Attachment {
             session,
             subscription,
             audience,
             is_new,
-            merges,
             response,
-            reminder,
-            is_for_owner,
+            ..
         } = attachment;
-        let projection = Projection {
-            frames: Frames::new(&session),
-            session,
-            audience,
-            is_for_owner,
-            watermark: subscription.high_watermark(),
-            merger: merges.then(Merger::default),
-        };
         Self {
+            session,
             epoch: subscription.epoch().clone(),
             subscription,
-            projection,
+            audience,
+            projector,
             response: Some(response),
             responds_first: is_new,
             held: VecDeque::new(),
@@ -158,7 +70,6 @@ impl Feed {
             asked: HashMap::new(),
             questions: BTreeMap::new(),
             repeated: VecDeque::new(),
-            reminder,
             failure: None,
         }
     }
@@ -175,7 +86,7 @@ impl Feed {
     }
 
     pub(super) fn session(&self) -> &SessionId {
-        &self.projection.session
+        &self.session
     }
 
     pub(super) fn has_responded(&self) -> bool {
@@ -191,9 +102,7 @@ impl Feed {
         let start = out.len();
         let progress = self.add_batch(connection, out);
         self.is_idle = matches!(progress, Progress::Idle);
-        if self.epoch != *self.subscription.epoch()
-            && self.projection.audience == Audience::OffsetAware
-        {
+        if self.epoch != *self.subscription.epoch() && self.audience == Audience::OffsetAware {
             // Another process has begun to write. The client learns that ahead of its records.
             self.epoch = self.subscription.epoch().clone();
             let params = json!({"sessionId": self.session(), "epoch": self.epoch});
@@ -210,7 +119,7 @@ impl Feed {
             self.respond(out, Ok(()));
         }
         for record in self.subscription.records().take(BATCH_RECORDS) {
-            self.projection.write(connection, out, &record);
+            self.projector.write(out, &record, &connection.prompts);
             if out.len() >= BATCH_BYTES {
                 break;
             }
@@ -227,7 +136,9 @@ impl Feed {
         }
         match self.subscription.try_recv() {
             Ok(None) => return Progress::Idle,
-            Ok(Some(Event::Record(record))) => self.projection.write(connection, out, &record),
+            Ok(Some(Event::Record(record))) => {
+                self.projector.write(out, &record, &connection.prompts)
+            }
             Ok(Some(Event::CaughtUp)) => self.catch_up(out),
             Ok(Some(Event::Question(question))) => self.ask(connection, out, question),
             Ok(Some(Event::Request(request))) => {
@@ -258,6 +169,7 @@ impl Feed {
     fn ask(&mut self, connection: &Connection, out: &mut Vec<u8>, question: Question) {
         let mut params = question.call().request().clone();
         params["sessionId"] = self.session().as_str().into();
+        self.projector.question(&mut params);
         let scope = self.subscription.grant().scope();
         self.questions.insert(question.id(), question.clone());
         let id = self.remember(
@@ -274,7 +186,7 @@ impl Feed {
 
     /// Some editors ignore a question that comes while they have no prompt open.
     pub(super) fn ask_again(&mut self, connection: &Connection, out: &mut Vec<u8>) {
-        if self.projection.audience != Audience::Stock {
+        if self.audience != Audience::Stock {
             return;
         }
         for (id, question) in std::mem::take(&mut self.questions) {
@@ -307,18 +219,9 @@ impl Feed {
     }
 
     fn catch_up(&mut self, out: &mut Vec<u8>) {
-        let projection = &mut self.projection;
-        projection.flush(out);
-        projection.merger = None;
-        if projection.audience == Audience::OffsetAware && !self.responds_first {
-            let params =
-                json!({"sessionId": projection.session, "offset": projection.watermark.next()});
-            out.extend(jsonrpc::call(None, "_raxol/session.caught_up", &params).bytes());
-        }
+        self.projector.end_history(out);
         self.respond(out, Ok(()));
-        if let Some(record) = self.reminder.take() {
-            self.projection.frames.write(out, &record.as_record());
-        }
+        self.projector.begin_live(out);
     }
 
     fn respond(&mut self, out: &mut Vec<u8>, outcome: Result<()>) {

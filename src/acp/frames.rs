@@ -57,16 +57,22 @@ impl Frames {
             self.position(out, record);
             out.extend_from_slice(b"}}}}\n");
         } else {
-            out.extend_from_slice(self.record_head.as_bytes());
-            out.extend_from_slice(br#""kind":"#);
-            // Writing to a `Vec` cannot fail.
-            drop(serde_json::to_writer(&mut *out, record.kind()));
-            out.extend_from_slice(br#","payload":"#);
-            splice(out, record.payload());
-            out.push(b',');
-            self.position(out, record);
-            out.extend_from_slice(b"}}\n");
+            self.write_as_record(out, record);
         }
+    }
+
+    /// In the form that only an offset-aware client knows.
+    #[inline]
+    pub(super) fn write_as_record(&self, out: &mut Vec<u8>, record: &Record<'_>) {
+        out.extend_from_slice(self.record_head.as_bytes());
+        out.extend_from_slice(br#""kind":"#);
+        // Writing to a `Vec` cannot fail.
+        drop(serde_json::to_writer(&mut *out, record.kind()));
+        out.extend_from_slice(br#","payload":"#);
+        splice(out, record.payload());
+        out.push(b',');
+        self.position(out, record);
+        out.extend_from_slice(b"}}\n");
     }
 
     #[inline(always)]

@@ -125,10 +125,7 @@ pub(super) fn detach(
 /// The methods that need a grant.
 pub(super) fn serve(mut request: Request, reply: &mut Reply) -> Result<()> {
     if matches!(request.method, Method::Prompt | Method::Configure) {
-        // A guest may call these, and an agent might act on the fields wherever it finds them.
-        request
-            .params
-            .retain(|name, _| name != "cwd" && name != "mcpServers");
+        strip_setup(&mut request);
     }
     match request.method {
         Method::New => request.defer(Lane::Agent, reply, attaching::create),
@@ -147,6 +144,13 @@ pub(super) fn serve(mut request: Request, reply: &mut Reply) -> Result<()> {
         _ if request.params.contains_key("sessionId") => call_agent(request, reply),
         _ => request.defer(Lane::Agent, reply, call_factory),
     }
+}
+
+/// A guest may prompt and configure, and an agent might act on these fields wherever it finds them.
+pub(super) fn strip_setup(request: &mut Request) {
+    request
+        .params
+        .retain(|name, _| name != "cwd" && name != "mcpServers");
 }
 
 fn list(request: Request, reply: &mut Reply) -> Result<()> {
@@ -212,7 +216,7 @@ fn call_agent(request: Request, reply: &mut Reply) -> Result<()> {
     }
 }
 
-fn hand_to_agent(request: Request, session: &Session, reply: &mut Reply) -> Result<()> {
+pub(super) fn hand_to_agent(request: Request, session: &Session, reply: &mut Reply) -> Result<()> {
     request.claim_agent(session)?;
     if session.loaded.source().factory.is_none() {
         return Err(RpcError::method_not_found().into());

@@ -6,8 +6,9 @@
 //! pump and nothing else.
 //!
 //! The files, each of which uses only those before it: `method`, `rider`, `frames`, `merge`,
-//! `stock`, `responses`, `service`, `prompts`, `outbox`, `workers`, `connection`, `editor`, `feed`,
-//! `pump`, `request`, `attaching`, `prompting`, `managing`, `methods`, `reader`, `serve`.
+//! `stock`, `responses`, `service`, `prompts`, `projector`, `outbox`, `workers`, `connection`,
+//! `editor`, `feed`, `pump`, `request`, `attaching`, `prompting`, `managing`, `methods`, `v1`, `v2`,
+//! `reader`, `serve`.
 //!
 //! Lock order: a connection's `prompts` comes before a session's locks. Its other locks are taken
 //! alone.
@@ -22,6 +23,7 @@ mod merge;
 mod method;
 mod methods;
 mod outbox;
+mod projector;
 mod prompting;
 mod prompts;
 mod pump;
@@ -32,6 +34,9 @@ pub(crate) mod rider;
 mod serve;
 mod service;
 mod stock;
+mod v1;
+#[cfg(feature = "acp-v2")]
+mod v2;
 mod workers;
 
 pub(crate) use self::serve::serve;

@@ -7,10 +7,10 @@ use crossbeam_channel::{Receiver, Sender};
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 
+use super::projector::Projector;
 use super::prompts::PromptKey;
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Offset, SessionId};
-use crate::journal::RecordBuf;
 use crate::session::{Detacher, Subscription};
 use crate::threads::Permit;
 use crate::{json, jsonrpc};
@@ -25,7 +25,7 @@ pub(super) const UNANSWERED_LOAD_BYTES: usize = 4096;
 pub(super) enum Out {
     Now(Unsent),
     Held(SessionId, Held),
-    Attach(Box<Attachment>),
+    Attach(Box<Attachment>, Box<dyn Projector>),
     /// Puts the session's open questions to a stock client once more.
     AskAgain(SessionId),
     /// The reader has come to the end of its input.
@@ -56,8 +56,6 @@ pub(super) struct Attachment {
     /// Whether adjacent text chunks of the history are joined.
     pub(super) merges: bool,
     pub(super) response: Postponed,
-    /// A record to send after the response.
-    pub(super) reminder: Option<RecordBuf>,
     /// Only then may it be told a dead agent's last words.
     pub(super) is_for_owner: bool,
 }
@@ -77,6 +75,11 @@ pub(super) struct Postponed {
 }
 
 impl Postponed {
+    #[cfg(feature = "acp-v2")]
+    pub(super) fn result(&mut self) -> &mut Value {
+        &mut self.result
+    }
+
     pub(super) fn line(mut self, outcome: Result<()>) -> Option<Unsent> {
         self.reply.line(outcome.map(|()| self.result))
     }
@@ -183,11 +186,15 @@ impl Outbox {
     }
 }
 
+type Rewrite = Box<dyn FnOnce(Result<Value>) -> Result<Value> + Send>;
+
 /// The duty to answer one request. If it is dropped, the client still gets an error.
 pub(super) struct Reply {
     /// `None` for a notification, and once answered.
     request: Option<(Box<str>, Permit)>,
     outbox: Outbox,
+    /// They are applied to the result, the last first.
+    rewrites: Vec<Rewrite>,
     /// Only then may an error quote the agent's stderr.
     pub(super) is_for_owner: bool,
 }
@@ -198,8 +205,17 @@ impl Reply {
         Self {
             request,
             outbox: outbox.clone(),
+            rewrites: Vec::new(),
             is_for_owner: false,
         }
+    }
+
+    #[cfg(feature = "acp-v2")]
+    pub(super) fn rewrite_with(
+        &mut self,
+        rewrite: impl FnOnce(Result<Value>) -> Result<Value> + Send + 'static,
+    ) {
+        self.rewrites.push(Box::new(rewrite));
     }
 
     pub(super) fn id(&self) -> Option<&str> {
@@ -215,6 +231,7 @@ impl Reply {
         Self {
             request: self.request.take(),
             outbox: self.outbox.clone(),
+            rewrites: std::mem::take(&mut self.rewrites),
             is_for_owner: self.is_for_owner,
         }
     }
@@ -248,6 +265,8 @@ impl Reply {
 
     fn line(&mut self, result: Result<Value>) -> Option<Unsent> {
         let (id, permit) = self.request.take()?;
+        let rewrites = self.rewrites.drain(..).rev();
+        let result = rewrites.fold(result, |result, rewrite| rewrite(result));
         let result = result.map_err(|error| match error {
             Error::AgentDown(_) if self.is_for_owner => RpcError {
                 message: error.to_string(),

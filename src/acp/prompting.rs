@@ -10,7 +10,7 @@ use super::prompts::PromptKey;
 use super::request::Request;
 use super::responses;
 use crate::error::{Error, Result};
-use crate::id::Offset;
+use crate::id::{Offset, TurnId};
 use crate::session::{Answer, Approver, Deadline, Prompt, Session, is_retry_key};
 
 pub(super) fn prompt(mut request: Request, reply: &mut Reply) -> Result<()> {
@@ -80,6 +80,9 @@ fn submit(
     reply: &mut Reply,
 ) -> Result<()> {
     request.claim_agent(session)?;
+    if let Some(receipt) = request.dialect.receipt() {
+        return submit_for_receipt(request, session, prompt, key, reply, receipt);
+    }
     let lookup = session.look_up(&prompt)?;
     let waits_behind_a_question = session.loaded.is_asking();
     // Held until the turn is entered, so that the pump cannot meet its records before it knows
@@ -104,6 +107,31 @@ fn submit(
             .outbox
             .post(Out::AskAgain(session.id().clone()));
     }
+    Ok(())
+}
+
+/// The response says that the prompt is in the transcript, and nothing of how its turn ends.
+fn submit_for_receipt(
+    request: &Request,
+    session: &Session,
+    mut prompt: Prompt,
+    key: &PromptKey,
+    reply: &mut Reply,
+    receipt: fn(TurnId) -> Value,
+) -> Result<()> {
+    prompt.wants_receipt = true;
+    let (lookup, approver) = (session.look_up(&prompt)?, Approver::ask_clients());
+    let turn = session.submit(prompt, lookup, approver, Deadline::Never, || None)?;
+    let insertion = turn.insertion();
+    request.connection.prompts.lock().start(key, turn);
+    let connection = Arc::downgrade(&request.connection);
+    let (key, mut reply) = (key.clone(), reply.take());
+    insertion.tell(Box::new(move |inserted| {
+        if let Some(connection) = connection.upgrade() {
+            connection.prompts.lock().forget(&key);
+        }
+        reply.send(inserted.map(receipt));
+    }));
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, select};
 
 use super::connection::Connection;
 use super::feed::{BATCH_BYTES, Feed, Progress, release};
-use super::outbox::{Attachment, Out};
+use super::outbox::Out;
 use crate::id::SessionId;
 use crate::jsonrpc::Sink;
 use crate::session::CloseReason;
@@ -56,15 +56,16 @@ impl<'a> Pump<'a> {
         let deadline = Instant::now() + LAST_REPLIES;
         while !self.input_ended && Instant::now() < deadline {
             match queue.recv_deadline(deadline) {
-                Ok(Out::Attach(attachment)) => self.enqueue(*attachment),
+                Ok(Out::Attach(attachment, projector)) => {
+                    self.enqueue(Feed::new(*attachment, projector))
+                }
                 Ok(Out::Now(_) | Out::Held(..) | Out::AskAgain(_)) => {}
                 Ok(Out::End) | Err(_) => return,
             }
         }
     }
 
-    fn enqueue(&mut self, attachment: Attachment) {
-        let feed = Feed::new(attachment);
+    fn enqueue(&mut self, feed: Feed) {
         self.has_replayed = true;
         self.feeds
             .entry(feed.session().clone())
@@ -125,7 +126,7 @@ impl<'a> Pump<'a> {
                     None => release(self.connection, &mut self.out, held),
                 }
             }
-            Out::Attach(attachment) => self.enqueue(*attachment),
+            Out::Attach(attachment, projector) => self.enqueue(Feed::new(*attachment, projector)),
             Out::AskAgain(session) => {
                 if let Some(feed) = self.feeds.get_mut(&session).and_then(VecDeque::back_mut) {
                     feed.ask_again(self.connection, &mut self.out);

@@ -9,9 +9,12 @@ use super::connection::{Asked, Connection};
 use super::method::{Method, Need};
 use super::methods;
 use super::outbox::{Out, Reply};
-use super::request::{Request, session_name};
+use super::request::{Dialect, Request, session_name};
 use super::rider::Rider;
 use super::service::AtEnd;
+use super::v1::Version1;
+#[cfg(feature = "acp-v2")]
+use super::v2;
 use crate::access::{Admission, Scope};
 use crate::error::{Error, Result, RpcError};
 use crate::jsonrpc::{Message, Reader, Rejection, Shape, Source};
@@ -96,6 +99,14 @@ fn dispatch(
         Err(flaw) => return Err(Error::Invalid(format!("params cannot be read: {flaw}"))),
     };
     let rider = Rider::take(&mut params);
+    let dialect: Arc<dyn Dialect> = Arc::new(Version1);
+    #[cfg(feature = "acp-v2")]
+    let (dialect, name, rider, method) = {
+        let (mut name, mut rider) = (name, rider);
+        let adapted = v2::adapt(connection, &mut name, &mut params, &mut rider, reply)?;
+        let method = Method::named(&name);
+        (adapted.unwrap_or(dialect), name, rider, method)
+    };
     let grant = match method.need() {
         Need::Nothing => {
             return match method {
@@ -114,8 +125,9 @@ fn dispatch(
         matches!(connection.info.admission, Admission::Local) || grant.session().is_none();
     reply.is_for_owner = has_owners_rights && !connection.info.is_remote();
     let connection = Arc::clone(connection);
-    methods::serve(
+    Arc::clone(&dialect).serve(
         Request {
+            dialect,
             connection,
             method,
             name,

@@ -7,15 +7,34 @@ use serde_json::{Map, Value};
 
 use super::connection::{Connection, Lane};
 use super::method::Method;
-use super::outbox::Reply;
+use super::outbox::{Attachment, Reply};
+use super::projector::Projector;
 use super::rider::Rider;
 use crate::access::Grant;
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::id::SessionId;
+use crate::id::{SessionId, TurnId};
 use crate::session::Session;
 
+/// What differs from one version of the protocol to another.
+pub(super) trait Dialect: Send + Sync {
+    fn serve(&self, request: Request, reply: &mut Reply) -> Result<()>;
+
+    fn projector(
+        &self,
+        method: Method,
+        session: &Session,
+        attachment: &mut Attachment,
+    ) -> Box<dyn Projector>;
+
+    /// If a prompt is answered as soon as it is in the transcript: what makes that answer.
+    fn receipt(&self) -> Option<fn(TurnId) -> Value> {
+        None
+    }
+}
+
 pub(super) struct Request {
+    pub(super) dialect: Arc<dyn Dialect>,
     pub(super) connection: Arc<Connection>,
     pub(super) method: Method,
     pub(super) name: String,

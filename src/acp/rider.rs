@@ -19,6 +19,8 @@ pub(crate) enum HistoryPolicy {
 pub(crate) struct Rider {
     /// Whether the client sent a rider object, and so knows the extension.
     pub(crate) is_present: bool,
+    /// Whether it says where to begin.
+    pub(crate) names_start: bool,
     pub(crate) from: Offset,
     pub(crate) history: HistoryPolicy,
     pub(crate) capability: Capability,
@@ -44,6 +46,7 @@ impl Rider {
         }
         Self {
             is_present: rider.is_object(),
+            names_start: rider["fromOffset"].is_u64() || rider["historyPolicy"].is_string(),
             from: Offset(rider["fromOffset"].as_u64().unwrap_or(0).max(1)),
             history: match rider["historyPolicy"].as_str() {
                 Some("tip") => HistoryPolicy::Tip,

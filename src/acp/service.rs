@@ -20,6 +20,8 @@ pub(crate) struct Service {
     pub(crate) source: Arc<AgentSource>,
     pub(crate) merge_replay: bool,
     pub(crate) hides_unprompted: bool,
+    #[cfg(feature = "acp-v2")]
+    pub(crate) offers_v2: bool,
     pub(super) workers: Quota,
 }
 
@@ -30,6 +32,8 @@ impl Service {
             host,
             merge_replay: false,
             hides_unprompted: false,
+            #[cfg(feature = "acp-v2")]
+            offers_v2: false,
             workers: Quota::new("workers", WORKERS),
         }
     }

@@ -30,6 +30,7 @@ pub struct rejoin_config {
     read_only: bool,
     resumes_turns: bool,
     pub(super) merge_replay: bool,
+    pub(super) acp_v2: bool,
 }
 
 enum AgentSetting {
@@ -188,6 +189,21 @@ pub extern "C" fn rejoin_config_set_merge_replay(
     status(|| {
         check!(config);
         config.merge_replay = merge;
+        Ok(())
+    })
+}
+
+/// Speaks version 2 of ACP to clients that ask for it. That version is a preview, and what is sent
+/// in it follows the preview until it is frozen.
+/// Threads: exclusive. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_config_set_acp_v2(
+    config: Option<&mut rejoin_config>,
+    offer: bool,
+) -> rejoin_status {
+    status(|| {
+        check!(config);
+        config.acp_v2 = offer;
         Ok(())
     })
 }

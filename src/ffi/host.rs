@@ -29,7 +29,11 @@ impl rejoin_host {
         let host = open(config.builder())?;
         Ok(Self {
             attaches: AttachQueue::new(host.limits()),
-            open: OpenHost::new(Server::new(host).merge_replay(config.merge_replay))?,
+            open: OpenHost::new(
+                Server::new(host)
+                    .merge_replay(config.merge_replay)
+                    .acp_v2(config.acp_v2),
+            )?,
         })
     }
 

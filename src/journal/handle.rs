@@ -204,6 +204,14 @@ impl Journal {
         })
     }
 
+    /// The last offset, and as of it, for each turn that has not ended, one more than its open
+    /// questions.
+    #[cfg(feature = "acp-v2")]
+    pub(crate) fn turn_depths(&self) -> (u64, std::collections::BTreeMap<TurnId, u32>) {
+        self.contents
+            .with_state(|state| (state.high, state.open_turns.clone()))
+    }
+
     /// The offset of the latest record of a kind.
     pub(crate) fn latest(&self, kind: &str) -> Option<u64> {
         self.contents.with_state(|state| state.latest(kind))

@@ -16,7 +16,7 @@ use super::environment::Environment;
 use super::post::Inbox;
 use super::prompt::{Answer, CancelReason, Outcome, Prompt};
 use super::recorder::{Finish, Job, Recorded};
-use super::records::boundary::Ending;
+use super::records::boundary::{Ending, Origin};
 use super::records::log::PromptRecords;
 use super::subscribe::subscriber::CloseReason;
 use super::turn::key::Start;
@@ -367,8 +367,11 @@ impl EventLoop {
     /// A prompt that is left to the next host goes on waiting.
     fn begin(&mut self, id: TurnId) {
         if let Some(open) = self.open.get_mut(&id).filter(|open| !open.is_suspended)
-            && let Some(records) = open.records.take()
+            && let Some(mut records) = open.records.take()
         {
+            if records.origin == Origin::Prompt && open.turn.cancel_reason.get().is_some() {
+                records.origin = Origin::Withdrawn;
+            }
             self.recorder
                 .send(Job::Begin(Arc::clone(&open.turn), records));
         }

@@ -8,6 +8,8 @@ use crate::id::{Offset, TurnId};
 #[derive(Debug, Clone)]
 pub struct Interrupted {
     pub(crate) turn: TurnId,
+    /// The turn whose records hold the prompt.
+    pub(crate) prompted_in: TurnId,
     pub(crate) started: Offset,
     pub(crate) stopped: Offset,
     pub(crate) has_run_tools: bool,

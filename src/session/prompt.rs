@@ -15,6 +15,7 @@ pub struct Prompt {
     blocks: Vec<Value>,
     actor: Actor,
     retry_key: Option<String>,
+    pub(crate) wants_receipt: bool,
     fields: Map<String, Value>,
 }
 
@@ -25,6 +26,7 @@ impl Prompt {
             blocks: vec![json!({"type": "text", "text": text})],
             actor: Actor::local(),
             retry_key: None,
+            wants_receipt: false,
             fields: Map::new(),
         }
     }
@@ -44,6 +46,7 @@ impl Prompt {
             blocks,
             actor: Actor::local(),
             retry_key: None,
+            wants_receipt: false,
             fields: Map::new(),
         })
     }

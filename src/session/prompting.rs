@@ -97,10 +97,18 @@ impl Session {
             .accepted_at
             .get()
             .map(|offset| fate_of(loaded.journal(), keyed.turn, *offset));
-        let Some(Fate::Ended { result, reason }) = fate.transpose()? else {
+        let Some(Fate::Ended {
+            result,
+            reason,
+            prompted_in,
+        }) = fate.transpose()?
+        else {
             return Ok(Lookup(Found::NewKey(retry, keys)));
         };
         let turn = TurnState::new(keyed.turn, Approver::deny_all(), loaded.turn_events.clone());
+        turn.tracking
+            .insertion
+            .settle(prompted_in.ok_or(Error::Cancelled));
         turn.end_as(Ending {
             result,
             abandoned: false,
@@ -221,12 +229,17 @@ impl Session {
             }
             parts.asks_clients.store(approver.asks_clients(), SeqCst);
             let mut turn = TurnState::new(id, approver, loaded.turn_events.clone());
+            let prompted_in = interrupted.as_ref().map(|earlier| earlier.prompted_in);
             turn.tracking = Tracking {
+                wants_receipt: prompt.wants_receipt,
                 has_key: retry.is_some(),
                 first_turn: resumable.as_ref().map(|resumable| resumable.first_turn_id),
                 interrupted,
                 ..Tracking::default()
             };
+            if let Some(earlier) = prompted_in {
+                turn.tracking.insertion.settle(Ok(earlier));
+            }
             let turn = Arc::new(turn);
             if turn.tracking.has_record() {
                 let accepted_at = Arc::<OnceLock<u64>>::default();
@@ -329,7 +342,7 @@ impl Session {
                 .unwrap_or_else(Approver::deny_all),
             deadline: left.and_then(|left| loaded.env.clock.now().checked_add(left)),
             records: match &interrupted {
-                Some(interrupted) => PromptRecords::resuming(&prompt, interrupted.turn),
+                Some(interrupted) => PromptRecords::resuming(&prompt, interrupted),
                 None => loaded.parts.log.prepare(&prompt)?,
             },
             // They were within the limits when they were accepted.

@@ -11,7 +11,7 @@ use super::environment::Environment;
 use super::post::{Inbox, Post};
 use super::prompt::Outcome;
 use super::records::accepted::Accepted;
-use super::records::boundary::{Ending, Sequel};
+use super::records::boundary::{Ending, Origin, Sequel};
 use super::records::log::{Log, PromptRecords};
 use super::subscribe::registry::Subscribers;
 use super::subscribe::subscriber::CloseReason;
@@ -119,6 +119,9 @@ impl Recorder {
                         Some(error) => Err(error.clone()),
                         None => recorder.log.begin_turn(turn.id, &prompt),
                     };
+                    if prompt.origin == Origin::Withdrawn {
+                        turn.tracking.insertion.settle(Err(Error::Cancelled));
+                    }
                     written.push(Written::Begun(turn, begun));
                 }
                 Job::Stopping { turn, is_suspended } => {
@@ -220,12 +223,15 @@ impl Recorder {
                 Written::Begun(turn, begun) => {
                     // Or after a power cut its work could be taken for work that never ran.
                     let begun = begun.and_then(|()| {
-                        if turn.tracking.has_record() {
+                        if turn.tracking.has_record() || turn.tracking.wants_receipt {
                             sync()
                         } else {
                             Ok(())
                         }
                     });
+                    turn.tracking
+                        .insertion
+                        .settle(begun.clone().map(|()| turn.id));
                     self.reports.send(Recorded::Begun(turn.id, begun));
                 }
                 Written::Stopping => drop(sync()),
@@ -244,6 +250,9 @@ impl Recorder {
         } = finish;
         if let Err(failure) = synced {
             ending.result = Err(failure.clone());
+        }
+        if let Err(error) = &ending.result {
+            turn.tracking.insertion.settle(Err(error.clone()));
         }
         let (outcome, abandoned) = (ending.outcome(), ending.abandoned);
         self.env.meters.count(outcome);

@@ -46,6 +46,15 @@ impl Server {
         self
     }
 
+    /// Speaks version 2 of ACP to clients that ask for it, whatever the agent speaks. That version
+    /// is a preview, and what is sent in it follows the preview until it is frozen.
+    #[cfg(feature = "acp-v2")]
+    #[must_use]
+    pub fn acp_v2(mut self, offer: bool) -> Self {
+        self.service.offers_v2 = offer;
+        self
+    }
+
     /// Leaves out of `session/list` the sessions that were never prompted. They still load.
     #[must_use]
     pub fn hide_unprompted(mut self, hide: bool) -> Self {

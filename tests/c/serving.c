@@ -179,3 +179,28 @@ TEST(an_agent_and_its_client_call_each_other) {
     disconnect(&c);
     close_stage(&s);
 }
+
+TEST(version_2_is_spoken_to_a_client_that_asks_if_it_is_offered) {
+    stage s;
+    client c;
+    rejoin_config *config = counter_config();
+    OK(rejoin_config_set_acp_v2(config, true));
+    open_stage(&s, config);
+    rejoin_listener *listener;
+    OK(rejoin_listener_new(s.host, "socket-2", &listener));
+    struct sockaddr_un address;
+    memset(&address, 0, sizeof address);
+    address.sun_family = AF_UNIX;
+    strcpy(address.sun_path, "socket-2");
+    memset(&c, 0, sizeof c);
+    c.to = c.from = socket(AF_UNIX, SOCK_STREAM, 0);
+    CHECK(connect(c.to, (struct sockaddr *)&address, sizeof address) == 0);
+    send_line(&c, "{'jsonrpc':'2.0','id':0,'method':'initialize','params':{'protocolVersion':2,"
+                  "'info':{'name':'c','version':'1'}}}");
+    await_line(&c, "\"protocolVersion\":2");
+    send_request(&c, 1, "session/resume", s.id, LOAD);
+    await_line(&c, "state_update");
+    close(c.to);
+    rejoin_listener_free(listener);
+    close_stage(&s);
+}

@@ -288,3 +288,19 @@ fn an_agent_cannot_be_stopped_by_reading_the_servers_terminal() {
     );
     editor.child.wait().unwrap();
 }
+
+#[test]
+fn version_2_is_offered_to_the_editors_that_give_the_flag_and_the_agent_hears_version_1() {
+    let world = World::new();
+    let hello = json!({"protocolVersion": 2, "info": {"name": "new", "version": "1"}});
+    let mut editors =
+        [&[][..], &["--acp-v2"], &[]].map(|flags| Editor::start(&mut world.run_scripted(flags)));
+    let versions = editors
+        .each_mut()
+        .map(|editor| editor.call("initialize", hello.clone())["result"]["protocolVersion"].take());
+    assert_eq!(versions, [1, 2, 1]);
+    let new = &mut editors[1];
+    let session = new.create_with(json!({"cwd": "/"}));
+    new.start_script(&session, json!([["say", "translated"]]));
+    new.hear("translated");
+}

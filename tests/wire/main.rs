@@ -19,6 +19,8 @@ mod replay;
 mod scopes;
 mod support;
 mod tokens;
+#[cfg(feature = "acp-v2")]
+mod v2;
 #[cfg(feature = "websocket")]
 mod websocket;
 #[cfg(feature = "websocket")]

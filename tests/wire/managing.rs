@@ -31,7 +31,7 @@ fn a_status_follows_the_turn_and_loads_nothing() {
     let turn = client.prompt(&session, "reset");
     let question = client.take(is(QUESTION));
     assert_eq!(state(), open("requires_action"));
-    client.choose(&question, "allow_once");
+    client.choose(&question, "allow");
     client.result(turn);
     client.hold(&session);
     assert_eq!(state(), open("running"));

@@ -92,6 +92,9 @@ pub struct Serve {
     /// Store prompts as they are accepted, and go on with them after a crash or SIGTERM
     #[arg(long)]
     pub resume_turns: bool,
+    /// Speak version 2 of ACP, a preview, to clients that ask for it
+    #[arg(long)]
+    pub acp_v2: bool,
     /// Join adjacent text chunks in the history sent to editors (always on in a keeper)
     #[arg(long)]
     pub merge_replay: bool,

@@ -107,6 +107,7 @@ fn join_keeper(dir: &Path, args: &Attach) -> Result<()> {
         Request::Launch {
             launch: Box::new(launch.clone()),
             is_editor: false,
+            acp_v2: false,
         }
     };
     let mut refusal = None;

@@ -26,7 +26,9 @@ pub fn run(dir: &Path, args: &Serve, metrics: Option<&str>) -> Result<()> {
         Some(child) => builder.factory(child.clone()),
         None => builder.agent(COUNTER, Counter::start),
     };
-    let server = Server::new(builder.open(dir)?).merge_replay(args.merge_replay);
+    let server = Server::new(builder.open(dir)?)
+        .merge_replay(args.merge_replay)
+        .acp_v2(args.acp_v2);
     let listeners = Listeners::start(&server, &args.access, policy)?;
     let readiness = Readiness::default();
     if let Some(address) = metrics {

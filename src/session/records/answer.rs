@@ -40,6 +40,8 @@ pub(crate) enum Fate {
     Ended {
         result: Result<Answer>,
         reason: Option<CancelReason>,
+        /// The turn whose records hold its prompt, unless that was withdrawn.
+        prompted_in: Option<TurnId>,
     },
 }
 
@@ -47,15 +49,22 @@ pub(crate) enum Fate {
 pub(crate) fn fate_of(journal: &Journal, turn: TurnId, accepted_at: u64) -> Result<Fate> {
     journal.sync()?;
     let (mut cursor, mut has_started) = (journal.cursor(accepted_at)?, false);
+    let mut prompted_in = None;
     while cursor.has_next() {
         let record = cursor.read()?;
         if record.turn() == Some(turn) {
-            has_started |= record.kind() == kind::TURN_STARTED;
+            if record.kind() == kind::TURN_STARTED {
+                let start: Value = serde_json::from_str(record.payload()).unwrap_or_default();
+                has_started = true;
+                prompted_in = (start["withdrawn"] != true)
+                    .then(|| TurnId::deserialize(&start["promptedIn"]).unwrap_or(turn));
+            }
             if record.kind() == kind::TURN_COMPLETED {
                 let ending: Value = serde_json::from_str(record.payload()).unwrap_or_default();
                 return Ok(Fate::Ended {
                     result: read(journal, &ending)?,
                     reason: CancelReason::deserialize(&ending["reason"]).ok(),
+                    prompted_in,
                 });
             }
         }
@@ -64,6 +73,7 @@ pub(crate) fn fate_of(journal: &Journal, turn: TurnId, accepted_at: u64) -> Resu
         return Ok(Fate::Ended {
             result: Err(Error::TurnFailed("its end could not be stored".into())),
             reason: None,
+            prompted_in,
         });
     }
     Ok(Fate::NeverStarted)

@@ -41,6 +41,18 @@ pub(crate) struct Sequel {
     pub(crate) keeps_answer: bool,
 }
 
+/// What a turn's first record says of its prompt.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    Prompt,
+    /// It was cancelled while it waited, so the agent never sees it.
+    Withdrawn,
+    Resumed {
+        orphan: TurnId,
+        prompted_in: TurnId,
+    },
+}
+
 pub(crate) struct Boundary {
     kind: &'static str,
     taint: Taint,
@@ -53,10 +65,18 @@ pub(crate) struct Boundary {
 }
 
 impl Boundary {
-    pub(super) fn started(turn: TurnId, actor: &Actor, resumes: Option<TurnId>) -> Self {
+    pub(super) fn started(turn: TurnId, actor: &Actor, origin: Origin) -> Self {
         let mut payload = json!({"turnId": turn, "actor": actor});
-        if let Some(orphan) = resumes {
-            payload["resumes"] = json!(orphan);
+        match origin {
+            Origin::Prompt => {}
+            Origin::Withdrawn => payload["withdrawn"] = true.into(),
+            Origin::Resumed {
+                orphan,
+                prompted_in,
+            } => {
+                payload["resumes"] = json!(orphan);
+                payload["promptedIn"] = json!(prompted_in);
+            }
         }
         Self {
             kind: kind::TURN_STARTED,
@@ -105,6 +125,9 @@ impl Boundary {
                     .collect::<String>()
                     .into();
             }
+        }
+        if let Err(Error::Rpc(error)) = result {
+            payload["code"] = error.code.into();
         }
         if let Some(usage) = result.as_ref().ok().and_then(Answer::usage) {
             payload["usage"] = json!(usage);

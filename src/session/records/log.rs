@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::accepted::{Accepted, Resumable};
-use super::boundary::{Boundary, Ending, Sequel};
+use super::boundary::{Boundary, Ending, Origin, Sequel};
 use super::kind;
 use super::kinds::Kinds;
 use super::scratch::{with_buffer, with_json};
@@ -20,6 +20,7 @@ use crate::id::{Offset, SessionId, TurnId};
 use crate::journal::{Entry, Journal, Nesting, RecordBuf, Taint};
 use crate::json;
 use crate::limits::Limits;
+use crate::session::interrupted::Interrupted;
 use crate::session::prompt::{Answer, Prompt};
 use crate::session::tool_call::Approval;
 
@@ -50,17 +51,20 @@ pub(crate) struct PromptRecords {
     chunks: Vec<String>,
     /// The chunk that can give the session its title.
     first_text: Option<usize>,
-    resumes: Option<TurnId>,
+    pub(crate) origin: Origin,
 }
 
 impl PromptRecords {
     /// The transcript has the prompt already.
-    pub(crate) fn resuming(prompt: &Prompt, orphan: TurnId) -> Self {
+    pub(crate) fn resuming(prompt: &Prompt, interrupted: &Interrupted) -> Self {
         Self {
             actor: prompt.actor().clone(),
             chunks: Vec::new(),
             first_text: None,
-            resumes: Some(orphan),
+            origin: Origin::Resumed {
+                orphan: interrupted.turn,
+                prompted_in: interrupted.prompted_in,
+            },
         }
     }
 
@@ -301,7 +305,7 @@ impl Log {
             Ok(chunk)
         };
         Ok(PromptRecords {
-            resumes: None,
+            origin: Origin::Prompt,
             actor: prompt.actor().clone(),
             chunks: prompt.blocks().iter().map(chunk).collect::<Result<_>>()?,
             first_text: prompt
@@ -339,7 +343,7 @@ impl Log {
     }
 
     pub(crate) fn begin_turn(&self, turn: TurnId, prompt: &PromptRecords) -> Result<()> {
-        let started = Boundary::started(turn, &prompt.actor, prompt.resumes);
+        let started = Boundary::started(turn, &prompt.actor, prompt.origin);
         if let Err(error) = self.write_boundary(&started) {
             self.owe(started);
             return Err(error);

@@ -150,6 +150,7 @@ impl Unfinished {
         self.running = Some(turn);
         let so_far = self.interrupted.get_or_insert(Interrupted {
             turn,
+            prompted_in: turn,
             started: offset,
             stopped: offset,
             has_run_tools: false,

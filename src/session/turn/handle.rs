@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
+use super::insertion::Insertion;
 use super::open::OpenTurns;
 use super::state::TurnState;
 use crate::error::{Error, Result};
@@ -132,6 +133,10 @@ impl PromptHandle {
     pub(crate) fn detached(mut self) -> Self {
         self.cancel_on_drop = false;
         self
+    }
+
+    pub(crate) fn insertion(&self) -> Arc<Insertion> {
+        Arc::clone(&self.turn.tracking.insertion)
     }
 
     pub(crate) fn wait_until_stored(&self) {

@@ -4,6 +4,7 @@ pub(super) mod approver;
 pub(super) mod group;
 pub(super) mod handle;
 mod hooks;
+pub(super) mod insertion;
 pub(super) mod key;
 pub(super) mod open;
 pub(super) mod state;

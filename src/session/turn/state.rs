@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use super::approver::Approver;
 use super::group::ProcessGroup;
 use super::hooks::Hooks;
+use super::insertion::{Insertion, MOST_LISTENERS, too_many_listeners};
 use super::table::Input;
 use crate::error::{BoxError, Error, Result};
 use crate::id::{Offset, TurnId};
@@ -26,9 +27,6 @@ use crate::threads::Latch;
 
 /// How many messages may be on their way in each direction.
 pub(crate) const MESSAGES: usize = 64;
-
-/// How often a prompt may be sent again while its turn is open.
-const MOST_LISTENERS: usize = 4096;
 
 /// Is given the answer and the offset of the turn's last record. It must not block.
 pub(crate) type OnAnswer = Box<dyn FnOnce(&Result<Answer>, Offset) + Send>;
@@ -96,6 +94,9 @@ pub(crate) struct Tracking {
     pub(crate) interrupted: Option<Interrupted>,
     /// Set when a prompt that is to be resumed is on disk, or has failed to get there.
     pub(crate) stored: Latch,
+    /// Its caller is told of its insertion, so that has to be on disk.
+    pub(crate) wants_receipt: bool,
+    pub(crate) insertion: Arc<Insertion>,
 }
 
 impl Tracking {
@@ -223,10 +224,7 @@ impl TurnState {
     ) -> Result<()> {
         let mut listeners = self.listeners.lock();
         if listeners.len() >= MOST_LISTENERS {
-            return Err(Error::Limit {
-                name: "retries of an open turn",
-                value: MOST_LISTENERS,
-            });
+            return Err(too_many_listeners());
         }
         listeners.extend(listener());
         drop(listeners);

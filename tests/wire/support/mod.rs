@@ -4,6 +4,7 @@ mod logs;
 mod probe;
 mod raw;
 mod schema;
+mod schema_v2;
 
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 
 use serde_json::{Value, json};
 
-use super::{PATIENCE, schema};
+use super::{PATIENCE, schema, schema_v2};
 
 pub const LOAD: &str = "_raxol/session.load";
 pub const QUESTION: &str = "session/request_permission";
@@ -42,6 +42,7 @@ pub struct Raw<L = BufReader<UnixStream>> {
     inbox: Vec<Value>,
     open: HashMap<u64, String>,
     last_id: u64,
+    speaks_v2: bool,
 }
 
 impl Raw {
@@ -62,6 +63,7 @@ impl<L: Link> Raw<L> {
             inbox: Vec::new(),
             open: HashMap::new(),
             last_id: 0,
+            speaks_v2: false,
         }
     }
 
@@ -100,14 +102,19 @@ impl<L: Link> Raw<L> {
     fn read(&mut self) -> Option<Value> {
         let frame: Value = serde_json::from_str(&self.link.receive()?).unwrap();
         assert_eq!(frame["jsonrpc"], "2.0");
-        if let Some(method) = frame["method"].as_str() {
-            schema::check_call(method, frame.get("id").is_some(), &frame["params"]);
-        } else {
-            let method = frame["id"].as_u64().and_then(|id| self.open.remove(&id));
-            schema::check_response(
-                &method.unwrap_or_else(|| panic!("nobody waits for {frame}")),
-                &frame,
-            );
+        self.speaks_v2 |= frame["result"]["protocolVersion"] == 2;
+        match frame["method"].as_str() {
+            Some(method) if self.speaks_v2 => schema_v2::check_call(method, &frame["params"]),
+            Some(method) => schema::check_call(method, frame.get("id").is_some(), &frame["params"]),
+            None => {
+                let method = frame["id"].as_u64().and_then(|id| self.open.remove(&id));
+                let method = method.unwrap_or_else(|| panic!("nobody waits for {frame}"));
+                if self.speaks_v2 {
+                    schema_v2::check_response(&method, &frame);
+                } else {
+                    schema::check_response(&method, &frame);
+                }
+            }
         }
         Some(frame)
     }

@@ -82,6 +82,7 @@ pub fn find_or_start(
     let request = Request::Launch {
         launch: Box::new(launch),
         is_editor,
+        acp_v2: args.acp_v2,
     };
     let mut route = Route {
         keeper: other.unwrap_or_else(|| own.clone()),
@@ -186,6 +187,7 @@ fn start(keeper: &Keeper, args: &Serve) -> Result<()> {
         .args(args.access.to_args()?)
         .args(args.strict.then_some("--strict"))
         .args(args.resume_turns.then_some("--resume-turns"))
+        .args(args.acp_v2.then_some("--acp-v2"))
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(log)

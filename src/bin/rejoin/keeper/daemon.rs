@@ -63,7 +63,7 @@ pub fn run(keeper: &Keeper, args: &Serve) -> Result<()> {
     let daemon = Arc::new(Daemon {
         access: args.access.clone(),
         policy,
-        server: Server::new(host).merge_replay(true),
+        server: Server::new(host).merge_replay(true).acp_v2(args.acp_v2),
         launches: Launches::default(),
         listeners: Mutex::default(),
         state: Mutex::default(),
@@ -136,7 +136,9 @@ impl Daemon {
 
     fn serve(&self, client: &UnixStream) -> Result<()> {
         let mut input = BufReader::new(client.try_clone()?);
-        let (launched, is_editor) = match Request::receive(&mut input)? {
+        let request = Request::receive(&mut input)?;
+        let acp_v2 = matches!(request, Some(Request::Launch { acp_v2: true, .. }));
+        let (launched, is_editor) = match request {
             None => (self.launches.all().pop(), false),
             Some(request) => {
                 let is_editor = matches!(
@@ -168,7 +170,11 @@ impl Daemon {
             .as_ref()
             .map_or(&self.server, |launched| &launched.server);
         let uid = Some(rustix::process::geteuid().as_raw());
-        let served = server.serve(input, client, Peer::new(Transport::unix(uid)));
+        let served =
+            server
+                .clone()
+                .acp_v2(acp_v2)
+                .serve(input, client, Peer::new(Transport::unix(uid)));
         for count in counts {
             count.fetch_sub(1, SeqCst);
         }

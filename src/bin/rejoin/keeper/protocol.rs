@@ -21,6 +21,8 @@ pub enum Request {
     Launch {
         launch: Box<Launch>,
         is_editor: bool,
+        #[serde(default)]
+        acp_v2: bool,
     },
     /// ACP follows. A session that has no agent gets the latest of this name that was launched in
     /// this folder, and the reply has a launch if there is one.
