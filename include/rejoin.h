@@ -893,6 +893,11 @@ rejoin_status rejoin_config_set_resume_turns(struct rejoin_config *config, bool 
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_config_set_merge_replay(struct rejoin_config *config, bool merge);
 
+// Speaks version 2 of ACP to clients that ask for it. That version is a preview, and what is sent
+// in it follows the preview until it is frozen.
+// Threads: exclusive. Ownership: borrows.
+rejoin_status rejoin_config_set_acp_v2(struct rejoin_config *config, bool offer);
+
 // Sets a limit by its name. Sizes and counts: message_bytes, guest_message_bytes, json_depth,
 // connections, guest_connections, attaches_per_connection, requests_per_connection,
 // waiting_prompts, waiting_bytes, agent_threads, disk_threads, turn_threads, turn_stack_bytes,

@@ -11,6 +11,10 @@ impl rejoin::Agent for OneAtATime {
     fn prompt(&mut self, prompt: rejoin::Prompt, turn: rejoin::Turn) {
         self.0.prompt(prompt, turn);
     }
+
+    fn message(&mut self, turn: rejoin::TurnId, message: rejoin::Message) {
+        self.0.message(turn, message);
+    }
 }
 
 fn serial() -> rejoin::HostBuilder {
