@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, missing_debug_implementations)]
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use serde::de::IgnoredAny;
@@ -14,6 +15,7 @@ use crate::journal::{self, Entry, Journal, Memory, Nesting, Options, Store};
 use crate::jsonrpc::{self, Message};
 use crate::session::{Created, VENDOR, title};
 use crate::{Error, RecordBuf, Result, SessionId, Taint, TurnId, kind};
+use crate::{Export, Host, Import, Search, SessionState};
 
 /// A line is accepted only if it is JSON, and whatever is said in reply is one line of JSON.
 pub fn line(line: &[u8]) {
@@ -90,6 +92,27 @@ pub fn rider(params: &str) {
         Capability::Garbled => assert!(!sent["capability"].is_string()),
         Capability::Token(token) => assert_eq!(sent["capability"], *token),
     }
+}
+
+/// A file is refused and leaves nothing, or gives a session that can be read, forked and carried on.
+pub fn import(file: &[u8]) {
+    let host = || Host::builder().in_memory().unwrap();
+    let (here, there) = (host(), host());
+    let Ok(id) = here.import(file, &Import::new(), |_, _| {}) else {
+        return assert!(here.ids().unwrap().is_empty());
+    };
+    assert_eq!(here.info(&id).unwrap().state, SessionState::Idle);
+    here.open(&id).unwrap();
+    here.fork(&id, None, |_, _| {}).unwrap();
+    here.export(&id, &Export::markdown(), std::io::sink(), |_, _| {})
+        .unwrap();
+    let search = Search::new("a");
+    let searched = here.search(&search, |_| ControlFlow::Continue(()), |_, _| {});
+    assert!(searched.unwrap().unreadable.is_empty());
+    let mut again = Vec::new();
+    here.export(&id, &Export::archive(), &mut again, |_, _| {})
+        .unwrap();
+    there.import(&again[..], &Import::new(), |_, _| {}).unwrap();
 }
 
 /// A session's files, by name.

@@ -12,6 +12,7 @@
 //! | read history and live records | [`Host::attach`], [`Subscription`] |
 //! | serve editors, or be a client | [`Server`], [`client::Client`] |
 //! | put an existing ACP agent behind all this | [`agents::ChildAgent`] |
+//! | fork, carry and prune sessions | [`Host::fork`], [`Host::export`], [`Retention`] |
 //! | share a session | [`access`] |
 //! | keep sessions in storage of your own | [`store`] |
 //!
@@ -48,7 +49,10 @@ pub use {crossbeam_channel, serde_json};
 
 pub use self::error::{BoxError, Error, Result, RpcError};
 pub use self::histogram::Histogram;
+pub use self::host::{Export, Import, Retention};
 pub use self::host::{Host, HostBuilder, Metrics, SessionInfo, SessionState, Stats};
+#[cfg(feature = "search")]
+pub use self::host::{Match, MatchSource, Search, Searched};
 pub use self::id::{Epoch, Offset, SessionId, TurnId};
 pub use self::journal::{Durability, Record, RecordBuf, Repair, Taint};
 pub use self::limits::Limits;

@@ -20,7 +20,7 @@ const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// A key that signs tokens. Its text is 64 hex digits. `Debug` shows the public key only.
 #[derive(Clone)]
-pub struct PrivateKey(pub(super) SigningKey);
+pub struct PrivateKey(pub(crate) SigningKey);
 
 impl PrivateKey {
     /// A new random key.
@@ -69,7 +69,7 @@ impl fmt::Debug for PrivateKey {
 /// The public keys whose tokens are trusted. Its text is a JSON object from key id to 64 hex
 /// digits.
 #[derive(Debug, Clone, Default)]
-pub struct Keyring(pub(super) BTreeMap<String, VerifyingKey>);
+pub struct Keyring(pub(crate) BTreeMap<String, VerifyingKey>);
 
 impl Keyring {
     /// Reads a keyring file. An error names the file, and the key if one is at fault.

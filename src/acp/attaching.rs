@@ -50,6 +50,68 @@ pub(super) fn create(mut request: Request, reply: &mut Reply) -> Result<()> {
     attached
 }
 
+/// It is answered as `session/new` is. A stock client gets only what follows the copied history.
+pub(super) fn fork(mut request: Request, reply: &mut Reply) -> Result<()> {
+    let (original, host) = (request.session_id()?, request.host().clone());
+    let params = &mut request.params;
+    params.shift_remove("sessionId");
+    let cwd = match params.shift_remove("cwd") {
+        None | Some(Value::Null) => None,
+        Some(Value::String(cwd)) => Some(PathBuf::from(cwd)),
+        Some(_) => return Err(Error::invalid("`cwd` must be a string")),
+    };
+    if params
+        .get("mcpServers")
+        .is_some_and(|servers| !servers.is_array())
+    {
+        return Err(Error::invalid("`mcpServers` must be an array"));
+    }
+    if params
+        .shift_remove("cursorId")
+        .is_some_and(|id| !id.is_null())
+    {
+        return Err(Error::invalid("no cursor can be forked at; give a `turn`"));
+    }
+    let turn = &request.rider.turn;
+    if !turn.is_null() && !turn.is_u64() {
+        return Err(Error::invalid("`turn` must be a turn's id"));
+    }
+    let connection = &request.connection;
+    connection.admit(Some(original.as_str()), &request.rider, Scope::Attach)?;
+    connection.check_room(None)?;
+    let id = host.fork_into(&original, turn.as_u64(), cwd.as_deref(), &mut |_, _| {})?;
+    let attached = host.open_to_read(&id).and_then(|session| {
+        let rider = &mut request.rider;
+        if !rider.is_present || rider.history != HistoryPolicy::FromOffset {
+            rider.from = session.high_watermark().next();
+        }
+        (rider.history, rider.epoch) = (HistoryPolicy::FromOffset, None);
+        start_forks_agent(&mut request, &session)?;
+        attach_to_new(&request, &session, reply)
+    });
+    if attached.is_err() {
+        drop(host.delete(&id));
+    }
+    attached
+}
+
+/// A wrapped agent can fork its own session only until the original's next turn, so it is asked
+/// now. A fork for another agent than the client's is left until that agent's editor loads it.
+fn start_forks_agent(request: &mut Request, session: &Session) -> Result<()> {
+    let source = request.connection.source();
+    if source.factory.is_none() {
+        return Ok(());
+    }
+    source.describe()?;
+    if session.loaded.assign(&source).is_err() {
+        return Ok(());
+    }
+    session.loaded.check_writable()?;
+    let setup = std::mem::take(&mut request.params);
+    session.loaded.set_setup(setup, None);
+    session.start_agent().and_then(|()| session.sync())
+}
+
 fn attach_to_new(request: &Request, session: &Session, reply: &mut Reply) -> Result<()> {
     let grant =
         request
@@ -157,7 +219,10 @@ fn start_feed(
     reply: &mut Reply,
 ) {
     let result = responses::attached(result, subscription.high_watermark(), subscription.epoch());
-    let (audience, is_new) = (audience(request), request.method == Method::New);
+    let (audience, is_new) = (
+        audience(request),
+        matches!(request.method, Method::New | Method::Fork),
+    );
     let mut attachment = Attachment {
         session: session.id().clone(),
         subscription,

@@ -9,6 +9,7 @@ pub(super) enum Method {
     CancelRequest,
     Detach,
     New,
+    Fork,
     List,
     Load,
     Resume,
@@ -44,6 +45,7 @@ impl Method {
             "$/cancel_request" => Self::CancelRequest,
             "_raxol/session.detach" => Self::Detach,
             "session/new" => Self::New,
+            "session/fork" => Self::Fork,
             "session/list" => Self::List,
             "session/load" => Self::Load,
             "session/resume" => Self::Resume,
@@ -68,7 +70,7 @@ impl Method {
             Self::Initialize | Self::CancelRequest | Self::Detach => Need::Nothing,
             // Nobody has said what an unknown method does, so no token allows it, whichever session
             // it names.
-            Self::New | Self::List | Self::Other => Need::Ownership,
+            Self::New | Self::Fork | Self::List | Self::Other => Need::Ownership,
             Self::Load | Self::Resume | Self::OffsetLoad => Need::Admission,
             Self::Status => Need::Scope(Scope::Attach),
             Self::Prompt

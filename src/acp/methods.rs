@@ -129,6 +129,7 @@ pub(super) fn serve(mut request: Request, reply: &mut Reply) -> Result<()> {
     }
     match request.method {
         Method::New => request.defer(Lane::Agent, reply, attaching::create),
+        Method::Fork => request.defer(Lane::Agent, reply, attaching::fork),
         Method::Load | Method::Resume | Method::OffsetLoad => attaching::load(request, reply),
         Method::Prompt => prompting::prompt(request, reply),
         Method::Cancel => prompting::cancel(&request).map(|()| reply.send(Ok(json!({})))),

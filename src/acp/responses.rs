@@ -30,12 +30,10 @@ pub(super) fn initialize(host: &Host, source: &AgentSource, is_guest: bool) -> V
         json!({"reattach": true, "epoch": true, "retryKey": true}),
     );
     let sessions = object(capabilities, "sessionCapabilities");
-    // The agent would answer a fork with an id that only it knows.
-    sessions.shift_remove("fork");
     for name in ["list", "resume", "close", "status"] {
         sessions.insert(name.to_owned(), json!({}));
     }
-    for name in ["delete", "title", "archive"] {
+    for name in ["delete", "fork", "title", "archive"] {
         sessions.shift_remove(name);
         if !inner.read_only {
             sessions.insert(name.to_owned(), json!({}));

@@ -27,6 +27,8 @@ pub(crate) struct Rider {
     pub(crate) epoch: Option<Epoch>,
     /// One that is no string is empty here, and so is refused: to ignore it could run work twice.
     pub(crate) retry_key: Option<String>,
+    /// The last turn of a fork. It is null for all of them.
+    pub(crate) turn: Value,
 }
 
 impl Rider {
@@ -63,6 +65,7 @@ impl Rider {
                 .get("retryKey")
                 .filter(|key| !key.is_null())
                 .map(|key| key.as_str().unwrap_or_default().to_owned()),
+            turn: rider["turn"].clone(),
         }
     }
 

@@ -15,6 +15,9 @@ pub(super) fn failure_notice(
 ) -> Option<String> {
     let payload: Value = serde_json::from_str(ending.payload()).ok()?;
     let mut text = match (payload["outcome"].as_str()?, payload["error"].as_str()) {
+        ("orphaned", _) if payload["closedBy"].is_string() => {
+            "\n\n[The session was copied before this turn had ended.]\n".to_owned()
+        }
         ("orphaned", _) => "\n\n[The turn was cut short: its host stopped.]\n".to_owned(),
         (_, Some(error)) => format!("\n\n[The turn failed: {error}]\n"),
         _ => return None,

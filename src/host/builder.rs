@@ -9,7 +9,9 @@ use parking_lot::Mutex;
 use super::creating::Creating;
 use super::index::file::Index;
 use super::registry::Registry;
+use super::retention::Retention;
 use super::sessions::{Host, Inner};
+use super::stored::Stored;
 use crate::access::{Admission, Funnel, Policy};
 use crate::error::{BoxError, Error, Result};
 use crate::journal::{Directory, Durability, Memory, Options, Store, Supplied};
@@ -30,6 +32,7 @@ pub struct HostBuilder {
     read_only: bool,
     resumes_turns: bool,
     resumed_approver: Option<Approver>,
+    retention: Option<Retention>,
 }
 
 impl Host {
@@ -107,6 +110,13 @@ impl HostBuilder {
         self
     }
 
+    /// Has the host [prune](Host::prune) its sessions in the background: when it starts, and then
+    /// every hour, or as often as a shorter age calls for. A read-only host does not.
+    pub fn retention(mut self, retention: Retention) -> Self {
+        self.retention = Some(retention);
+        self
+    }
+
     /// Keeps sessions in `dir`, which is created if need be.
     pub fn open(self, dir: impl AsRef<Path>) -> Result<Host> {
         let dir = dir.as_ref();
@@ -160,18 +170,28 @@ impl HostBuilder {
             resuming,
         )?;
         let pools = syncs_in_background.then(|| Arc::clone(&env.pools));
+        let (store, registry) = (Arc::from(store), Registry::new(&env.limits, &env.pools));
+        let stored = Stored {
+            store: Arc::clone(&store),
+            registry: Arc::downgrade(&registry),
+        };
+        let others = stored.clone();
+        env.others
+            .get_or_init(|| Arc::new(move |id| others.journal(id)));
         let inner = Inner {
             funnel: Funnel::new(&env.limits),
             admission: self.admission,
             read_only: self.read_only,
             closed: Latch::default(),
             store,
+            stored,
+            pruning: Mutex::default(),
             options: Options {
                 durability: self.durability,
                 pools,
                 ..options
             },
-            registry: Registry::new(&env.limits, &env.pools),
+            registry,
             index: index.map(Arc::new),
             creating: Creating::default(),
             last_listing: Mutex::default(),
@@ -197,6 +217,9 @@ impl HostBuilder {
                 }
             })
         });
+        if let Some(retention) = self.retention.filter(|_| !self.read_only) {
+            *inner.pruning.lock() = Some(inner.pruner().schedule(retention)?);
+        }
         let host = Host::new(inner);
         host.resume_in_background(&host.inner.env.source);
         Ok(host)

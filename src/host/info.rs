@@ -110,7 +110,12 @@ impl SessionInfo {
         elapsed.unwrap_or_default().as_millis() as u64
     }
 
-    /// Whether it was created in this folder, under whatever name. `None` stands for any.
+    /// Whether it was created in this folder, under whatever name.
+    pub fn is_in_folder(&self, folder: impl AsRef<Path>) -> bool {
+        self.is_in(Some(folder.as_ref()))
+    }
+
+    /// `None` stands for any.
     pub(super) fn is_in(&self, folder: Option<&Path>) -> bool {
         let Some((own, folder)) = self.cwd.as_deref().zip(folder) else {
             return folder.is_none();

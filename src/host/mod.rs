@@ -1,23 +1,34 @@
 //! The public front: create, open, list, attach and shut down. It knows nothing of wire formats.
 //!
-//! The files, each of which uses only those before it: `info`, `index`, `registry`, `creating`,
-//! `sessions` (which has `Host`), `builder`, `create`, `resume`, `paging`, `stats`, `metrics`.
+//! The files, each of which uses only those before it: `info`, `index`, `registry`, `stored`,
+//! `retention`, `creating`, `sessions` (which has `Host`), `builder`, `create`, `resume`, `paging`,
+//! `stats`, `metrics`, `fork`, `transfer`, `search`.
 
 mod builder;
 mod create;
 mod creating;
+mod fork;
 mod index;
 mod info;
 mod metrics;
 mod paging;
 mod registry;
 mod resume;
+mod retention;
+#[cfg(feature = "search")]
+mod search;
 mod sessions;
 mod stats;
+mod stored;
+mod transfer;
 
 pub use self::builder::HostBuilder;
 pub use self::info::{SessionInfo, SessionState};
 pub use self::metrics::Metrics;
 pub(crate) use self::paging::{PageQuery, Place};
+pub use self::retention::Retention;
+#[cfg(feature = "search")]
+pub use self::search::{Match, MatchSource, Search, Searched};
 pub use self::sessions::Host;
 pub use self::stats::Stats;
+pub use self::transfer::{Export, Import};

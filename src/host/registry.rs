@@ -205,6 +205,38 @@ impl Registry {
         Ok((Claim { registry: self, id }, loaded))
     }
 
+    /// Like `evict`, but leaves a session that is in use as it is, and returns `None` for it.
+    pub(super) fn claim_if_idle<'a>(&'a self, id: &'a SessionId) -> Result<Option<Claim<'a>>> {
+        let state = self.state.lock();
+        if state.is_closed {
+            return Err(Error::Closed);
+        }
+        let loaded = state.loaded(id).cloned();
+        if state.slots.get(id).is_some_and(|slot| slot.is_claimed)
+            || loaded.as_ref().is_some_and(|own| !own.retire_if_idle())
+        {
+            return Ok(None);
+        }
+        drop(state);
+        if let Some(loaded) = loaded {
+            loaded.wait_until_unloaded();
+        }
+        // Whoever has asked for it meanwhile gets it.
+        let mut state = self.state.lock();
+        if state.slots.contains_key(id) {
+            return Ok(None);
+        }
+        state.slots.entry(id.clone()).or_default().is_claimed = true;
+        Ok(Some(Claim { registry: self, id }))
+    }
+
+    pub(super) fn check_open(&self) -> Result<()> {
+        match self.state.lock().is_closed {
+            true => Err(Error::Closed),
+            false => Ok(()),
+        }
+    }
+
     /// Refuses further loads, and returns whether this call was the first.
     pub(super) fn close(&self) -> bool {
         let was_closed = std::mem::replace(&mut self.state.lock().is_closed, true);

@@ -16,6 +16,8 @@ use super::index::entry::{self, Hashes, State};
 use super::index::file::Index;
 use super::info::SessionInfo;
 use super::registry::Registry;
+use super::retention::{Pruner, Retention, Schedule};
+use super::stored::Stored;
 use crate::access::{AccessRequest, Admission, Funnel, Peer, Transport};
 use crate::error::{Error, Result};
 use crate::id::SessionId;
@@ -62,7 +64,9 @@ pub(crate) struct Inner {
     pub(crate) read_only: bool,
     /// Set when a shutdown has finished.
     pub(crate) closed: Latch,
-    pub(super) store: Box<dyn Store>,
+    pub(super) store: Arc<dyn Store>,
+    pub(super) stored: Stored,
+    pub(super) pruning: Mutex<Option<Schedule>>,
     pub(super) options: Options,
     pub(super) registry: Arc<Registry>,
     pub(super) creating: Creating,
@@ -210,6 +214,22 @@ impl Host {
         Ok(())
     }
 
+    /// Removes the sessions that `retention` does not keep, the oldest first, and returns them.
+    /// `progress` is given the steps done and their total.
+    ///
+    /// It spares a session that has a turn, a subscriber, a handle or prompts to resume, one that
+    /// another process has open for writing, and one that is damaged.
+    pub fn prune(
+        &self,
+        retention: &Retention,
+        mut progress: impl FnMut(u64, u64),
+    ) -> Result<Vec<SessionInfo>> {
+        if !retention.is_dry_run() {
+            self.writable()?;
+        }
+        self.inner.pruner().prune(retention, &mut progress)
+    }
+
     /// Unloads every session that nothing is using, without waiting for
     /// [`idle_timeout`](Limits::idle_timeout). Another process can then open them.
     pub fn unload_idle(&self) {
@@ -248,15 +268,7 @@ impl Host {
     pub fn info(&self, id: &SessionId) -> Result<SessionInfo> {
         let store = &*self.inner.store;
         let bytes = Journal::size(store, id).unwrap_or(0);
-        let journal = match self
-            .inner
-            .registry
-            .get(id)
-            .filter(|loaded| !loaded.journal().is_following())
-        {
-            Some(loaded) => Ok(Arc::clone(loaded.journal())),
-            None => Journal::open_read_only(store, id),
-        };
+        let journal = self.inner.stored.journal(id);
         journal
             .and_then(|journal| SessionInfo::read(id, &journal, bytes))
             .or_else(|error| match &error {
@@ -322,7 +334,7 @@ impl Host {
         self.shutdown()
     }
 
-    fn writable(&self) -> Result<&Inner> {
+    pub(super) fn writable(&self) -> Result<&Inner> {
         if self.inner.read_only {
             Err(Error::ReadOnly)
         } else {
@@ -332,6 +344,15 @@ impl Host {
 }
 
 impl Inner {
+    pub(super) fn pruner(&self) -> Pruner {
+        Pruner {
+            stored: self.stored.clone(),
+            registry: Arc::clone(&self.registry),
+            index: self.index.clone(),
+            env: Arc::clone(&self.env),
+        }
+    }
+
     /// `modified_before` is the directory's time before a new session's folder was added.
     fn load(
         &self,
@@ -399,6 +420,7 @@ impl Inner {
         if self.registry.close() {
             self.env.source.close();
             self.unload_all();
+            drop(self.pruning.lock().take());
             if let Some(factory) = &self.env.source.factory {
                 contain(|| factory.shutdown());
             }

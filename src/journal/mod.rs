@@ -3,7 +3,7 @@
 //!
 //! The files, each of which uses only those before it: `record`, `backend`, `format`, `supplied`,
 //! `options`, `watermark`, `files`, `recovery`, `contents`, `cursor`, `prealloc`, `commit`,
-//! `prefault`, `flush`, `append`, `summary`, `handle`, `repair`.
+//! `prefault`, `flush`, `append`, `summary`, `handle`, `draft`, `repair`.
 //!
 //! Lock order: `Committer::is_finished`, `Committer::syncing`, `Contents::tail`, `Prealloc::next`,
 //! `Contents::maps`, `Watermark::parked`. Only `is_finished`, `tail` and `next` are ever held while
@@ -14,6 +14,7 @@ mod backend;
 mod commit;
 mod contents;
 mod cursor;
+mod draft;
 mod files;
 mod flush;
 mod format;
@@ -36,6 +37,7 @@ pub(crate) use self::backend::map::Map;
 pub(crate) use self::backend::memory::Memory;
 pub(crate) use self::backend::store::Store;
 pub(crate) use self::cursor::{Cursor, Run};
+pub(crate) use self::draft::Draft;
 pub(crate) use self::handle::Journal;
 pub use self::options::Durability;
 pub(crate) use self::options::Options;

@@ -21,7 +21,9 @@ pub enum Durability {
 #[derive(Clone)]
 pub(crate) struct Options {
     pub(crate) durability: Durability,
+    /// Small, since most sessions are short.
     pub(crate) first_segment: usize,
+    pub(crate) second_segment: usize,
     pub(crate) largest_segment: usize,
     /// The unit in which the system writes a map back.
     pub(crate) page: usize,
@@ -49,7 +51,8 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             durability: Durability::Standard,
-            first_segment: 64 << 10,
+            first_segment: 8 << 10,
+            second_segment: 64 << 10,
             largest_segment: 64 << 20,
             page: rustix::param::page_size(),
             pools: None,

@@ -41,7 +41,7 @@ impl Prealloc {
         };
         Self {
             next: Mutex::new(next),
-            smallest: options.first_segment,
+            smallest: options.second_segment.min(options.largest_segment),
             largest: options.largest_segment,
         }
     }

@@ -6,8 +6,9 @@ use super::backend::map::Map;
 use super::commit::Committer;
 use super::prealloc::Prealloc;
 
-/// How far ahead of the appender pages are faulted in.
+/// How far ahead of the appender pages are faulted in after a sync.
 pub(super) const SMALLEST_WINDOW: usize = 32 << 10;
+/// And at most, at other times.
 const LARGEST_WINDOW: usize = 4 << 20;
 
 #[derive(Default)]
@@ -29,7 +30,7 @@ impl Prefaulter {
         let map = tail.end.map.clone();
         let number = tail.end.state.last_segment();
         let at = tail.end.state.end();
-        let window = (map.len() / 2).clamp(SMALLEST_WINDOW, LARGEST_WINDOW);
+        let window = (map.len() / 2).min(LARGEST_WINDOW);
         tail.wake_at = at + window / 2;
         drop(tail);
         armed();

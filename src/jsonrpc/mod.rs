@@ -11,9 +11,7 @@ mod writer;
 
 pub(crate) use self::cancel::{cancel_request, cancelled_id};
 pub(crate) use self::errors::Reason;
-#[cfg(feature = "websocket")]
-pub(crate) use self::lines::Line;
-pub(crate) use self::lines::{Lines, Sink, Source, Writes};
+pub(crate) use self::lines::{Line, Lines, Sink, Source, Writes};
 pub(crate) use self::message::{Message, Rejection, Shape, call, response};
 #[cfg(fuzzing)]
 pub(crate) use self::message::{clean, over_limit, parse};

@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
+use super::agent::context::Others;
 use super::agent::source::AgentSource;
 use super::agent::traits::{AgentFactory, Description};
 use super::assignment::Assignments;
@@ -28,6 +29,7 @@ pub(crate) struct Environment {
     pub(crate) resuming: Option<Approver>,
     /// The shutdown leaves turns to the next host.
     pub(crate) is_suspending: AtomicBool,
+    pub(crate) others: OnceLock<Others>,
     pub(super) durability: Durability,
     agent_threads: Quota,
 }
@@ -51,6 +53,7 @@ impl Environment {
             loss: OnceLock::new(),
             resuming,
             is_suspending: AtomicBool::new(false),
+            others: OnceLock::new(),
             limits,
             durability,
         }))

@@ -84,6 +84,7 @@ impl Loaded {
             asks_clients: Arc::new(AtomicBool::new(true)),
             approval_timeout: env.limits.approval_timeout,
             last_words: Arc::default(),
+            others: env.others.get().cloned(),
             subscribers: Subscribers::new(id, &log.journal, &env.limits, &env.meters),
             open_turns: OpenTurns::new(log.journal.summary().last_turn),
             log,

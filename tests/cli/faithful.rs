@@ -223,17 +223,13 @@ fn an_editors_load_is_the_whole_new_setup_and_a_terminal_changes_none_of_it() {
 }
 
 #[test]
-fn close_and_delete_reach_the_agent_and_fork_does_not() {
+fn close_and_delete_reach_the_agent() {
     let world = World::new();
     let (mut editor, session) = world.scripted_session();
     let offered = &editor.hello["result"]["agentCapabilities"]["sessionCapabilities"];
-    assert!(offered["novel"].is_object() && offered["fork"].is_null());
+    assert!(offered["novel"].is_object());
     editor.run(&session, json!([]));
     let named = json!({"sessionId": session, "cwd": "/"});
-    assert_eq!(
-        editor.call("session/fork", named.clone())["error"]["code"],
-        -32601
-    );
     editor.call("session/close", named.clone());
     assert_eq!(world.agent_calls("session/close").len(), 1);
     editor.load(&session);

@@ -7,6 +7,7 @@ mod faithful;
 mod faults;
 mod keeper;
 mod launches;
+mod library;
 mod logs;
 mod metrics;
 mod resuming;

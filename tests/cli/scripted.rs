@@ -132,6 +132,16 @@ impl Scripted {
                 sessions.insert(id, session);
                 return Ok(result);
             }
+            "session/fork" => {
+                let fork = format!("{id}-fork-{}", self.count.fetch_add(1, SeqCst));
+                fs::copy(self.home.join(&id), self.home.join(&fork)).map_err(|_| -32002)?;
+                let session =
+                    json!({"params": params, "mode": "careful", "model": "small", "depth": "low"});
+                let mut result = settings(&session);
+                result["sessionId"] = fork.as_str().into();
+                sessions.insert(fork, session);
+                return Ok(result);
+            }
             "session/set_mode" => {
                 sessions.get_mut(&id).ok_or(-32002)?["mode"] = params["modeId"].clone()
             }
@@ -159,7 +169,8 @@ impl Scripted {
 
     fn turn(&self, id: &Value, params: &Value) {
         let session = params["sessionId"].as_str().unwrap();
-        let script = params["prompt"][0]["text"]
+        let has_transcript = params["prompt"][0].to_string().contains("<transcript>");
+        let script = params["prompt"][usize::from(has_transcript)]["text"]
             .as_str()
             .unwrap()
             .replace("SESSION", session);

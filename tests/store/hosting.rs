@@ -6,8 +6,8 @@ use fastrand::Rng;
 use rejoin::agents::Counter;
 use rejoin::store::conformance::Storage;
 use rejoin::{
-    Approver, Attach, CloseReason, Deadline, Durability, Error, Event, Host, SessionId,
-    Subscription,
+    Approver, Attach, CloseReason, Deadline, Durability, Error, Event, Export, Host, Import,
+    SessionId, Subscription,
 };
 
 use crate::fake::{Fake, Flaw};
@@ -356,4 +356,23 @@ fn a_panic_in_the_store_fails_the_sync() {
     let session = host.create("/").unwrap();
     session.append("note", "1").unwrap();
     assert!(matches!(session.sync(), Err(Error::Io { .. })));
+}
+
+#[test]
+fn a_session_is_forked_and_imported_but_never_overwritten() {
+    let store = Fake::default();
+    let id = stored(&store, &long_notes(40));
+    let (host, mut file) = (host(&store), Vec::new());
+    let fork = host.fork(&id, None, |_, _| {}).unwrap();
+    host.export(&id, &Export::archive(), &mut file, |_, _| {})
+        .unwrap();
+    let import = || host.import(&file[..], &Import::new(), |_, _| {});
+    assert!(matches!(import(), Err(Error::Invalid(_))));
+    host.delete(&id).unwrap();
+    assert_eq!(import().unwrap(), id);
+    host.shutdown().unwrap();
+    store.restart();
+    for copy in [fork, id] {
+        assert_eq!(reader(&store).verify(&copy, |_, _| {}).unwrap(), 42);
+    }
 }

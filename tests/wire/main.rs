@@ -7,6 +7,7 @@ mod attach;
 mod client;
 mod client_script;
 mod expiry;
+mod forking;
 mod keys;
 mod lifecycle;
 mod limits;

@@ -20,7 +20,7 @@ fn initialize_answers_version_one_and_offers_what_is_served() {
         );
         assert_eq!(
             offers["sessionCapabilities"],
-            json!({"list": {}, "resume": {}, "close": {}, "delete": {}, "status": {}, "title": {}, "archive": {}})
+            json!({"list": {}, "resume": {}, "close": {}, "delete": {}, "fork": {}, "status": {}, "title": {}, "archive": {}})
         );
         assert!(offers["loadSession"] == true && offers["promptCapabilities"]["image"] == true);
         assert!(offers["_meta"]["raxol.io"].is_object());

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::handover;
 use super::process::Process;
 use super::route::{Route, Target};
 use super::settings::Settings;
 use super::supervisor::Supervisor;
 use crate::error::{Error, Result, RpcError};
 use crate::journal::RecordBuf;
+use crate::session::copy::{AgentSession, Copied, ForkPoint};
 use crate::session::{Context, kind};
 
 const LOST_CONTEXT: &str =
@@ -41,8 +43,7 @@ pub(super) struct Bound {
 
 /// The agent's id in a record of the kind `AGENT_SESSION`.
 pub(super) fn stored_id(record: &RecordBuf) -> Option<String> {
-    let stored: Value = serde_json::from_str(record.as_record().payload()).ok()?;
-    Some(stored["sessionId"].as_str()?.to_owned())
+    AgentSession::of(record.as_record()).session_id
 }
 
 /// The params that the agent is to get for this session now.
@@ -114,12 +115,39 @@ pub(super) fn bind(
     }
     *failed_restores = 0;
     let mut fresh = binding(String::new())?;
-    fresh.create(context)?;
-    if let Err(error) = note_new_session(&fresh.id, context, has_context) {
+    let before = handover::stored(context)?.unwrap_or_default();
+    let is_forked = match &before.copied {
+        Some(Copied::Forkable(point)) => fresh.fork(point, context)?,
+        _ => false,
+    };
+    if !is_forked {
+        fresh.create(context, None)?;
+    }
+    let (copied, notice) = match before.copied {
+        None => (None, has_context.then_some(LOST_CONTEXT)),
+        Some(_) if is_forked => (Some(Copied::Forked), None),
+        Some(Copied::Untold) if before.session_id.is_some() => (Some(Copied::Untold), None),
+        Some(_) => (Some(Copied::Untold), Some(handover::NOTICE)),
+    };
+    let session = AgentSession {
+        session_id: Some(fresh.id.clone()),
+        copied,
+    };
+    if let Err(error) = note_new_session(&session, context, notice) {
         fresh.process.routes.forget(&fresh.id);
         return Err(error);
     }
     fresh.put_settings_back(context, stored.is_some())
+}
+
+/// Some agents replay a fork's history, which the journal has already.
+fn is_replay(params: &str, fork: Option<&str>) -> bool {
+    let params: Value = serde_json::from_str(params).unwrap_or_default();
+    let name = params["update"]["sessionUpdate"]
+        .as_str()
+        .unwrap_or_default();
+    params["sessionId"].as_str() == fork
+        && (name.ends_with("_chunk") || name.starts_with("tool_call") || name == "plan")
 }
 
 fn is_passing(error: &Error) -> bool {
@@ -129,13 +157,13 @@ fn is_passing(error: &Error) -> bool {
     }
 }
 
-fn note_new_session(id: &str, context: &Context, has_lost_context: bool) -> Result<()> {
-    if has_lost_context {
-        let content = json!({"type": "text", "text": LOST_CONTEXT});
+fn note_new_session(session: &AgentSession, context: &Context, notice: Option<&str>) -> Result<()> {
+    if let Some(notice) = notice {
+        let content = json!({"type": "text", "text": notice});
         context.update(&json!({"sessionUpdate": "agent_message_chunk", "content": content}))?;
     }
     context
-        .append(kind::AGENT_SESSION, &json!({"sessionId": id}).to_string())
+        .append(kind::AGENT_SESSION, &session.to_json())
         .map(drop)
 }
 
@@ -180,12 +208,34 @@ impl Binding {
         restored
     }
 
-    fn create(&mut self, context: &Context) -> Result<()> {
+    /// False if the agent cannot give a session of its own at that point. It forks a session only as
+    /// that stands now.
+    fn fork(&mut self, point: &ForkPoint, context: &Context) -> Result<bool> {
+        if !self.process.offers("fork") || !context.is_original_at(point) {
+            return Ok(false);
+        }
+        match self.create(context, Some(&point.agent_session)) {
+            Ok(()) if context.is_original_at(point) => Ok(true),
+            Ok(()) => {
+                self.process.close_session(&self.id);
+                self.process.routes.forget(&self.id);
+                Ok(false)
+            }
+            Err(error @ Error::Rpc(_)) if is_passing(&error) => {
+                tracing::info!(session = %context.session_id(), %error, "the agent did not fork");
+                Ok(false)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// `original` is the agent's id of the session to fork.
+    fn create(&mut self, context: &Context, original: Option<&str>) -> Result<()> {
         for _ in 0..CREATE_ATTEMPTS {
             if let Some(id) =
                 self.supervisor
                     .logged_in(&self.process, context.stopping(), || {
-                        self.try_to_create(context)
+                        self.try_to_create(context, original)
                     })?
             {
                 self.id = id;
@@ -198,14 +248,31 @@ impl Binding {
     }
 
     /// `None` if the agent gave it an id that another of our sessions was being restored under.
-    fn try_to_create(&self, context: &Context) -> Result<Option<String>> {
+    fn try_to_create(&self, context: &Context, original: Option<&str>) -> Result<Option<String>> {
+        let (mut method, mut params) = ("session/new", self.setup.clone());
+        if let Some(original) = original {
+            method = "session/fork";
+            params["sessionId"] = original.into();
+        }
+        let original = original.map(str::to_owned);
         let (process, own) = (Arc::clone(&self.process), context.clone());
         let began_at = process.routes.begin_creating();
-        self.process.call(
-            "session/new",
-            &self.setup,
-            context.stopping(),
-            move |result| {
+        self.process
+            .call(method, &params, context.stopping(), move |result| {
+                // Two of our sessions never share one of the agent's.
+                let result = result.and_then(|response| match &original {
+                    Some(original)
+                        if response["sessionId"]
+                            .as_str()
+                            .is_none_or(|id| id == original) =>
+                    {
+                        Err(
+                            RpcError::new(RpcError::INTERNAL, "the fork has no id of its own")
+                                .into(),
+                        )
+                    }
+                    _ => Ok(response),
+                });
                 let created = result.as_ref().ok().and_then(|response| {
                     Some((
                         response["sessionId"].as_str()?,
@@ -215,14 +282,15 @@ impl Binding {
                 let id = created.as_ref().map(|(id, _)| (*id).to_owned());
                 let early = process.routes.end_creating(began_at, created);
                 for params in early.iter().flatten() {
-                    drop(process.routes.update(params));
+                    if original.is_none() || !is_replay(params, id.as_deref()) {
+                        drop(process.routes.update(params));
+                    }
                 }
                 result?;
                 let id =
                     id.ok_or_else(|| Error::AgentDown("it gave its new session no id".into()))?;
                 Ok(early.map(|_| id))
-            },
-        )
+            })
     }
 
     /// Each call is chosen by the agent's latest answer. `has_clients` is false for a session whose

@@ -6,7 +6,7 @@
 //! bound to a session of the agent's in one of those processes.
 //!
 //! The files, each of which uses only those before it: `settings`, `disk`, `output`, `editors`,
-//! `route`, `routes`, `process`, `requests`, `inbound`, `supervisor`, `binding`, `wrapped`,
+//! `route`, `routes`, `process`, `requests`, `inbound`, `supervisor`, `handover`, `binding`, `wrapped`,
 //! `launcher`, `factory`.
 //!
 //! Lock order: `Supervisor::starting`, `Supervisor::current`, `Routes`, and then a session's.
@@ -15,6 +15,7 @@ mod binding;
 mod disk;
 mod editors;
 mod factory;
+mod handover;
 mod inbound;
 mod launcher;
 mod output;

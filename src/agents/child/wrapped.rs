@@ -8,9 +8,10 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::binding::{self, Binding, Bound};
+use super::handover;
 use super::route::Route;
 use super::supervisor::Supervisor;
-use crate::error::{BoxError, Error, Result, RpcError};
+use crate::error::{BoxError, Error, Result};
 use crate::id::TurnId;
 use crate::jsonrpc;
 use crate::session::{Agent, Answer, Call, Context, Interrupted, Prompt, Turn, Work};
@@ -44,14 +45,16 @@ struct State {
 }
 
 impl Wrapped {
-    /// A session that is new gets one of the agent's now, so that a failure undoes its creation.
+    /// A session that is new or a copy gets one of the agent's now, so that a failure undoes its creation.
     pub(super) fn start(first_supervisor: Arc<Supervisor>, context: Context) -> Result<Self> {
         let link = Link {
             context,
             first_supervisor,
             state: Mutex::default(),
         };
-        if link.context.last_turn() == TurnId(0) {
+        let is_unbound =
+            handover::stored(&link.context)?.is_some_and(|own| own.session_id.is_none());
+        if link.context.last_turn() == TurnId(0) || is_unbound {
             link.bind()?;
         }
         Ok(Self(Arc::new(link)))
@@ -128,13 +131,19 @@ impl Link {
     }
 
     fn run_turn(&self, work: &Work, prompt: &Prompt, mut binding: Binding) -> Result<Answer> {
+        let mut params = prompt.fields().clone();
         // Another session may have had the process restarted just now.
-        while !binding.process.routes.begin_turn(&binding.id, work, prompt) {
+        let extended = loop {
+            let extended = handover::with_transcript(&self.context, work.id(), prompt)?;
+            let sent = extended.as_ref().unwrap_or(prompt);
+            if binding.process.routes.begin_turn(&binding.id, work, sent) {
+                break extended;
+            }
             work.check()?;
             binding = self.bind_for(work.id())?;
-        }
+        };
+        let prompt = extended.as_ref().unwrap_or(prompt);
         let Binding { process, id, .. } = binding.clone();
-        let mut params = prompt.fields().clone();
         params.insert("sessionId".to_owned(), json!(id));
         params.insert("prompt".to_owned(), json!(prompt.blocks()));
         let (reply, replied) = crossbeam_channel::bounded::<Result<Value>>(1);
@@ -151,7 +160,13 @@ impl Link {
             drop(reply.send(result));
         });
         select! {
-            recv(replied) -> result => result.unwrap_or(Err(Error::Closed)).map(Answer::from_response),
+            recv(replied) -> result => {
+                let response = result.unwrap_or(Err(Error::Closed))?;
+                if extended.is_some() {
+                    handover::note_told(&self.context, &id)?;
+                }
+                Ok(Answer::from_response(response))
+            }
             recv(work.cancelled()) -> _ => {
                 process.send_urgent(jsonrpc::call(None, "session/cancel", &json!({"sessionId": id})));
                 select! {
@@ -202,10 +217,6 @@ impl Agent for Wrapped {
 
     fn call(&mut self, call: Call) {
         self.0.context.excuse_call();
-        // It would answer with a session id that only the agent knows.
-        if call.method() == "session/fork" {
-            return call.respond(Err(RpcError::method_not_found()));
-        }
         let binding = match self.0.bind() {
             Ok(binding) => binding,
             Err(error) => return call.settle(Err(error)),

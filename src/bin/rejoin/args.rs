@@ -7,6 +7,8 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 use rejoin::access::Scope;
 
+use crate::library_args::{Export, Fork, Import, Prune, PruneRules, Search};
+
 /// Durable AI agent sessions: leave, come back, and find the turn still running.
 #[derive(Parser)]
 #[command(name = "rejoin", version)]
@@ -48,27 +50,47 @@ pub enum Command {
     Stop,
     /// List sessions, newest first
     Ls {
+        /// Only the sessions of this folder
+        #[arg(long, value_name = "DIR", num_args = 0..=1, default_missing_value = ".")]
+        cwd: Option<PathBuf>,
         /// Print one JSON object per line
         #[arg(long)]
         json: bool,
     },
     /// Print a session's transcript
     Log(Log),
+    /// Find text in the prompts, answers, thoughts and tool calls of all sessions
+    Search(Search),
+    /// Make a new session with another's history, and print its id
+    Fork(Fork),
+    /// Write a session as Markdown, JSON lines or an archive
+    Export(Export),
+    /// Store a session that was exported, and print its id
+    Import(Import),
+    /// Remove old sessions that are not in use
+    Prune(Prune),
     /// Check every record of one session, or of all
     Verify {
         /// A session id, or a unique prefix of one
         session: Option<String>,
+        /// Print one JSON object per sound session
+        #[arg(long)]
+        json: bool,
     },
     /// Rebuild a damaged session from every record that can be read, and keep the damaged files
     /// aside
     Repair {
         /// A session id, or a unique prefix of one
         session: String,
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
     },
-    /// Delete a session, also if a keeper holds it
+    /// Delete sessions, also if a keeper holds them
     Rm {
-        /// A session id, or a unique prefix of one
-        session: String,
+        /// Session ids, or unique prefixes of them
+        #[arg(required = true, value_name = "SESSION")]
+        sessions: Vec<String>,
     },
     /// Make a key for signing tokens, and add its public half to a keyring
     Keygen(Keygen),
@@ -95,6 +117,8 @@ pub struct Serve {
     /// Speak version 2 of ACP, a preview, to clients that ask for it
     #[arg(long)]
     pub acp_v2: bool,
+    #[command(flatten)]
+    pub prune: PruneRules,
     /// Join adjacent text chunks in the history sent to editors (always on in a keeper)
     #[arg(long)]
     pub merge_replay: bool,
@@ -200,6 +224,9 @@ pub struct Token {
     /// Allow a lifetime of up to 30 days
     #[arg(long)]
     pub archival: bool,
+    /// Print a JSON object
+    #[arg(long)]
+    pub json: bool,
 }
 
 fn seconds(text: &str) -> anyhow::Result<Duration> {

@@ -34,11 +34,14 @@ pub fn builder(args: &Serve, policy: Option<&TokenPolicy>, wraps_agents: bool) -
     } else {
         Durability::Standard
     };
-    let builder = Host::builder()
+    let mut builder = Host::builder()
         .read_only(args.access.read_only)
         .limits(limits)
         .durability(durability)
         .resume_turns(args.resume_turns);
+    if let Some(retention) = args.prune.retention() {
+        builder = builder.retention(retention);
+    }
     match policy.filter(|_| args.access.require_token) {
         Some(policy) => builder.policy(policy.clone()),
         None => builder,

@@ -53,5 +53,9 @@ pub fn issue(dir: &Path, args: &Token) -> Result<()> {
         .lifetime(Duration::from_secs(args.ttl))
         .archival(args.archival)
         .sign(&args.kid, &PrivateKey::load(&args.key)?)?;
-    Ok(writeln!(io::stdout(), "{token}")?)
+    let line = match args.json {
+        true => serde_json::json!({"sessionId": session, "token": token}).to_string(),
+        false => token,
+    };
+    Ok(writeln!(io::stdout(), "{line}")?)
 }

@@ -6,6 +6,9 @@ mod chat;
 mod hosting;
 mod keeper;
 mod keys;
+mod library;
+mod library_args;
+mod listing;
 mod metrics;
 mod serve;
 mod sessions;
@@ -43,13 +46,7 @@ fn main() -> ExitCode {
     rejoin::silence_panics();
     match run(cli) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             let remedy = error
                 .downcast_ref()
@@ -84,11 +81,16 @@ fn run(cli: Cli) -> Result<()> {
         Command::Serve { serve, metrics, .. } => serve::run(&dir()?, serve, metrics.as_deref()),
         Command::Detach { args } => keeper::detach(args),
         Command::Stop => keeper::stop_all(&dir()?),
-        Command::Ls { json } => sessions::list(&dir()?, *json),
+        Command::Ls { cwd, json } => listing::list(&dir()?, cwd.as_deref(), *json),
         Command::Log(args) => sessions::log(&dir()?, args),
-        Command::Verify { session } => sessions::verify(&dir()?, session.as_deref()),
-        Command::Repair { session } => sessions::repair(&dir()?, session),
-        Command::Rm { session } => sessions::remove(&dir()?, session),
+        Command::Search(args) => library::search(&dir()?, args),
+        Command::Fork(args) => library::fork(&dir()?, args),
+        Command::Export(args) => library::export(&dir()?, args),
+        Command::Import(args) => library::import(&dir()?, args),
+        Command::Prune(args) => library::prune(&dir()?, args),
+        Command::Verify { session, json } => sessions::verify(&dir()?, session.as_deref(), *json),
+        Command::Repair { session, json } => sessions::repair(&dir()?, session, *json),
+        Command::Rm { sessions } => sessions::remove(&dir()?, sessions),
         Command::Keygen(args) => keys::generate(args),
         Command::Token(args) => keys::issue(&dir()?, args),
         Command::Completions { shell } => {
@@ -97,6 +99,11 @@ fn run(cli: Cli) -> Result<()> {
             Ok(io::stdout().write_all(&script)?)
         }
     }
+}
+
+/// As in `rejoin log | head`.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe)
 }
 
 /// The library's errors quote their sources, so those are not said again.

@@ -1,20 +1,18 @@
-//! The commands that work on stored sessions: `ls`, `log`, `verify`, `repair` and `rm`.
+//! The commands that work on stored sessions: `log`, `verify`, `repair` and `rm`.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use bytesize::ByteSize;
-use indicatif::{ProgressBar, ProgressFinish};
-use rejoin::{
-    Attach, CloseReason, Error, Event, Host, Offset, Record, SessionId, SessionInfo, SessionState,
-};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rejoin::{Attach, CloseReason, Error, Event, Host, Offset, Record, SessionId};
 use serde_json::json;
 
 use crate::args::Log;
 use crate::keeper::{Keeper, Request, Route};
-use crate::transcript::{Transcript, one_line};
+use crate::transcript::Transcript;
 
 pub fn read_only(dir: &Path) -> Result<Host> {
     Ok(Host::builder().read_only(true).open(dir)?)
@@ -37,79 +35,6 @@ pub fn resolve(host: &Host, prefix: &str) -> Result<SessionId> {
         .pop()
         .ok_or(Error::UnknownSession)
         .with_context(|| format!("{prefix:?}"))
-}
-
-pub fn list(dir: &Path, as_json: bool) -> Result<()> {
-    let sessions = read_only(dir)?.list()?;
-    let mut out = BufWriter::new(io::stdout().lock());
-    if as_json {
-        sessions.iter().try_for_each(|info| {
-            writeln!(out, "{}", escape_controls(&json_line(info).to_string()))
-        })?;
-    } else if sessions.is_empty() {
-        crate::note(&format!("no sessions in {}", dir.display()));
-    } else {
-        let header = ["ID", "TITLE", "AGENT", "STATE", "AGE", "SIZE"].map(str::to_owned);
-        let rows: Vec<[String; 6]> = [header]
-            .into_iter()
-            .chain(sessions.iter().map(row))
-            .collect();
-        let width = |column: usize| {
-            rows.iter()
-                .map(|row| console::measure_text_width(&row[column]))
-                .max()
-                .unwrap_or(0)
-        };
-        let widths: [usize; 6] = std::array::from_fn(width);
-        for row in &rows {
-            let cells = row
-                .iter()
-                .zip(widths)
-                .map(|(cell, width)| console::pad_str(cell, width, console::Alignment::Left, None));
-            writeln!(out, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
-        }
-    }
-    Ok(out.flush()?)
-}
-
-fn json_line(info: &SessionInfo) -> serde_json::Value {
-    json!({
-        "sessionId": info.id,
-        "title": info.title,
-        "agent": info.agent,
-        "state": info.state,
-        "cwd": info.cwd,
-        "ts": info.updated.and_then(|time| u64::try_from(time.duration_since(UNIX_EPOCH).ok()?.as_millis()).ok()),
-        "highWatermark": info.high_watermark,
-        "bytes": info.bytes,
-        "error": info.error.as_ref().map(Error::to_string),
-    })
-}
-
-fn row(info: &SessionInfo) -> [String; 6] {
-    let cell = |text: &Option<String>| {
-        console::truncate_str(&one_line(text.as_deref().unwrap_or("-")), 40, "…").into_owned()
-    };
-    let state = match info.state {
-        SessionState::Running => "running",
-        SessionState::WaitingForApproval => "waiting for approval",
-        SessionState::Damaged => "damaged",
-        _ => "idle",
-    };
-    let age = info.updated.map(|time| {
-        format!(
-            "{:#}",
-            indicatif::HumanDuration(time.elapsed().unwrap_or_default())
-        )
-    });
-    [
-        info.id.to_string(),
-        cell(&info.title),
-        cell(&info.agent),
-        state.to_owned(),
-        cell(&age),
-        ByteSize(info.bytes).to_string(),
-    ]
 }
 
 pub fn log(dir: &Path, args: &Log) -> Result<()> {
@@ -160,7 +85,7 @@ fn write_json(out: &mut impl Write, record: &Record<'_>) -> io::Result<()> {
 }
 
 /// JSON lets DEL and the C1 controls stand raw in a string, and a terminal would act on them.
-fn escape_controls(json: &str) -> std::borrow::Cow<'_, str> {
+pub fn escape_controls(json: &str) -> std::borrow::Cow<'_, str> {
     let is_unsafe = |c: char| c.is_control() && c != '\t';
     if !json.contains(is_unsafe) {
         return json.into();
@@ -178,28 +103,46 @@ fn escape_controls(json: &str) -> std::borrow::Cow<'_, str> {
 }
 
 /// It is drawn only if stderr is a terminal.
-fn progress() -> impl FnMut(u64, u64) {
-    let bar = ProgressBar::new(0).with_finish(ProgressFinish::AndClear);
+pub fn progress_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {eta:>4}");
+    ProgressBar::new(0)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_finish(ProgressFinish::AndClear)
+}
+
+pub fn progress() -> impl FnMut(u64, u64) {
+    advance(progress_bar())
+}
+
+pub fn advance(bar: ProgressBar) -> impl FnMut(u64, u64) {
     move |done, total| {
         bar.set_length(total);
         bar.set_position(done);
     }
 }
 
-pub fn verify(dir: &Path, session: Option<&str>) -> Result<()> {
+pub fn verify(dir: &Path, session: Option<&str>, as_json: bool) -> Result<()> {
     // A mistyped path must not pass for a sound backup.
     ensure!(dir.is_dir(), "there is no directory {}", dir.display());
     let host = read_only(dir)?;
+    let print = |id: &SessionId, records: u64| match as_json {
+        true => writeln!(
+            io::stdout(),
+            "{}",
+            json!({"sessionId": id, "records": records})
+        ),
+        false => writeln!(io::stdout(), "{id}: ok, {records} records"),
+    };
     if let Some(prefix) = session {
         let id = resolve(&host, prefix)?;
         let records = host.verify(&id, progress())?;
-        return Ok(writeln!(io::stdout(), "{id}: ok, {records} records")?);
+        return Ok(print(&id, records)?);
     }
     let (mut ids, mut bad) = (host.ids()?, 0);
     ids.sort_unstable();
     for id in ids {
         match host.verify(&id, progress()) {
-            Ok(records) => writeln!(io::stdout(), "{id}: ok, {records} records")?,
+            Ok(records) => print(&id, records)?,
             Err(Error::UnknownSession) => {}
             Err(error) => {
                 crate::note(&error.to_string());
@@ -214,10 +157,19 @@ pub fn verify(dir: &Path, session: Option<&str>) -> Result<()> {
     Ok(())
 }
 
-pub fn repair(dir: &Path, prefix: &str) -> Result<()> {
+pub fn repair(dir: &Path, prefix: &str, as_json: bool) -> Result<()> {
     let id = resolve(&read_only(dir)?, prefix)?;
     let mut out = io::stdout();
-    let Some(repair) = Host::builder().open(dir)?.repair(&id, progress())? else {
+    let repair = Host::builder().open(dir)?.repair(&id, progress())?;
+    if as_json {
+        let repair = repair.map(|repair| {
+            let lost: Vec<_> = repair.lost.iter().map(|lost| [lost.start(), lost.end()]).collect();
+            json!({"kept": repair.kept, "lost": lost, "setAside": repair.set_aside.to_string_lossy()})
+        });
+        let line = json!({"sessionId": id, "repair": repair}).to_string();
+        return Ok(writeln!(out, "{}", escape_controls(&line))?);
+    }
+    let Some(repair) = repair else {
         return Ok(writeln!(out, "{id}: not damaged; nothing was changed")?);
     };
     writeln!(out, "{id}: kept {} records", repair.kept)?;
@@ -236,11 +188,26 @@ pub fn repair(dir: &Path, prefix: &str) -> Result<()> {
     )?)
 }
 
-pub fn remove(dir: &Path, prefix: &str) -> Result<()> {
-    let id = resolve(&read_only(dir)?, prefix)?;
+/// One mistyped id removes none.
+pub fn remove(dir: &Path, prefixes: &[String]) -> Result<()> {
+    let host = read_only(dir)?;
+    let ids = prefixes.iter().map(|prefix| resolve(&host, prefix));
+    let ids = ids.collect::<Result<BTreeSet<_>>>()?;
+    let mut failures: Vec<_> = ids
+        .iter()
+        .filter_map(|id| remove_one(dir, id).err())
+        .collect();
+    let last = failures.pop();
+    for failure in failures {
+        crate::note(&format!("rejoin: {}", crate::describe(&failure)));
+    }
+    last.map_or(Ok(()), Err)
+}
+
+fn remove_one(dir: &Path, id: &SessionId) -> Result<()> {
     let mut removed = Host::builder()
         .open(dir)?
-        .delete(&id)
+        .delete(id)
         .map_err(anyhow::Error::from);
     if removed
         .as_ref()

@@ -88,38 +88,18 @@ impl Transcript {
                     &format!("? permission asked: {title}"),
                 )
             }
-            kind::PERMISSION_RESOLVED => {
-                let verdict = if payload["allowed"] == true {
-                    "allowed"
-                } else {
-                    "denied"
-                };
-                let by = payload["actor"]["id"]
-                    .as_str()
-                    .map(|actor| format!(" by {}", one_line(actor)))
-                    .unwrap_or_default();
-                self.line(out, &Style::new().yellow(), &format!("  {verdict}{by}"))
-            }
+            kind::PERMISSION_RESOLVED => self.line(out, &Style::new().yellow(), &verdict(&payload)),
             kind::TURN_STARTED => self.end_line(out),
             kind::TURN_COMPLETED => {
                 self.tools.clear();
-                match (text(&payload["outcome"]), text(&payload["stopReason"])) {
-                    ("completed", "end_turn") => self.end_line(out),
-                    ("completed", reason) => {
-                        self.line(out, &Style::new().yellow(), &format!("[stopped: {reason}]"))
-                    }
-                    ("cancelled", _) => self.line(out, &Style::new().yellow(), "[cancelled]"),
-                    ("orphaned", _) => self.line(
-                        out,
-                        &Style::new().red(),
-                        "[cut short: the process that ran this turn died]",
-                    ),
-                    _ => self.line(
-                        out,
-                        &Style::new().red(),
-                        &format!("[{}]", text(&payload["error"])),
-                    ),
+                match ending(&payload) {
+                    Some((style, ending)) => self.line(out, &style, &ending),
+                    None => self.end_line(out),
                 }
+            }
+            kind::SESSION_FORKED => {
+                let origin = format!("[forked from {}]", text(&payload["sessionId"]));
+                self.line(out, &Style::new().dim(), &origin)
             }
             kind::RECORD_LOST => self.line(
                 out,
@@ -283,6 +263,38 @@ impl Transcript {
             ),
         }
     }
+}
+
+/// What became of a permission request.
+fn verdict(resolved: &Value) -> String {
+    let verdict = match resolved["allowed"] == true {
+        true => "allowed",
+        false => "denied",
+    };
+    match resolved["actor"]["id"].as_str() {
+        Some(actor) => format!("  {verdict} by {}", one_line(actor)),
+        None => format!("  {verdict}"),
+    }
+}
+
+/// How a turn ended, unless it was the usual way.
+fn ending(completed: &Value) -> Option<(Style, String)> {
+    let (yellow, red) = (Style::new().yellow(), Style::new().red());
+    Some(
+        match (text(&completed["outcome"]), text(&completed["stopReason"])) {
+            ("completed", "end_turn") => return None,
+            ("completed", reason) => (yellow, format!("[stopped: {reason}]")),
+            ("cancelled", _) => (yellow, "[cancelled]".to_owned()),
+            ("orphaned", _) => match completed["closedBy"].as_str() {
+                Some(copy) => (yellow, format!("[cut short by the {copy}]")),
+                None => (
+                    red,
+                    "[cut short: the process that ran this turn died]".to_owned(),
+                ),
+            },
+            _ => (red, format!("[{}]", text(&completed["error"]))),
+        },
+    )
 }
 
 fn text(value: &Value) -> &str {

@@ -309,6 +309,9 @@ impl Folder for Handle {
             return state.lock()?.replace(&self.stored_name(COMPLETE)?, FLAG);
         }
         let lock = self.connection.lock(id)?.ok_or_else(not_locked)?;
+        if self.connection.list(id)?.current().is_some() {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
         self.store_draft(lock, id, 0)
     }
 

@@ -23,6 +23,7 @@ fn id() -> SessionId {
 fn small() -> Options {
     Options {
         first_segment: 1024,
+        second_segment: 1024,
         largest_segment: 4096,
         page: 512,
 

@@ -17,8 +17,9 @@ use super::setup::Setup;
 use super::wrapper::Launch;
 use crate::error::{Error, Result};
 use crate::id::{Offset, SessionId, TurnId};
-use crate::journal::RecordBuf;
+use crate::journal::{Journal, RecordBuf};
 use crate::session::prompt::Prompt;
+use crate::session::records::copy::ForkPoint;
 use crate::session::records::created::Created;
 use crate::session::records::log::Log;
 use crate::session::records::scratch::with_json;
@@ -28,6 +29,9 @@ use crate::session::turn::open::OpenTurns;
 use crate::session::turn::state::TurnState;
 use crate::session::usage::{Lease, Usage};
 use crate::threads;
+
+/// Opens another session of the host to read.
+pub(crate) type Others = Arc<dyn Fn(&SessionId) -> Result<Arc<Journal>> + Send + Sync>;
 
 /// What an agent can reach of its session. It outlasts any one agent.
 #[derive(Clone)]
@@ -40,6 +44,7 @@ pub(crate) struct SessionParts {
     pub(crate) approval_timeout: Duration,
     /// The end of a dead agent's stderr, and the turn that it died in.
     pub(crate) last_words: Arc<Mutex<Option<(TurnId, String)>>>,
+    pub(crate) others: Option<Others>,
     pub(crate) log: Arc<Log>,
     pub(crate) subscribers: Arc<Subscribers>,
     pub(crate) open_turns: Arc<OpenTurns>,
@@ -186,6 +191,14 @@ impl Context {
     /// ```
     pub fn history(&self, from: Offset) -> Result<History> {
         History::new(&self.parts.log.journal, from)
+    }
+
+    /// Whether the session that this one was forked from has had no turn since.
+    pub(crate) fn is_original_at(&self, point: &ForkPoint) -> bool {
+        let others = self.parts.others.as_ref();
+        let original = others.and_then(|open| open(&point.session).ok());
+        let present = original.and_then(|original| ForkPoint::of(&point.session, &original));
+        present.as_ref() == Some(point)
     }
 
     /// Emits an ACP session update that belongs to no turn.

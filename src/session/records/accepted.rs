@@ -76,9 +76,12 @@ impl Accepted {
         Ok(Self::at(journal, offset)?.map(|accepted| (offset, accepted)))
     }
 
-    /// The offset of the latest record that has a `retry`.
+    /// The offset of the latest record that has a `retry`. A copy's keys start anew.
     pub(crate) fn latest_retry(journal: &Journal) -> Result<Option<u64>> {
+        let forked = journal.latest(kind::SESSION_FORKED);
+        let copied = forked.max(journal.latest(kind::SESSION_IMPORTED));
         Ok(Self::latest(journal)?
+            .filter(|(offset, _)| Some(*offset) > copied)
             .and_then(|(offset, latest)| latest.retry.map(|_| offset).or(latest.previous_retry)))
     }
 }

@@ -151,6 +151,13 @@ impl Boundary {
         }
     }
 
+    /// Closes a turn in a copy of its session.
+    pub(super) fn left_behind(turn: TurnId, closed_by: &str) -> Self {
+        let mut payload = orphan_payload(turn);
+        payload["closedBy"] = closed_by.into();
+        Self::completed(turn, payload, Sequel::default())
+    }
+
     pub(super) fn resolved(
         turn: Option<TurnId>,
         request: Offset,

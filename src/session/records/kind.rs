@@ -2,6 +2,8 @@
 //! except under the prefixes `session_`, `turn_`, `permission_` and `record_`. The built-in agents
 //! use `counter.` and `rejoin.`.
 
+use crate::error::{Error, Result};
+
 /// Record 1: `cwd` and `agent`.
 pub const SESSION_CREATED: &str = "session_created";
 /// The agent's present modes and config options, as a load response gives them.
@@ -10,6 +12,10 @@ pub const SESSION_SETTINGS: &str = "session_settings";
 pub const SESSION_TITLE: &str = "session_title";
 /// A client has archived the session, or brought it back: `archived`.
 pub const SESSION_ARCHIVED: &str = "session_archived";
+/// The records through `offset` were copied from the session `sessionId`.
+pub const SESSION_FORKED: &str = "session_forked";
+/// The records through `offset` came from a file, which the key `signedBy` is known to have signed.
+pub const SESSION_IMPORTED: &str = "session_imported";
 /// An ACP session update.
 pub const SESSION_UPDATE: &str = "session_update";
 /// A prompt that has a retry key or is to be resumed, before its turn begins: `turnId`, and what
@@ -40,4 +46,14 @@ pub(super) fn is_reserved(kind: &str) -> bool {
     ["session_", "turn_", "permission_", "record_"]
         .iter()
         .any(|prefix| kind.starts_with(prefix))
+}
+
+pub(crate) fn check_spelling(kind: &str) -> Result<()> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-./:".contains(&byte);
+    if !(1..=64).contains(&kind.len()) || !kind.bytes().all(allowed) {
+        return Err(Error::invalid(
+            "a kind is 1 to 64 ASCII letters, digits and characters of `_-./:`",
+        ));
+    }
+    Ok(())
 }

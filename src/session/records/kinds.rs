@@ -34,12 +34,7 @@ impl Kinds {
         if known.iter().any(|other| **other == *kind) {
             return Ok(());
         }
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-./:".contains(&byte);
-        if !(1..=64).contains(&kind.len()) || !kind.bytes().all(allowed) {
-            return Err(Error::invalid(
-                "a kind is 1 to 64 ASCII letters, digits and characters of `_-./:`",
-            ));
-        }
+        kind::check_spelling(kind)?;
         if kind::is_reserved(kind) {
             return Err(Error::Invalid(format!("the kind `{kind}` is reserved")));
         }

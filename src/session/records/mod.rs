@@ -3,10 +3,12 @@
 pub(super) mod accepted;
 pub(super) mod answer;
 pub(super) mod boundary;
+pub(crate) mod copy;
 pub(super) mod created;
 pub mod kind;
 mod kinds;
 pub(super) mod log;
+pub(super) mod markdown;
 pub(super) mod orphans;
 pub(super) mod scratch;
 pub(super) mod tool_calls;

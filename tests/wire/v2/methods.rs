@@ -243,3 +243,15 @@ fn a_session_of_the_first_release_replays() {
         "orphaned"
     );
 }
+
+#[test]
+fn a_fork_takes_prompts_and_replays_nothing() {
+    let rig = rig();
+    let mut client = connect(&rig);
+    let session = client.create();
+    run(&mut client, &session, "increment");
+    let params = json!({"sessionId": session, "cwd": "/"});
+    let fork = client.ok("session/fork", params)["sessionId"].take();
+    let (_, frames) = run(&mut client, fork.as_str().unwrap(), "increment");
+    assert_eq!(said(&frames), "count: 2");
+}

@@ -188,6 +188,7 @@ fn start(keeper: &Keeper, args: &Serve) -> Result<()> {
         .args(args.strict.then_some("--strict"))
         .args(args.resume_turns.then_some("--resume-turns"))
         .args(args.acp_v2.then_some("--acp-v2"))
+        .args(args.prune.to_args())
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(log)

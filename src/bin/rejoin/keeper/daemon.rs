@@ -23,6 +23,7 @@ use super::protocol::{self, Reply, Request};
 use super::socket::Socket;
 use crate::args::{Access, Serve};
 use crate::hosting::{self, Listeners};
+use crate::listing;
 
 /// How long clients get to read what they are owed when the keeper ends.
 const LINGER: Duration = Duration::from_secs(2);
@@ -196,6 +197,11 @@ impl Daemon {
                 may_end,
             } => self.make_way(folder, &command, may_end, reply),
             Request::Remove { session } => self.host().delete(&session.parse()?)?,
+            Request::Prune { rules, is_dry_run } => {
+                let retention = rules.retention().unwrap_or_default().dry_run(is_dry_run);
+                let pruned = self.host().prune(&retention, |_, _| {})?;
+                reply.sessions = pruned.iter().map(listing::json_line).collect();
+            }
             Request::Stop => self.end(),
         }
         Ok(None)

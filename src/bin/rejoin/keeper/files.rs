@@ -47,6 +47,7 @@ impl Keeper {
         let mut flags = args.access.to_args()?;
         flags.extend(args.strict.then(|| "--strict".into()));
         flags.extend(args.resume_turns.then(|| "--resume-turns".into()));
+        flags.extend(args.prune.to_args().map(Into::into));
         Ok(Self::named(
             dir,
             &format!("{PREFIX}{}", hash(flags.iter().map(AsRef::as_ref))),

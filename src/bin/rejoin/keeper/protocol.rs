@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::launch::{Folder, Launch};
+use crate::library_args::PruneRules;
 
 /// An environment has at most a few MiB, and each of its bytes takes up to four here.
 const LONGEST_LINE: u64 = 32 << 20;
@@ -41,6 +42,10 @@ pub enum Request {
     Remove {
         session: String,
     },
+    Prune {
+        rules: PruneRules,
+        is_dry_run: bool,
+    },
     Stop,
 }
 
@@ -52,6 +57,8 @@ pub struct Reply {
     pub notes: Vec<String>,
     pub has_launch: bool,
     pub is_ending: bool,
+    /// Those that were pruned, as `ls --json` shows them.
+    pub sessions: Vec<serde_json::Value>,
 }
 
 impl Request {

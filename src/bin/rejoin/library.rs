@@ -1,0 +1,249 @@
+//! `rejoin search`, `fork`, `export`, `import` and `prune`.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, IsTerminal, Read, Write};
+use std::ops::ControlFlow;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+use console::style;
+use indicatif::{ProgressBar, ProgressFinish};
+use rejoin::access::{Keyring, PrivateKey};
+use rejoin::{Error, Export, Host, Import, Match, Search, SessionId};
+use serde_json::{Value, json};
+
+use crate::keeper::{Keeper, Request, Route};
+use crate::library_args::{self as args, Format, PruneRules};
+use crate::listing::{self, ShortIds};
+use crate::sessions::{self, advance, escape_controls, progress, progress_bar};
+use crate::transcript::{one_line, printable};
+
+pub fn search(dir: &Path, args: &args::Search) -> Result<()> {
+    let host = sessions::read_only(dir)?;
+    let mut search = Search::new(args.words.join(" "));
+    if let Some(folder) = &args.cwd {
+        search = search.cwd(std::path::absolute(folder)?);
+    }
+    if let Some(time) = args.since {
+        search = search.since(time);
+    }
+    let short_ids = ShortIds::for_stdout(&host)?;
+    let (bar, is_terminal) = (progress_bar(), io::stdout().is_terminal());
+    let (mut out, mut written) = (BufWriter::new(io::stdout().lock()), Ok(()));
+    let print = |found: Match| {
+        let line = match args.json {
+            true => json_match(&found),
+            false => shown_match(&found, short_ids.of(&found.session)),
+        };
+        written = match is_terminal {
+            true => bar.suspend(|| writeln!(out, "{line}").and_then(|()| out.flush())),
+            false => writeln!(out, "{line}"),
+        };
+        match written {
+            Ok(()) => ControlFlow::Continue(()),
+            Err(_) => ControlFlow::Break(()),
+        }
+    };
+    let searched = host.search(&search, print, advance(bar.clone()))?;
+    bar.finish_and_clear();
+    written.and_then(|()| out.flush())?;
+    for error in &searched.unreadable {
+        crate::note(&format!("warning: not searched to its end: {error}"));
+    }
+    ensure!(searched.matches > 0, "nothing matches");
+    Ok(())
+}
+
+fn json_match(found: &Match) -> String {
+    let line = json!({
+        "sessionId": found.session,
+        "offset": found.offset,
+        "ts": found.ts,
+        "turnId": found.turn,
+        "source": found.source,
+        "line": found.line,
+    });
+    escape_controls(&line.to_string()).into_owned()
+}
+
+fn shown_match(found: &Match, id: &str) -> String {
+    let (line, range) = (&found.line, &found.range);
+    format!(
+        "{}:{}: {}{}{}",
+        style(id).magenta(),
+        style(found.offset).green(),
+        printable(&line[..range.start]),
+        style(printable(&line[range.clone()])).red().bold(),
+        printable(&line[range.end..]),
+    )
+}
+
+pub fn fork(dir: &Path, args: &args::Fork) -> Result<()> {
+    let original = sessions::resolve(&sessions::read_only(dir)?, &args.session)?;
+    let host = Host::builder().open(dir)?;
+    let fork = host.fork(&original, args.turn, progress())?;
+    print_id(&fork, args.json)
+}
+
+fn print_id(id: &SessionId, as_json: bool) -> Result<()> {
+    let line = match as_json {
+        true => json!({"sessionId": id}).to_string(),
+        false => id.to_string(),
+    };
+    Ok(writeln!(io::stdout(), "{line}")?)
+}
+
+pub fn export(dir: &Path, args: &args::Export) -> Result<()> {
+    let host = sessions::read_only(dir)?;
+    let id = sessions::resolve(&host, &args.session)?;
+    let output = args.output.as_deref().filter(|path| *path != "-");
+    let extension = output.map(|path| path.extension().unwrap_or_default().to_ascii_lowercase());
+    let format = match extension.as_ref().and_then(|extension| extension.to_str()) {
+        _ if args.json => Format::Jsonl,
+        _ if args.key.is_some() => Format::Archive,
+        None | Some("md" | "markdown" | "txt") => Format::Markdown,
+        Some("jsonl" | "ndjson" | "json") => Format::Jsonl,
+        Some(_) => Format::Archive,
+    };
+    let export = match (
+        args.format.unwrap_or(format),
+        args.kid.as_ref().zip(args.key.as_ref()),
+    ) {
+        (Format::Markdown, None) => Export::markdown(),
+        (Format::Jsonl, None) => Export::json_lines(),
+        (Format::Archive, None) => Export::archive(),
+        (format, Some((kid, key))) => {
+            ensure!(format == Format::Archive, "only an archive can be signed");
+            Export::signed_archive(kid, &PrivateKey::load(key)?)
+        }
+    };
+    match output {
+        Some(path) => replace_file(path, |file| {
+            Ok(host.export(&id, &export, file, progress())?)
+        })
+        .with_context(|| format!("cannot write {}", path.display())),
+        None if io::stdout().is_terminal() => {
+            Ok(host.export(&id, &export, Harmless(io::stdout()), |_, _| {})?)
+        }
+        None => match host.export(&id, &export, io::stdout().lock(), progress()) {
+            Err(Error::Io { cause, .. }) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            exported => Ok(exported?),
+        },
+    }
+}
+
+/// An export is written in whole lines, so no character is split between two writes.
+struct Harmless<W>(W);
+
+impl<W: Write> Write for Harmless<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let text = String::from_utf8_lossy(bytes);
+        self.0.write_all(printable(&text).as_bytes())?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// A failure leaves an earlier file as it was. Like the session, the new one is for its owner only.
+fn replace_file(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+    if fs::metadata(path).is_ok_and(|known| !known.is_file()) {
+        return write(&File::options().write(true).open(path)?);
+    }
+    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let partial = path.with_file_name(format!(".rejoin-{}.partial", std::process::id()));
+    let mut options = File::options();
+    let file = options.write(true).create_new(true).mode(0o600);
+    let file = file.open(&partial)?;
+    let written = write(&file).and_then(|()| {
+        file.sync_all()?;
+        Ok(fs::rename(&partial, &path)?)
+    });
+    if written.is_err() {
+        drop(fs::remove_file(&partial));
+    }
+    written
+}
+
+pub fn import(dir: &Path, args: &args::Import) -> Result<()> {
+    let demands = match &args.keyring {
+        Some(path) => Import::new().signed_by(Keyring::load(path)?),
+        None => Import::new(),
+    };
+    let failed = || format!("cannot import {}", args.file.display());
+    let file: Box<dyn Read> = match args.file == Path::new("-") {
+        true => Box::new(io::stdin().lock()),
+        false => Box::new(File::open(&args.file).with_context(failed)?),
+    };
+    let host = Host::builder().open(dir)?;
+    let imported = host.import(file, &demands, progress());
+    print_id(&imported.with_context(failed)?, args.json)
+}
+
+pub fn prune(dir: &Path, args: &args::Prune) -> Result<()> {
+    let rules = PruneRules {
+        older_than: args.older_than,
+        max_size: args.max_size,
+    };
+    let mut pruned = prune_in_keepers(dir, &rules, args.dry_run)?;
+    let host = Host::builder().read_only(args.dry_run).open(dir)?;
+    // A dry run here would take newer sessions in place of those that a keeper has named.
+    if !args.dry_run || pruned.is_empty() {
+        let retention = rules.retention().unwrap_or_default().dry_run(args.dry_run);
+        let own = host.prune(&retention, progress())?;
+        pruned.extend(own.iter().map(listing::json_line));
+    }
+    let mut seen = std::collections::HashSet::new();
+    pruned.retain(|session| seen.insert(session["sessionId"].to_string()));
+    let mut out = BufWriter::new(io::stdout().lock());
+    for session in &pruned {
+        let text = |key: &str| one_line(session[key].as_str().unwrap_or("-"));
+        match args.json {
+            true => writeln!(out, "{}", escape_controls(&session.to_string()))?,
+            false => writeln!(out, "{}  {}", text("sessionId"), text("title"))?,
+        }
+    }
+    out.flush()?;
+    let sizes = pruned
+        .iter()
+        .filter_map(|session| session["bytes"].as_u64());
+    crate::note(&format!(
+        "{} {} session{}, {}",
+        if args.dry_run {
+            "would remove"
+        } else {
+            "removed"
+        },
+        pruned.len(),
+        if pruned.len() == 1 { "" } else { "s" },
+        ByteSize(sizes.sum()),
+    ));
+    Ok(())
+}
+
+/// Only a keeper knows which of the sessions that it holds are in use. It prunes the others too, so
+/// that the oldest go first whoever holds them.
+fn prune_in_keepers(dir: &Path, rules: &PruneRules, is_dry_run: bool) -> Result<Vec<Value>> {
+    let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    let mut pruned = Vec::new();
+    for keeper in Keeper::running(dir)? {
+        if keeper.is_of_first_release() {
+            continue;
+        }
+        let request = Request::Prune {
+            rules: rules.clone(),
+            is_dry_run,
+        };
+        match (Route { keeper, request }).open() {
+            Ok(reply) => pruned.extend(reply.into_iter().flat_map(|(_, reply)| reply.sessions)),
+            Err(error) => crate::note(&format!("warning: a keeper did not prune: {error}")),
+        }
+    }
+    Ok(pruned)
+}

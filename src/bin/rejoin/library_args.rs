@@ -1,0 +1,158 @@
+//! The flags of `search`, `fork`, `export`, `import` and `prune`.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytesize::ByteSize;
+use clap::{ArgGroup, Args, ValueEnum};
+use rejoin::Retention;
+use serde::{Deserialize, Serialize};
+
+#[derive(Args)]
+pub struct Search {
+    /// The text, in any case; several words are one phrase
+    #[arg(required = true)]
+    pub words: Vec<String>,
+    /// Only the sessions of this folder
+    #[arg(long, value_name = "DIR", num_args = 0..=1, default_missing_value = ".")]
+    pub cwd: Option<PathBuf>,
+    /// Only what is newer: an age such as 3d, or a time in UTC such as 2026-03-01
+    #[arg(long, value_name = "WHEN", value_parser = since)]
+    pub since: Option<SystemTime>,
+    /// Print one JSON object per match
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Fork {
+    /// A session id, or a unique prefix of one
+    pub session: String,
+    /// The last turn to keep, counted from 1 [default: all]
+    #[arg(long, value_name = "N")]
+    pub turn: Option<u64>,
+    /// Print a JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    /// The conversation, to read
+    Markdown,
+    /// One record on each line
+    Jsonl,
+    /// The records, with a checksum
+    Archive,
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// A session id, or a unique prefix of one
+    pub session: String,
+    /// [default: markdown on stdout and for .md, jsonl for .jsonl, else archive]
+    #[arg(long)]
+    pub format: Option<Format>,
+    /// The same as --format jsonl
+    #[arg(long, conflicts_with = "format")]
+    pub json: bool,
+    /// Write this file in place of stdout
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Sign the archive: the key's id in the importer's keyring
+    #[arg(long, requires = "key")]
+    pub kid: Option<String>,
+    /// The private key
+    #[arg(long, value_name = "FILE", requires = "kid")]
+    pub key: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// JSON lines or an archive, or - for stdin
+    pub file: PathBuf,
+    /// Take only an archive that one of these keys has signed
+    #[arg(long, value_name = "FILE")]
+    pub keyring: Option<PathBuf>,
+    /// Print a JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("rule").required(true).multiple(true)))]
+pub struct Prune {
+    /// Remove the sessions that have had no record for this long, such as 30d
+    #[arg(long, value_name = "AGE", value_parser = age, group = "rule")]
+    pub older_than: Option<Duration>,
+    /// Remove the oldest sessions until all take at most this, such as 5GB
+    #[arg(long, value_name = "SIZE", value_parser = size, group = "rule")]
+    pub max_size: Option<u64>,
+    /// Only print what would be removed
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Print one JSON object per session
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// Which sessions are removed, by a host now and then or by `prune` at once.
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
+pub struct PruneRules {
+    /// Now and then, remove the unused sessions that are older than this, such as 30d
+    #[arg(long = "prune-older-than", value_name = "AGE", value_parser = age)]
+    pub older_than: Option<Duration>,
+    /// Now and then, remove the oldest unused sessions until all take at most this, such as 5GB
+    #[arg(long = "prune-max-size", value_name = "SIZE", value_parser = size)]
+    pub max_size: Option<u64>,
+}
+
+impl PruneRules {
+    /// `None` if there is no rule.
+    pub fn retention(&self) -> Option<Retention> {
+        let by_age = self.older_than.map(|age| Retention::new().older_than(age));
+        match self.max_size {
+            Some(bytes) => Some(by_age.unwrap_or_default().max_bytes(bytes)),
+            None => by_age,
+        }
+    }
+
+    /// These flags again, for a keeper's command line.
+    pub fn to_args(&self) -> impl Iterator<Item = String> {
+        let age = self.older_than.map(|age| age.as_millis());
+        let age = age.map(|millis| format!("--prune-older-than={millis}ms"));
+        let size = self
+            .max_size
+            .map(|size| format!("--prune-max-size={size}B"));
+        age.into_iter().chain(size)
+    }
+}
+
+fn age(text: &str) -> Result<Duration> {
+    // Whoever meant six months by `6m` would lose nearly everything.
+    let mut units = text.split(|c: char| !c.is_alphabetic());
+    ensure!(
+        !units.any(|unit| unit == "m"),
+        "`m` could mean two things; write `min` or `months`"
+    );
+    Ok(humantime::parse_duration(text)?)
+}
+
+fn size(text: &str) -> Result<u64> {
+    ensure!(
+        text.ends_with(char::is_alphabetic),
+        "give a unit, as in 5GB"
+    );
+    Ok(text.parse::<ByteSize>().map_err(|why| anyhow!(why))?.0)
+}
+
+fn since(text: &str) -> Result<SystemTime> {
+    if let Ok(age) = humantime::parse_duration(text) {
+        return Ok(SystemTime::now().checked_sub(age).unwrap_or(UNIX_EPOCH));
+    }
+    ["", ":00", "T00:00:00"]
+        .iter()
+        .find_map(|rest| humantime::parse_rfc3339_weak(&format!("{text}{rest}")).ok())
+        .context("give an age such as 3d, or a time in UTC such as 2026-03-01")
+}

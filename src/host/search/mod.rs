@@ -1,0 +1,11 @@
+//! Finds text in sessions by reading them all. There is no index to keep or to lose.
+//!
+//! The files, each of which uses only those before it: `found`, `strings`, `streams`, `scan`.
+
+mod found;
+mod scan;
+mod streams;
+mod strings;
+
+pub use self::found::{Match, MatchSource};
+pub use self::scan::{Search, Searched};

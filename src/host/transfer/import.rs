@@ -1,0 +1,309 @@
+//! Reads a session from a file that anyone may have written.
+
+use std::fmt::Display;
+use std::io::{BufRead, BufReader, Read};
+
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+use super::line::{self, Header, Line};
+use super::seal;
+use crate::access::Keyring;
+use crate::error::{Error, Result};
+use crate::host::fork::PROGRESS_STEP;
+use crate::host::sessions::Host;
+use crate::id::{SessionId, TurnId};
+use crate::journal::{Draft, Entry, Nesting};
+use crate::json;
+use crate::limits::Limits;
+use crate::session::{Created, copy, kind};
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// What a line may have beside its payload and meta.
+const ENVELOPE_BYTES: usize = 4096;
+/// A checkpoint lists every kind and every open turn.
+const MOST_KINDS: usize = 512;
+const MOST_OPEN_TURNS: usize = 1 << 16;
+/// It leaves ids for the turns to come.
+const HIGHEST_TURN: u32 = u32::MAX / 2;
+/// The end of the year 9999.
+const LATEST_TS: u64 = 253_402_300_799_999;
+
+/// What [`Host::import`] demands of a file.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Import {
+    keyring: Option<Keyring>,
+}
+
+impl Import {
+    /// Takes JSON lines, and any archive that passes its checksum.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Takes only an archive that one of these keys has signed.
+    pub fn signed_by(mut self, keyring: Keyring) -> Self {
+        self.keyring = Some(keyring);
+        self
+    }
+}
+
+impl Host {
+    /// Stores the session that [`export`](Self::export) wrote as JSON lines or as an archive, under
+    /// the id that it had. `progress` is given the records done and their total.
+    ///
+    /// It never overwrites a session, and a failure leaves nothing behind. The session is history
+    /// only: its open turns are closed and its waiting prompts dropped, and neither its mode nor a
+    /// wrapped agent's id for it is in force. A flaw in the file is an [`Error::Invalid`] that
+    /// names the line.
+    pub fn import(
+        &self,
+        mut file: impl Read,
+        demands: &Import,
+        mut progress: impl FnMut(u64, u64),
+    ) -> Result<SessionId> {
+        self.import_from(&mut file, demands.keyring.as_ref(), &mut progress)
+    }
+
+    fn import_from(
+        &self,
+        file: &mut dyn Read,
+        keyring: Option<&Keyring>,
+        progress: &mut dyn FnMut(u64, u64),
+    ) -> Result<SessionId> {
+        let inner = self.writable()?;
+        let mut lines = Lines::open(file, self.limits())?;
+        if keyring.is_some() && lines.digest.is_none() {
+            return Err(Error::invalid(
+                "the file is no archive, so it is not signed",
+            ));
+        }
+        let header = read_header(&lines.line).map_err(|flaw| lines.flawed(flaw))?;
+        let mut importer = Importer {
+            draft: Draft::new(&*inner.store, &header.session_id, &inner.options)?,
+            limits: self.limits(),
+            entered: 0,
+        };
+        for offset in 1..=header.records {
+            if offset > 1 && !lines.advance()? {
+                return Err(Error::Invalid(format!(
+                    "the file is cut after line {}: it has {} of its {} records",
+                    lines.number,
+                    offset - 1,
+                    header.records
+                )));
+            }
+            match importer.add(&lines.line, offset) {
+                Err(flaw @ (Error::Invalid(_) | Error::Limit { .. })) => Err(lines.flawed(flaw)),
+                other => other,
+            }?;
+            if offset.is_multiple_of(PROGRESS_STEP) {
+                progress(offset, header.records);
+            }
+        }
+        let signer = lines.finish(keyring)?;
+        copy::finish_import(&importer.draft, signer.as_deref())?;
+        self.publish(&header.session_id, importer.draft)?;
+        progress(header.records, header.records);
+        Ok(header.session_id)
+    }
+}
+
+fn read_header(line: &[u8]) -> Result<Header> {
+    #[derive(serde::Deserialize)]
+    struct First<'a> {
+        #[serde(borrow)]
+        export: Option<&'a RawValue>,
+    }
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u64,
+    }
+    let no_export = || Error::invalid("this is no session exported as JSON lines or an archive");
+    if !line.trim_ascii_start().starts_with(b"{") {
+        return Err(no_export());
+    }
+    let first: First<'_> = parse(line)?;
+    let header = first.export.ok_or_else(no_export)?.get().as_bytes();
+    let Versioned { version } = parse(header)?;
+    if version != u64::from(line::VERSION) {
+        return Err(newer(version));
+    }
+    Some(parse::<Header>(header)?)
+        .filter(|header| header.records > 0)
+        .ok_or_else(|| Error::invalid("a session has at least one record"))
+}
+
+fn newer(version: impl Display) -> Error {
+    Error::Invalid(format!(
+        "the file has format version {version}, which this release does not read"
+    ))
+}
+
+fn parse<'a, T: serde::Deserialize<'a>>(line: &'a [u8]) -> Result<T> {
+    serde_json::from_slice(line).map_err(|error| {
+        if error.is_eof() {
+            return Error::invalid("it is cut short");
+        }
+        // The parser's own count of lines is always 1.
+        let text = error.to_string();
+        let cause = text
+            .rsplit_once(" at line ")
+            .map_or(&*text, |parts| parts.0);
+        Error::Invalid(format!("{cause:.200}, at column {}", error.column()))
+    })
+}
+
+struct Lines<'a> {
+    file: BufReader<&'a mut dyn Read>,
+    /// The present one, with its line break.
+    line: Vec<u8>,
+    number: u64,
+    longest: usize,
+    /// Of an archive, through the present line.
+    digest: Option<Sha256>,
+}
+
+impl<'a> Lines<'a> {
+    /// Goes to the first record.
+    fn open(file: &'a mut dyn Read, limits: &Limits) -> Result<Self> {
+        let mut lines = Self {
+            file: BufReader::with_capacity(64 << 10, file),
+            line: Vec::new(),
+            number: 0,
+            longest: limits.message_bytes.saturating_add(ENVELOPE_BYTES),
+            // It runs from the first byte, before it is known what the file is.
+            digest: Some(Sha256::new()),
+        };
+        if !lines.advance()? {
+            return Err(Error::invalid("the file is empty"));
+        }
+        if let Some(version) = lines.line.strip_prefix(seal::MAGIC.as_bytes()) {
+            let version = String::from_utf8_lossy(version.trim_ascii());
+            if version != "1" {
+                return Err(newer(format!("{version:.20}").escape_debug()));
+            }
+            if !lines.advance()? {
+                return Err(Error::invalid("the archive is cut after line 1"));
+            }
+        } else {
+            lines.digest = None;
+        }
+        Ok(lines)
+    }
+
+    /// Goes to the next line that is not blank, and returns false at the end.
+    fn advance(&mut self) -> Result<bool> {
+        while self.read_line()? {
+            if self.number == 1 && self.line.starts_with(BYTE_ORDER_MARK) {
+                self.line.drain(..BYTE_ORDER_MARK.len());
+            }
+            if !self.line.trim_ascii().is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn read_line(&mut self) -> Result<bool> {
+        self.line.clear();
+        let read = (&mut self.file)
+            .take((self.longest as u64).saturating_add(1))
+            .read_until(b'\n', &mut self.line)
+            .map_err(|error| Error::io("read the file", error))?;
+        self.number += u64::from(read > 0);
+        if read > self.longest {
+            return Err(self.flawed("it is over the limit `message_bytes`"));
+        }
+        if let Some(digest) = &mut self.digest {
+            digest.update(&self.line);
+        }
+        Ok(read > 0)
+    }
+
+    /// Checks what follows the last record, and returns who has signed the file.
+    fn finish(&mut self, keyring: Option<&Keyring>) -> Result<Option<String>> {
+        let (signer, has_more) = match self.digest.take() {
+            Some(digest) => {
+                self.read_line()?;
+                let signer = seal::check(&self.line, &digest.finalize(), keyring)?;
+                (signer, self.read_line()?)
+            }
+            None => (None, self.advance()?),
+        };
+        if has_more {
+            return Err(self.flawed("it follows the end of the session"));
+        }
+        Ok(signer)
+    }
+
+    fn flawed(&self, flaw: impl Display) -> Error {
+        Error::Invalid(format!("line {}: {flaw}", self.number))
+    }
+}
+
+struct Importer<'a> {
+    draft: Draft,
+    limits: &'a Limits,
+    /// How many records have opened something. Open turns are counted only now and then.
+    entered: usize,
+}
+
+impl Importer<'_> {
+    fn add(&mut self, line: &[u8], offset: u64) -> Result<()> {
+        let line: Line<'_> = parse(line)?;
+        let flawed = |flaw: &str| Err(Error::invalid(flaw));
+        if line.offset != offset {
+            return flawed(&format!("it has offset {}, not {offset}", line.offset));
+        }
+        kind::check_spelling(&line.kind)?;
+        if line.ts > LATEST_TS {
+            return flawed("`ts` is no time in milliseconds");
+        }
+        if line
+            .turn_id
+            .is_some_and(|turn| !(1..=HIGHEST_TURN).contains(&turn))
+        {
+            return flawed("`turnId` is out of range");
+        }
+        let payload = json::clean(line.payload.get(), self.limits.json_depth)?;
+        let meta = line
+            .meta
+            .map(|meta| json::clean(meta.get(), self.limits.json_depth));
+        let meta = meta.transpose()?.unwrap_or_default();
+        if !meta.is_empty() && !meta.starts_with('{') {
+            return flawed("`meta` must be an object");
+        }
+        if line.kind == kind::SESSION_UPDATE && !payload.starts_with('{') {
+            return flawed("an update must be an object");
+        }
+        if offset == 1 && line.kind != kind::RECORD_LOST {
+            let created = serde_json::from_str::<Created>(&payload).ok();
+            if line.kind != kind::SESSION_CREATED
+                || !created.is_some_and(|created| created.cwd.is_absolute())
+            {
+                return flawed("record 1 must be `session_created`, with an absolute `cwd`");
+            }
+        }
+        let entry = Entry {
+            turn: line.turn_id.map(TurnId),
+            meta: &meta,
+            ..Entry::new(&line.kind, line.taint, &payload)
+        };
+        let summary = self.draft.journal().summary();
+        let entry = copy::with_flags(entry, summary.headline.is_some());
+        if summary.kinds > MOST_KINDS {
+            return flawed("the session has too many kinds of record");
+        }
+        if entry.nesting == Nesting::Enter {
+            self.entered += 1;
+            if self.entered.is_multiple_of(1024)
+                && self.draft.journal().open_turns().len() > MOST_OPEN_TURNS
+            {
+                return flawed("the session has too many open turns");
+            }
+        }
+        self.draft.append(&entry, line.ts)
+    }
+}

@@ -1,0 +1,8 @@
+//! Searching, forking, carrying and pruning sessions, through the public API.
+#![allow(clippy::unwrap_used, missing_docs)]
+
+mod carrying;
+mod forking;
+mod pruning;
+mod searching;
+mod support;
