@@ -1,5 +1,7 @@
 //! What a client yields.
 
+use serde_json::Value;
+
 use crate::error::Result;
 use crate::journal::RecordBuf;
 use crate::session::{Answer, CloseReason, ToolCall};
@@ -34,6 +36,15 @@ pub enum ClientEvent {
         prompt: u64,
         /// The answer.
         result: Result<Answer>,
+    },
+    /// The response to a [`Client::request`](crate::client::Client::request). It is
+    /// `Error::Disconnected` if the connection was lost first.
+    #[non_exhaustive]
+    Response {
+        /// What that call returned.
+        request: u64,
+        /// The response.
+        result: Result<Value>,
     },
     /// The connection was lost, and the client is trying again.
     Disconnected,

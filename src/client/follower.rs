@@ -209,6 +209,9 @@ impl Follower {
                             result,
                         }))
                     }
+                    Ok(Some(Request::Other(request))) => {
+                        Continue(Some(ClientEvent::Response { request, result }))
+                    }
                     _ => Continue(None),
                 }
             }
@@ -255,8 +258,13 @@ impl Follower {
             .map(|question| ClientEvent::Withdrawn(question.number))
             .collect();
         for request in outgoing.requests.drain() {
-            if let Request::Prompt(prompt) = request {
-                self.to_resend.push(prompt);
+            match request {
+                Request::Prompt(prompt) => self.to_resend.push(prompt),
+                Request::Other(request) => events.push(ClientEvent::Response {
+                    request,
+                    result: Err(Error::Disconnected),
+                }),
+                Request::Call | Request::Load => {}
             }
         }
         if !outgoing.knows_retry_keys {

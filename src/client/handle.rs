@@ -15,7 +15,7 @@ use super::event_queue::EventQueue;
 use super::follower::Follower;
 use super::incoming::epoch_of;
 use super::link::Link;
-use super::outgoing::SentPrompt;
+use super::outgoing::{Outgoing, Request, SentPrompt};
 use super::retry::Retry;
 use super::state::State;
 use crate::error::{Error, Result};
@@ -156,6 +156,20 @@ impl Client {
         });
         self.state
             .with_outgoing(|outgoing| outgoing.prompt(&sent))??;
+        Ok(number)
+    }
+
+    /// Sends any other request for this session, such as `session/set_mode`, and returns the number
+    /// that its [`ClientEvent::Response`] will have. `params` is an object, which gets `sessionId`.
+    /// It is not sent again after a lost connection.
+    pub fn request(&self, method: &str, mut params: Value) -> Result<u64> {
+        let fields = params.as_object_mut();
+        let fields = fields.ok_or_else(|| Error::invalid("`params` must be an object"))?;
+        fields.insert("sessionId".to_owned(), json!(self.session()));
+        let number = self.state.next_number();
+        let send =
+            |outgoing: &mut Outgoing| outgoing.request(Request::Other(number), method, &params);
+        self.state.with_outgoing(send)??;
         Ok(number)
     }
 

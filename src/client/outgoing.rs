@@ -33,6 +33,8 @@ pub(super) enum Request {
     Call,
     Load,
     Prompt(Arc<SentPrompt>),
+    /// Any other of the caller's, with the number that it knows it by.
+    Other(u64),
 }
 
 /// It is kept until it is answered, to be sent again on the next connection.

@@ -152,6 +152,9 @@ impl rejoin_client {
                 reader.details = describe_answer(result).to_string();
                 (REJOIN_EVENT_ANSWER, prompt)
             }
+            ClientEvent::Response { .. } => {
+                return Err(Error::invalid("no request was made").into());
+            }
             ClientEvent::Disconnected => (REJOIN_EVENT_DISCONNECTED, 0),
             ClientEvent::Closed(reason) => {
                 let ending = reason.map_or_else(Failure::from, |reason| closed(reason).1);

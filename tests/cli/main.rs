@@ -10,6 +10,7 @@ mod launches;
 mod library;
 mod logs;
 mod metrics;
+mod pty;
 mod resuming;
 mod rogue;
 mod scarcity;
@@ -17,5 +18,6 @@ mod scripted;
 #[cfg(target_os = "linux")]
 mod soak;
 mod terminal;
+mod typing;
 mod world;
 mod wrap;

@@ -159,8 +159,8 @@ pub struct Access {
 
 #[derive(Args)]
 pub struct Attach {
-    /// A session id, or a unique prefix of one [default: the token's, else one that waits for an
-    /// answer, else the latest]
+    /// A session id, or a unique prefix of one [default: the token's, else a live one of this
+    /// folder, else the latest]
     pub session: Option<String>,
     /// A server's ws:// URL or Unix socket, in place of this directory's keeper
     #[arg(long, value_name = "URL")]

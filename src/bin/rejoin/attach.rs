@@ -1,5 +1,6 @@
 //! `rejoin chat` and `attach`: finding the server that has the session.
 
+use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,7 +12,8 @@ use crate::args::{Attach, Log, Serve};
 use crate::chat::{self, Link};
 use crate::hosting::COUNTER;
 use crate::keeper::{self, Folder, Keeper, Launch, Request, Route};
-use crate::sessions;
+use crate::transcript::one_line;
+use crate::{listing, sessions, terminal};
 
 pub fn new_session(dir: &Path, args: &Serve) -> Result<()> {
     ensure!(
@@ -21,7 +23,15 @@ pub fn new_session(dir: &Path, args: &Serve) -> Result<()> {
     let cwd = std::env::current_dir()?;
     let (route, _held) = keeper::find_or_start(dir, args, Launch::new(args, &cwd)?, false)?;
     let client = Client::create(route.endpoint(), cwd)?;
-    chat::run(&client, Link::Keeper)
+    converse(&client, Link::Keeper)
+}
+
+fn converse(client: &Client, link: Link) -> Result<()> {
+    if !terminal::is_usable() {
+        return chat::run(client, link);
+    }
+    crate::note(&format!("session {}", client.session()));
+    terminal::run(client, link)
 }
 
 pub fn join(dir: &Path, args: &Attach) -> Result<()> {
@@ -64,7 +74,7 @@ fn join_server(address: &str, args: &Attach) -> Result<()> {
         }
         [latest, ..] => latest.clone(),
     };
-    chat::run(&Client::attach(endpoint, &session)?, Link::Server)
+    converse(&Client::attach(endpoint, &session)?, Link::Server)
 }
 
 /// The session that a token claims to be for. The server is the one to check that.
@@ -86,6 +96,10 @@ fn join_keeper(dir: &Path, args: &Attach) -> Result<()> {
     };
     if let Some(damage) = info.error {
         return Err(damage.into());
+    }
+    if let Some((cwd, agent)) = info.cwd.as_ref().zip(info.agent.as_ref()) {
+        let (agent, project) = (one_line(agent), listing::folder(cwd));
+        crate::note(&format!("joining {agent} in {project}"));
     }
     let cwd = info
         .cwd
@@ -124,7 +138,7 @@ fn join_keeper(dir: &Path, args: &Attach) -> Result<()> {
                 .is_some_and(|(_, reply)| info.is_open || reply.has_launch)
         {
             match Client::attach(route.endpoint(), &info.id) {
-                Ok(client) => return chat::run(&client, Link::Keeper),
+                Ok(client) => return converse(&client, Link::Keeper),
                 Err(error) => refusal = Some(error),
             }
         }
@@ -151,19 +165,44 @@ fn join_keeper(dir: &Path, args: &Attach) -> Result<()> {
         return Ok(());
     }
     let (route, _held) = keeper::find_or_start(dir, &serve, launch, false)?;
-    chat::run(&Client::attach(route.endpoint(), &info.id)?, Link::Keeper)
+    converse(&Client::attach(route.endpoint(), &info.id)?, Link::Keeper)
 }
 
-/// The latest that waits for an answer, else the latest that has been prompted, else the latest.
+/// Of this folder's sessions, if it has any: the latest that waits for an answer, else that runs,
+/// else that has been prompted, else the latest. A person picks among several that are live.
 fn likeliest(host: &Host) -> Result<SessionInfo> {
-    let rank = |info: &SessionInfo| {
-        (
-            info.state != SessionState::WaitingForApproval,
-            info.title.is_none(),
-        )
+    let (mut sessions, here) = (host.list()?, std::env::current_dir()?);
+    if sessions.iter().any(|info| info.is_in_folder(&here)) {
+        sessions.retain(|info| info.is_in_folder(&here));
+    }
+    let is_waiting = |info: &SessionInfo| info.state == SessionState::WaitingForApproval;
+    let is_live = |info: &SessionInfo| is_waiting(info) || info.state == SessionState::Running;
+    sessions.sort_by_key(|info| (!is_waiting(info), !is_live(info), info.title.is_none()));
+    let place = match sessions.partition_point(is_live) {
+        live @ 2.. if terminal::is_usable() => pick(host, &sessions[..live])?,
+        _ => 0,
     };
-    host.list()?
-        .into_iter()
-        .min_by_key(rank)
-        .context("there are no sessions yet; `rejoin chat` starts one")
+    let chosen = sessions.into_iter().nth(place);
+    chosen.context("there are no sessions yet; `rejoin chat` starts one")
+}
+
+fn pick(host: &Host, sessions: &[SessionInfo]) -> Result<usize> {
+    let mut out = io::stdout();
+    for (number, row) in listing::table(host, sessions, 5)?.iter().enumerate() {
+        match number {
+            0 => writeln!(out, "     {row}")?,
+            _ => writeln!(out, "{number:>3}. {row}")?,
+        }
+    }
+    loop {
+        write!(out, "Join which? [1] ")?;
+        out.flush()?;
+        let mut line = String::new();
+        ensure!(io::stdin().read_line(&mut line)? > 0, "none was picked");
+        match line.trim().parse::<usize>() {
+            Ok(number) if (1..=sessions.len()).contains(&number) => return Ok(number - 1),
+            _ if line.trim().is_empty() => return Ok(0),
+            _ => writeln!(out, "Give a number from 1 to {}.", sessions.len())?,
+        }
+    }
 }

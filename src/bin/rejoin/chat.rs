@@ -1,14 +1,16 @@
-//! The line-based terminal client.
+//! The line-based client, for pipes and plain terminals, and what the [full one](crate::terminal)
+//! shares with it.
 
 use std::collections::{HashSet, VecDeque};
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::ops::ControlFlow;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use console::Style;
 use rejoin::client::{Client, ClientEvent};
 use rejoin::crossbeam_channel::{self, Receiver, select_biased};
 use rejoin::{CloseReason, Decision, Error, Record, Taint, ToolCall, TurnId, kind};
+use rustix::termios::{QueueSelector, tcflush};
 use serde_json::Value;
 
 use crate::transcript::{Transcript, one_line};
@@ -18,6 +20,16 @@ pub enum Link {
     /// If it goes, it does not come back by itself.
     Keeper,
     Server,
+}
+
+impl Link {
+    pub fn check_it_returns(&self) -> Result<()> {
+        ensure!(
+            *self == Self::Server,
+            "the keeper has ended; `rejoin attach` comes back to the session"
+        );
+        Ok(())
+    }
 }
 
 struct Chat<'a> {
@@ -73,10 +85,7 @@ pub fn run(client: &Client, link: Link) -> Result<()> {
     chat.out.flush()?;
     ended?;
     if !chat.running.is_empty() {
-        crate::note(&format!(
-            "The turn goes on. To come back: rejoin attach {}",
-            client.session()
-        ));
+        say_how_to_return(client);
     }
     ensure!(
         is_typed || chat.failed == 0,
@@ -84,6 +93,62 @@ pub fn run(client: &Client, link: Link) -> Result<()> {
         chat.failed
     );
     Ok(())
+}
+
+pub fn say_how_to_return(client: &Client) {
+    let session = client.session();
+    crate::note(&format!(
+        "The turn goes on. To come back: rejoin attach {session}"
+    ));
+}
+
+pub fn why_closed(reason: rejoin::Result<CloseReason>) -> anyhow::Error {
+    match reason {
+        Err(error) => error.into(),
+        Ok(CloseReason::Revoked) => {
+            anyhow!("the token has expired; ask the session's owner for a new one")
+        }
+        Ok(CloseReason::Failed) => {
+            anyhow!("the session's storage keeps failing; try `rejoin verify`")
+        }
+        Ok(_) => anyhow!("the session was deleted"),
+    }
+}
+
+fn options(call: &ToolCall) -> &[Value] {
+    let options = call.request()["options"].as_array();
+    options.map_or(&[], Vec::as_slice)
+}
+
+pub fn option_names(call: &ToolCall) -> impl Iterator<Item = String> {
+    options(call).iter().map(|option| {
+        let name = option["name"].as_str().or(option["optionId"].as_str());
+        one_line(name.unwrap_or_default())
+    })
+}
+
+/// What a typed line decides, or else what to tell the person.
+pub fn decision(call: &ToolCall, line: &str) -> Result<Decision, String> {
+    let (options, line) = (options(call), line.trim().to_lowercase());
+    let number = line.parse::<usize>().ok();
+    let numbered = number.and_then(|n| options.get(n.checked_sub(1)?)?["optionId"].as_str());
+    match (numbered, line.as_str()) {
+        (Some(option), _) => Ok(Decision::Select(option.to_owned())),
+        (_, "y" | "yes") if options.iter().any(|option| option["kind"] == "allow_once") => {
+            Ok(Decision::Allow)
+        }
+        (_, "y" | "yes") => Err("No option allows this only once; pick one by its number.".into()),
+        (_, "n" | "no") => Ok(Decision::Deny),
+        _ => Err(format!(
+            "Answer the question first: 1 to {}, y or n.",
+            options.len()
+        )),
+    }
+}
+
+/// So that they cannot answer a question that had not yet appeared.
+pub fn forget_typed_keys() -> io::Result<()> {
+    Ok(tcflush(io::stdin(), QueueSelector::IFlush)?)
 }
 
 fn read_lines() -> Result<Receiver<io::Result<String>>> {
@@ -148,30 +213,9 @@ impl Chat<'_> {
         let Some((id, call)) = self.questions.front() else {
             return self.prompt(line);
         };
-        let options = call.request()["options"]
-            .as_array()
-            .cloned()
-            .unwrap_or_default();
-        let numbered = line
-            .trim()
-            .parse::<usize>()
-            .ok()
-            .and_then(|number| options.get(number.checked_sub(1)?)?["optionId"].as_str());
-        let decision = match (numbered, line.trim().to_lowercase().as_str()) {
-            (Some(option), _) => Decision::Select(option.to_owned()),
-            (_, "y" | "yes") if options.iter().any(|option| option["kind"] == "allow_once") => {
-                Decision::Allow
-            }
-            (_, "y" | "yes") => {
-                return self.remark("No option allows this only once; pick one by its number.");
-            }
-            (_, "n" | "no") => Decision::Deny,
-            _ => {
-                return self.remark(&format!(
-                    "Answer the question first: 1 to {}, y or n.",
-                    options.len()
-                ));
-            }
+        let decision = match decision(call, &line) {
+            Ok(decision) => decision,
+            Err(advice) => return self.remark(&advice),
         };
         self.client.choose(*id, &decision)?;
         self.questions.pop_front();
@@ -231,22 +275,12 @@ impl Chat<'_> {
                     }
                 }
             }
-            ClientEvent::Disconnected if self.link == Link::Keeper => {
-                bail!("the keeper has ended; `rejoin attach` comes back to the session")
-            }
             ClientEvent::Disconnected => {
+                self.link.check_it_returns()?;
                 self.is_live = false;
                 self.remark("The connection was lost. Trying again…")?;
             }
-            ClientEvent::Closed(reason) => match reason? {
-                CloseReason::Revoked => {
-                    bail!("the token has expired; ask the session's owner for a new one")
-                }
-                CloseReason::Failed => {
-                    bail!("the session's storage keeps failing; try `rejoin verify`")
-                }
-                _ => bail!("the session was deleted"),
-            },
+            ClientEvent::Closed(reason) => return Err(why_closed(reason)),
             _ => {}
         }
         Ok(())
@@ -293,18 +327,12 @@ impl Chat<'_> {
             .line(&mut self.out, &style, &format!("Allow {title}?"))?;
         self.transcript
             .details(&mut self.out, &request["toolCall"])?;
-        for (number, option) in (1..).zip(request["options"].as_array().into_iter().flatten()) {
-            let name = one_line(
-                option["name"]
-                    .as_str()
-                    .or(option["optionId"].as_str())
-                    .unwrap_or_default(),
-            );
+        for (number, name) in (1..).zip(option_names(&call)) {
             self.transcript
                 .line(&mut self.out, &style, &format!("  {number}. {name}"))?;
         }
         if self.is_typed {
-            Ok(())
+            Ok(forget_typed_keys()?)
         } else {
             self.remark("Piped input cannot answer this; `rejoin attach` in a terminal can.")
         }

@@ -12,6 +12,7 @@ mod listing;
 mod metrics;
 mod serve;
 mod sessions;
+mod terminal;
 mod transcript;
 
 use std::io::{self, Write};

@@ -266,7 +266,7 @@ impl Transcript {
 }
 
 /// What became of a permission request.
-fn verdict(resolved: &Value) -> String {
+pub fn verdict(resolved: &Value) -> String {
     let verdict = match resolved["allowed"] == true {
         true => "allowed",
         false => "denied",
@@ -278,7 +278,7 @@ fn verdict(resolved: &Value) -> String {
 }
 
 /// How a turn ended, unless it was the usual way.
-fn ending(completed: &Value) -> Option<(Style, String)> {
+pub fn ending(completed: &Value) -> Option<(Style, String)> {
     let (yellow, red) = (Style::new().yellow(), Style::new().red());
     Some(
         match (text(&completed["outcome"]), text(&completed["stopReason"])) {
@@ -297,11 +297,11 @@ fn ending(completed: &Value) -> Option<(Style, String)> {
     )
 }
 
-fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-fn content(block: &Value) -> String {
+pub fn content(block: &Value) -> String {
     match text(&block["type"]) {
         "text" => text(&block["text"]).to_owned(),
         "resource_link" => format!("[{}]", text(&block["uri"])),
