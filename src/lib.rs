@@ -44,6 +44,9 @@ pub mod store;
 pub mod testing;
 mod threads;
 mod transport;
+#[cfg(feature = "web")]
+#[doc(hidden)]
+pub mod web;
 
 pub use {crossbeam_channel, serde_json};
 
@@ -63,6 +66,8 @@ pub use self::session::{
     RunningTurn, Session, StopReason, Subscription, ToolCall, Turn, Usage, Work, kind,
 };
 pub use self::threads::silence_panics;
+#[cfg(feature = "tls")]
+pub use self::transport::TlsIdentity;
 #[cfg(feature = "websocket")]
 pub use self::transport::WebSocketOptions;
 pub use self::transport::{Listener, Server, connect_unix};

@@ -49,6 +49,9 @@ fn allocations(during: impl FnOnce()) -> usize {
 }
 
 fn in_steady_state(mut step: impl FnMut()) -> usize {
+    // The first time that a thread waits for a lock it is given a place in a table.
+    let lock = parking_lot::Mutex::new(());
+    parking_lot::Condvar::new().wait_for(&mut lock.lock(), std::time::Duration::ZERO);
     (0..WARM_UP).for_each(|_| step());
     allocations(|| (0..MEASURED).for_each(|_| step()))
 }

@@ -19,6 +19,8 @@ fn read_modules(folder: &Path, module: &[String], sources: &mut BTreeMap<Module,
         match name.as_str() {
             // These use the crate from outside.
             "lib" | "bin" | "ffi" | "fuzzing" | "tests" => {}
+            // These are the web page's files.
+            "page" if path.is_dir() => {}
             _ if path.is_dir() => read_modules(&path, &inner, sources),
             _ => drop(sources.insert(inner, std::fs::read_to_string(path).unwrap())),
         }

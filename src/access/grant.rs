@@ -65,6 +65,8 @@ pub struct Grant {
     provenance: String,
     expiry: Option<SystemTime>,
     lens: Option<Value>,
+    /// Its holder may use the owner's agents, but has no say in how they are set up.
+    pub(crate) is_delegate: bool,
 }
 
 impl Grant {
@@ -83,6 +85,7 @@ impl Grant {
             provenance: provenance.into(),
             expiry: None,
             lens: None,
+            is_delegate: false,
         }
     }
 

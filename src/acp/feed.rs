@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::connection::{Asked, Connection};
 use super::outbox::{Attachment, Audience, Held, Postponed, Then};
@@ -10,7 +10,7 @@ use super::projector::Projector;
 use crate::error::{Error, Result};
 use crate::id::{Epoch, SessionId};
 use crate::jsonrpc::{self, cancel_request};
-use crate::session::{CloseReason, Event, Question, Subscription};
+use crate::session::{CloseReason, Event, Question, Subscription, VENDOR};
 
 /// How much is gathered for one write.
 pub(super) const BATCH_BYTES: usize = 64 << 10;
@@ -142,7 +142,10 @@ impl Feed {
             Ok(Some(Event::CaughtUp)) => self.catch_up(out),
             Ok(Some(Event::Question(question))) => self.ask(connection, out, question),
             Ok(Some(Event::Request(request))) => {
-                let (method, params) = (request.method().to_owned(), request.params().clone());
+                let (method, mut params) = (request.method().to_owned(), request.params().clone());
+                if method == "elicitation/create" {
+                    self.identify(&mut params, request.id());
+                }
                 let id = (!request.is_notification())
                     .then(|| self.remember(connection, request.id(), Asked::Request(request)));
                 out.extend(jsonrpc::call(id, &method, &params).bytes());
@@ -170,6 +173,7 @@ impl Feed {
         let mut params = question.call().request().clone();
         params["sessionId"] = self.session().as_str().into();
         self.projector.question(&mut params);
+        self.identify(&mut params, question.id());
         let scope = self.subscription.grant().scope();
         self.questions.insert(question.id(), question.clone());
         let id = self.remember(
@@ -182,6 +186,20 @@ impl Feed {
             },
         );
         out.extend(jsonrpc::call(Some(id), "session/request_permission", &params).bytes());
+    }
+
+    /// A request's id is new on each connection. By this one a client knows a question again, and
+    /// so can send an answer that a lost link swallowed.
+    fn identify(&self, params: &mut Value, id: u64) {
+        if let Some(params) = params.as_object_mut()
+            && self.audience == Audience::OffsetAware
+        {
+            let meta = params.entry("_meta").or_insert(Value::Null);
+            if !meta.is_object() {
+                *meta = json!({});
+            }
+            meta[VENDOR] = json!({"questionId": format!("{}.{id}", self.subscription.epoch())});
+        }
     }
 
     /// Some editors ignore a question that comes while they have no prompt open.

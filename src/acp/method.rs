@@ -30,7 +30,9 @@ pub(super) enum Method {
 pub(super) enum Need {
     /// It touches only what this connection has already.
     Nothing,
-    /// Control with no session named, which a token never gives.
+    /// Control with no session named, which no token for a session gives.
+    AllSessions,
+    /// The same, and not as a delegate.
     Ownership,
     /// A new grant for the session, whatever the connection holds.
     Admission,
@@ -70,7 +72,8 @@ impl Method {
             Self::Initialize | Self::CancelRequest | Self::Detach => Need::Nothing,
             // Nobody has said what an unknown method does, so no token allows it, whichever session
             // it names.
-            Self::New | Self::Fork | Self::List | Self::Other => Need::Ownership,
+            Self::Other => Need::Ownership,
+            Self::New | Self::Fork | Self::List => Need::AllSessions,
             Self::Load | Self::Resume | Self::OffsetLoad => Need::Admission,
             Self::Status => Need::Scope(Scope::Attach),
             Self::Prompt

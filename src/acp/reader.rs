@@ -115,10 +115,17 @@ fn dispatch(
                 _ => methods::detach(connection, &params, reply),
             };
         }
-        Need::Ownership => connection.admit(None, &rider, Scope::Control)?,
+        Need::AllSessions => connection.admit(None, &rider, Scope::Control)?,
+        Need::Ownership => match connection.admit(None, &rider, Scope::Control)? {
+            grant if grant.is_delegate => return Err(Error::Denied),
+            grant => grant,
+        },
         Need::Admission => connection.admit(Some(session_name(&params)?), &rider, Scope::Attach)?,
         Need::Scope(needed) => connection.authorize(session_name(&params)?, &rider, needed)?,
     };
+    if grant.is_delegate {
+        remove_setup(method, &mut params);
+    }
     // The default policy admits nobody but the owner. Another's grant for one session may be a
     // guest's.
     let has_owners_rights =
@@ -138,6 +145,17 @@ fn dispatch(
         },
         reply,
     )
+}
+
+/// Any other field could set the agent up, as an MCP server's command does.
+fn remove_setup(method: Method, params: &mut Map<String, Value>) {
+    let kept = match method {
+        Method::New => "cwd",
+        Method::Fork => "sessionId",
+        _ => return,
+    };
+    params.retain(|name, _| name == kept);
+    params.insert("mcpServers".into(), Value::Array(Vec::new()));
 }
 
 /// Takes the client's response to a question or a request of ours.

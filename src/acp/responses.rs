@@ -118,8 +118,6 @@ pub(super) fn list(
         Some(Value::String(text)) => Ok(Some(text.as_str())),
         Some(_) => Err(Error::Invalid(format!("`{name}` must be a string"))),
     };
-    let place =
-        |cursor| read_cursor(cursor).ok_or_else(|| Error::invalid("`cursor` is not one of ours"));
     let description = source.known().filter(|_| !host.inner.read_only);
     let is_archived = match text("archived")? {
         None | Some("exclude") => Some(false),
@@ -132,7 +130,7 @@ pub(super) fn list(
         }
     };
     let page = host.page(&PageQuery {
-        after: text("cursor")?.map(place).transpose()?,
+        after: text("cursor")?.map(Place::parse).transpose()?,
         cwd: text("cwd")?.map(Path::new),
         agent: description.map(|ours| ours.name.as_str()),
         hides_unprompted,
@@ -140,18 +138,10 @@ pub(super) fn list(
         size: PAGE,
     })?;
     let mut result = json!({"sessions": page.sessions.iter().map(listed).collect::<Vec<_>>()});
-    if let Some(Place { ts, id }) = page.next {
-        result["nextCursor"] = format!("{ts}.{id}").into();
+    if let Some(place) = page.next {
+        result["nextCursor"] = place.to_string().into();
     }
     Ok(result)
-}
-
-fn read_cursor(cursor: &str) -> Option<Place> {
-    let (ts, id) = cursor.split_once('.')?;
-    Some(Place {
-        ts: ts.parse().ok()?,
-        id: id.parse().ok()?,
-    })
 }
 
 fn listed(info: &SessionInfo) -> Value {

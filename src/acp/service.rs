@@ -72,7 +72,7 @@ impl GrantExpiry {
         unix_millis() < self.0.load(SeqCst)
     }
 
-    pub(super) fn extend(&self, grant: &Grant) {
+    pub(crate) fn extend(&self, grant: &Grant) {
         let expiry = grant.expiry().map(|expiry| {
             expiry
                 .duration_since(UNIX_EPOCH)

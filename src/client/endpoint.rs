@@ -43,11 +43,13 @@ impl Endpoint {
         })
     }
 
-    /// A `ws://` URL. Its path is `/acp` if it has none.
+    /// A `ws://` URL or, with the feature `tls`, a `wss://` one, whose certificate the system must
+    /// trust. Its path is `/acp` if it has none.
     #[cfg(feature = "websocket")]
     pub fn websocket(url: &str) -> Result<Self> {
         let url = crate::transport::websocket::Url::parse(url)?;
-        Ok(Self::new(format!("ws://{}", url.address), move || {
+        let name = format!("{}://{}", url.scheme, url.address);
+        Ok(Self::new(name, move || {
             let (source, sink, socket) = url.connect()?;
             Ok(Streams {
                 source: Box::new(source),

@@ -103,7 +103,7 @@ impl SessionInfo {
     }
 
     /// `updated` in Unix milliseconds.
-    pub(super) fn ts(&self) -> u64 {
+    pub(crate) fn ts(&self) -> u64 {
         let elapsed = self
             .updated
             .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
@@ -116,7 +116,7 @@ impl SessionInfo {
     }
 
     /// `None` stands for any.
-    pub(super) fn is_in(&self, folder: Option<&Path>) -> bool {
+    pub(crate) fn is_in(&self, folder: Option<&Path>) -> bool {
         let Some((own, folder)) = self.cwd.as_deref().zip(folder) else {
             return folder.is_none();
         };

@@ -1,6 +1,7 @@
 //! A page of the list of sessions, at a cost that does not grow with their number.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -24,6 +25,25 @@ const CLOCK_GRAIN: Duration = Duration::from_secs(2);
 pub(crate) struct Place {
     pub(crate) ts: u64,
     pub(crate) id: SessionId,
+}
+
+impl Place {
+    /// Reads what `Display` wrote.
+    pub(crate) fn parse(cursor: &str) -> Result<Self> {
+        let place = cursor.split_once('.').and_then(|(ts, id)| {
+            Some(Self {
+                ts: ts.parse().ok()?,
+                id: id.parse().ok()?,
+            })
+        });
+        place.ok_or_else(|| Error::invalid("`cursor` is not one of ours"))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.ts, self.id)
+    }
 }
 
 pub(crate) struct PageQuery<'a> {

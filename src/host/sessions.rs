@@ -64,7 +64,7 @@ pub(crate) struct Inner {
     pub(crate) read_only: bool,
     /// Set when a shutdown has finished.
     pub(crate) closed: Latch,
-    pub(super) store: Arc<dyn Store>,
+    pub(crate) store: Arc<dyn Store>,
     pub(super) stored: Stored,
     pub(super) pruning: Mutex<Option<Schedule>>,
     pub(super) options: Options,
@@ -77,6 +77,11 @@ pub(crate) struct Inner {
 }
 
 impl Host {
+    #[cfg(feature = "web")]
+    pub(crate) fn all_loaded(&self) -> Vec<Arc<Loaded>> {
+        self.inner.registry.all()
+    }
+
     pub(super) fn new(inner: Inner) -> Self {
         let inner = Arc::new(inner);
         Self {

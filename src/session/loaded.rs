@@ -232,6 +232,11 @@ impl Loaded {
         self.parts.subscribers.is_asking()
     }
 
+    #[cfg(feature = "web")]
+    pub(crate) fn latest_question(&self) -> Option<u64> {
+        self.parts.subscribers.latest_question()
+    }
+
     /// The update in which a wrapped agent last listed its commands, if readers can see it.
     pub(crate) fn commands(&self) -> Option<RecordBuf> {
         let pointer = self.parts.log.latest(kind::AGENT_COMMANDS).ok()??;

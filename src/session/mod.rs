@@ -57,6 +57,8 @@ pub(crate) use self::loaded::{Loaded, Notices};
 pub use self::prompt::{Answer, CancelReason, Outcome, Prompt, StopReason, Usage};
 pub(crate) use self::records::accepted::{digest, is_retry_key, key_digest};
 pub(crate) use self::records::copy;
+#[cfg(feature = "web")]
+pub(crate) use self::records::created::one_line;
 pub(crate) use self::records::created::{Created, is_archived, title};
 pub use self::records::kind;
 pub(crate) use self::records::log::{SUB_SESSION, VENDOR};

@@ -12,5 +12,9 @@ pub use self::listener::Listener;
 pub use self::server::Server;
 pub(crate) use self::socket::{SocketReader, SocketSink};
 pub use self::unix::connect_unix;
+#[cfg(feature = "tls")]
+pub use self::websocket::TlsIdentity;
 #[cfg(feature = "websocket")]
 pub use self::websocket::WebSocketOptions;
+#[cfg(feature = "web")]
+pub(crate) use self::{socket::send_all, unix::listen_unix_with};

@@ -83,6 +83,11 @@ impl Server {
         Some(&self.service.source.known()?.name)
     }
 
+    #[cfg(feature = "web")]
+    pub(crate) fn runs(&self, session: &crate::session::Loaded) -> bool {
+        std::ptr::eq(&*self.service.source, session.source().base())
+    }
+
     /// The host that is served.
     pub fn host(&self) -> &Host {
         &self.service.host
@@ -146,6 +151,18 @@ impl Server {
             Lines::new(reader),
             &mut Writes(writer),
         )
+    }
+
+    /// Serves a connection that has a policy of its own.
+    #[cfg(feature = "web")]
+    pub(crate) fn serve_as(
+        &self,
+        info: ConnectionInfo,
+        source: impl crate::jsonrpc::Source + 'static,
+        sink: &mut dyn crate::jsonrpc::Sink,
+    ) -> Result<()> {
+        let _connection = self.connections.take()?;
+        acp::serve(&self.service, info, source, sink)
     }
 
     pub(super) fn info(&self, peer: Peer) -> ConnectionInfo {

@@ -31,7 +31,7 @@ impl Sink for SocketSink {
     }
 }
 
-pub(super) fn send_all(socket: &impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
+pub(crate) fn send_all(socket: &impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         bytes = &bytes[send(socket, bytes, SendFlags::empty())?..];
     }

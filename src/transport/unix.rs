@@ -47,11 +47,39 @@ impl Server {
     /// Listens on a Unix socket of mode 0600. A stale socket is replaced, and the path may be of
     /// any length.
     pub fn listen_unix(&self, path: impl AsRef<Path>) -> Result<Listener> {
-        listen(self, path.as_ref())
+        let server = self.clone();
+        listen_unix_with(path.as_ref(), move |socket| server.admit_unix(socket))
+    }
+
+    fn admit_unix(&self, socket: Arc<UnixStream>) -> Option<Serve> {
+        let mut sink = SocketSink(Arc::clone(&socket));
+        let permit = match self.connections.take() {
+            Ok(permit) => permit,
+            Err(limit) => {
+                drop(sink.write(jsonrpc::response("null", Err(&limit.into())).as_bytes()));
+                return None;
+            }
+        };
+        let info = self.info(Peer::new(Transport::Unix {
+            uid: peer_uid(&socket),
+        }));
+        let (service, source) = (self.service.clone(), Lines::new(SocketReader(socket)));
+        Some(Box::new(move || {
+            let _permit = permit;
+            if let Err(error) = acp::serve(&service, info, source, &mut sink) {
+                tracing::debug!(%error, "a connection failed");
+            }
+        }))
     }
 }
 
-fn listen(server: &Server, path: &Path) -> Result<Listener> {
+type Serve = Box<dyn FnOnce() + Send>;
+
+/// `admit` must not block. What it returns is run on a thread of its own.
+pub(crate) fn listen_unix_with(
+    path: &Path,
+    admit: impl Fn(Arc<UnixStream>) -> Option<Serve> + Send + 'static,
+) -> Result<Listener> {
     let bind = || {
         let is_socket = fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket());
         if is_socket
@@ -63,7 +91,7 @@ fn listen(server: &Server, path: &Path) -> Result<Listener> {
         let socket = by_short_path(path, |path| UnixListener::bind(path))?;
         let bound = UnixAcceptor {
             socket,
-            server: server.clone(),
+            admit: Box::new(admit),
             inode: fs::metadata(path)?.ino(),
             path: std::path::absolute(path)?,
         };
@@ -80,7 +108,7 @@ fn listen(server: &Server, path: &Path) -> Result<Listener> {
 
 struct UnixAcceptor {
     socket: UnixListener,
-    server: Server,
+    admit: Box<dyn Fn(Arc<UnixStream>) -> Option<Serve> + Send>,
     path: PathBuf,
     inode: u64,
 }
@@ -99,30 +127,10 @@ impl Acceptor for UnixAcceptor {
         let socket = Arc::new(self.socket.accept()?.0);
         // On macOS it would inherit the listener's mode.
         socket.set_nonblocking(false)?;
-        let mut sink = SocketSink(Arc::clone(&socket));
-        let permit = match self.server.connections.take() {
-            Ok(permit) => permit,
-            Err(limit) => {
-                drop(sink.write(jsonrpc::response("null", Err(&limit.into())).as_bytes()));
-                return Ok(None);
-            }
-        };
-        let info = self.server.info(Peer::new(Transport::Unix {
-            uid: peer_uid(&socket),
-        }));
-        let (service, source) = (
-            self.server.service.clone(),
-            Lines::new(SocketReader(Arc::clone(&socket))),
-        );
-        let serve = move || {
-            let _permit = permit;
-            if let Err(error) = acp::serve(&service, info, source, &mut sink) {
-                tracing::debug!(%error, "a connection failed");
-            }
-        };
-        Ok(Some(Accepted {
+        let serve = (self.admit)(Arc::clone(&socket));
+        Ok(serve.map(|serve| Accepted {
             socket,
-            serve: Box::new(serve),
+            serve,
             watch: None,
         }))
     }

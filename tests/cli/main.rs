@@ -18,6 +18,8 @@ mod scripted;
 #[cfg(target_os = "linux")]
 mod soak;
 mod terminal;
+mod tls;
 mod typing;
+mod web;
 mod world;
 mod wrap;

@@ -299,7 +299,10 @@ fn the_librarys_client_resumes_over_a_websocket() {
     )
     .unwrap_err();
     assert!(lost.to_string().contains("404"), "{lost}");
-    assert!(Endpoint::websocket("wss://127.0.0.1:1").is_err());
+    assert_eq!(
+        Endpoint::websocket("wss://127.0.0.1:1").is_ok(),
+        cfg!(feature = "tls")
+    );
 
     let client = Client::attach(
         endpoint.with_token(site.keys.token(&site.session, Scope::Control)),

@@ -8,6 +8,7 @@ use clap::{Args, Parser, Subcommand};
 use rejoin::access::Scope;
 
 use crate::library_args::{Export, Fork, Import, Prune, PruneRules, Search};
+use crate::web::{Share, Tls, Web};
 
 /// Durable AI agent sessions: leave, come back, and find the turn still running.
 #[derive(Parser)]
@@ -92,6 +93,22 @@ pub enum Command {
         #[arg(required = true, value_name = "SESSION")]
         sessions: Vec<String>,
     },
+    /// Serve a page from which a phone or a browser watches, approves and prompts
+    Web(Web),
+    /// Print a link that lets a guest into one session
+    Share(Share),
+    /// List the paired devices and the shared sessions
+    Devices {
+        /// Print one JSON object per line
+        #[arg(long)]
+        json: bool,
+    },
+    /// End a device's or a guest's access at once
+    Revoke {
+        /// An id or a name, as `devices` shows them
+        #[arg(value_name = "ID")]
+        which: String,
+    },
     /// Make a key for signing tokens, and add its public half to a keyring
     Keygen(Keygen),
     /// Print a token that admits its holder to one session
@@ -143,6 +160,8 @@ pub struct Access {
     /// Listen for token holders at ws://ADDR/acp; a bare port means 127.0.0.1
     #[arg(long, value_name = "ADDR", requires = "keyring")]
     pub listen: Option<String>,
+    #[command(flatten)]
+    pub tls: Tls,
     /// The public keys whose tokens are trusted; it is read again for each attach
     #[arg(long, value_name = "FILE")]
     pub keyring: Option<PathBuf>,
@@ -162,10 +181,10 @@ pub struct Attach {
     /// A session id, or a unique prefix of one [default: the token's, else a live one of this
     /// folder, else the latest]
     pub session: Option<String>,
-    /// A server's ws:// URL or Unix socket, in place of this directory's keeper
+    /// A server's ws:// or wss:// URL or Unix socket, in place of this directory's keeper
     #[arg(long, value_name = "URL")]
     pub connect: Option<String>,
-    /// A token for the session [default for a ws:// URL: $REJOIN_TOKEN]
+    /// A token for the session [default for a URL: $REJOIN_TOKEN]
     #[arg(long, requires = "connect")]
     pub token: Option<String>,
     /// The agent to start if no keeper is running; its command is never stored
@@ -238,7 +257,12 @@ impl Access {
     /// running one's.
     pub fn to_args(&self) -> std::io::Result<Vec<OsString>> {
         let mut args: Vec<OsString> = Vec::new();
-        for (flag, path) in [("--socket", &self.socket), ("--keyring", &self.keyring)] {
+        for (flag, path) in [
+            ("--socket", &self.socket),
+            ("--keyring", &self.keyring),
+            ("--tls-cert", &self.tls.tls_cert),
+            ("--tls-key", &self.tls.tls_key),
+        ] {
             if let Some(path) = path {
                 args.extend([flag.into(), std::path::absolute(path)?.into()]);
             }

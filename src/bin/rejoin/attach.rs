@@ -56,7 +56,11 @@ fn join_server(address: &str, args: &Attach) -> Result<()> {
     let (endpoint, known) = match token.as_deref().map(str::trim) {
         Some(token) => (
             endpoint.with_token(token),
-            vec![session_of(token).context("the token is not an RXC1 token")?],
+            vec![
+                rejoin::web::shared_session(token)
+                    .or_else(|| session_of(token))
+                    .context("the token is neither an RXC1 token nor one from `rejoin share`")?,
+            ],
         ),
         None if address.contains("://") => {
             bail!("a WebSocket needs a token; give --token or set REJOIN_TOKEN")

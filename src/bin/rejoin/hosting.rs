@@ -1,10 +1,12 @@
 //! What `serve` and a keeper have in common: the host, its listeners and the process's settings.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rejoin::access::TokenPolicy;
 use rejoin::crossbeam_channel::{self, Receiver};
+use rejoin::web::{Door, Offer};
 use rejoin::{Durability, Host, HostBuilder, Limits, Listener, Server, WebSocketOptions};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::SIGTERM;
@@ -13,7 +15,7 @@ use signal_hook::iterator::Signals;
 use crate::args::{Access, Serve};
 
 pub const COUNTER: &str = "counter";
-const NO_TLS: &str = "warning: there is no TLS, so tokens and transcripts cross the network in the clear; use a tunnel or a proxy";
+const NO_TLS: &str = "warning: there is no TLS, so tokens and transcripts cross the network in the clear; use --tls-cert, a tunnel or a proxy";
 /// A real agent may still send a title or a background task's output, which an unloaded session
 /// would miss.
 const WRAPPED_IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -61,20 +63,26 @@ impl Listeners {
         let mut listeners = Self::default();
         if let Some((address, policy)) = access.listen.as_ref().zip(policy) {
             let address = on_loopback_if_bare(address);
-            let options = access.allow_origin.iter().fold(
+            let mut options = access.allow_origin.iter().fold(
                 WebSocketOptions::new(policy),
                 WebSocketOptions::allow_origin,
             );
+            let identity = access.tls.load()?;
+            let is_secure = identity.is_some();
+            if let Some(identity) = identity {
+                options = options.tls(identity);
+            }
             let listener = server
                 .listen_websocket(&address, options)
                 .with_context(|| format!("--listen {address}"))?;
             if let Some(bound) = listener.local_addr() {
+                let scheme = if is_secure { "wss" } else { "ws" };
                 listeners
                     .notes
-                    .push(format!("listening on ws://{bound}/acp"));
+                    .push(format!("listening on {scheme}://{bound}/acp"));
                 listeners
                     .notes
-                    .extend((!bound.ip().is_loopback()).then(|| NO_TLS.to_owned()));
+                    .extend((!is_secure && !bound.ip().is_loopback()).then(|| NO_TLS.to_owned()));
             }
             listeners.open.push(listener);
         }
@@ -86,6 +94,19 @@ impl Listeners {
         }
         Ok(listeners)
     }
+}
+
+/// The way in for `rejoin web`. A server that writes nothing, or trusts only its keyring, has none.
+pub fn door(
+    dir: &Path,
+    server: &Server,
+    access: &Access,
+    offers: impl Fn() -> Vec<Offer> + Send + Sync + 'static,
+) -> Result<Option<Door>> {
+    let is_open = !access.read_only && !access.require_token;
+    Ok(is_open
+        .then(|| Door::open(dir, server, offers))
+        .transpose()?)
 }
 
 pub fn on_loopback_if_bare(address: &str) -> String {

@@ -14,6 +14,7 @@ mod serve;
 mod sessions;
 mod terminal;
 mod transcript;
+mod web;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -92,6 +93,10 @@ fn run(cli: Cli) -> Result<()> {
         Command::Verify { session, json } => sessions::verify(&dir()?, session.as_deref(), *json),
         Command::Repair { session, json } => sessions::repair(&dir()?, session, *json),
         Command::Rm { sessions } => sessions::remove(&dir()?, sessions),
+        Command::Web(args) => web::run(&dir()?, args),
+        Command::Share(args) => web::share(&dir()?, args),
+        Command::Devices { json } => web::devices(&dir()?, *json),
+        Command::Revoke { which } => web::revoke(&dir()?, which),
         Command::Keygen(args) => keys::generate(args),
         Command::Token(args) => keys::issue(&dir()?, args),
         Command::Completions { shell } => {

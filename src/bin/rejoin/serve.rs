@@ -8,6 +8,7 @@ use anyhow::Result;
 use rejoin::Server;
 use rejoin::agents::{ChildAgent, Counter};
 use rejoin::crossbeam_channel::{self, Receiver, select};
+use rejoin::web::Offer;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::args::Serve;
@@ -30,6 +31,11 @@ pub fn run(dir: &Path, args: &Serve, metrics: Option<&str>) -> Result<()> {
         .merge_replay(args.merge_replay)
         .acp_v2(args.acp_v2);
     let listeners = Listeners::start(&server, &args.access, policy)?;
+    let offer = Offer {
+        cwd: std::env::current_dir().unwrap_or_default(),
+        server: server.clone(),
+    };
+    let _door = hosting::door(dir, &server, &args.access, move || vec![offer.clone()])?;
     let readiness = Readiness::default();
     if let Some(address) = metrics {
         metrics::listen(

@@ -94,14 +94,14 @@ impl AgentSource {
         }))
     }
 
+    /// The agent as no particular editor has it.
+    pub(crate) fn base(&self) -> &Self {
+        self.base.as_deref().unwrap_or(self)
+    }
+
     /// True the first time that it is asked for this agent.
     pub(crate) fn begin_resuming(&self) -> bool {
-        !self
-            .base
-            .as_deref()
-            .unwrap_or(self)
-            .has_resumed
-            .swap(true, SeqCst)
+        !self.base().has_resumed.swap(true, SeqCst)
     }
 
     /// Fails if it is known not to be the agent of this name. Any may serve a session that names

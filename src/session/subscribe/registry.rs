@@ -247,6 +247,23 @@ impl Subscribers {
         !self.state.lock().outgoing.is_empty()
     }
 
+    /// Of the open permission requests and forms, which wait for a person.
+    #[cfg(feature = "web")]
+    pub(crate) fn latest_question(&self) -> Option<u64> {
+        let state = self.state.lock();
+        let latest = state.outgoing.values().rfind(|outgoing| {
+            matches!(
+                outgoing.body,
+                Body::Question { .. }
+                    | Body::Request {
+                        subscriber: None,
+                        ..
+                    }
+            )
+        });
+        latest.map(|outgoing| outgoing.id)
+    }
+
     /// Removing a question or a request is what earns the right to answer it.
     pub(super) fn claim(&self, id: u64) -> bool {
         let mut state = self.state.lock();

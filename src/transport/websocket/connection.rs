@@ -1,7 +1,7 @@
 //! An open WebSocket as a source and a sink for two threads, and its closing handshake.
 
 use std::io::{self, BufReader};
-use std::net::{Shutdown, TcpStream};
+use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,13 +12,14 @@ use tungstenite::protocol::frame::coding::CloseCode;
 use super::frame_reader::{FrameReader, Stop};
 use super::frame_writer::FrameWriter;
 use super::input::Input;
+use super::stream::Stream;
 use crate::jsonrpc::{Line, Sink, Source};
 
 /// How long the peer gets to read what is left and to answer our Close.
 pub(super) const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Connection {
-    socket: Arc<TcpStream>,
+    socket: Arc<Stream>,
     role: Role,
     /// Held through a blocked read. The closing handshake takes it over from the source, whose
     /// thread may have stopped reading.
@@ -73,7 +74,7 @@ impl Connection {
             (PeerState::Open, Role::Client) => Some(CloseCode::Normal),
         })?;
         let deadline = Instant::now() + CLOSE_TIMEOUT;
-        self.socket.set_write_timeout(Some(CLOSE_TIMEOUT))?;
+        self.socket.set_write_timeout(CLOSE_TIMEOUT)?;
         self.writer.flush()?;
         if let Some(mut reader) = self.reader.try_lock_until(deadline) {
             match self.peer() {

@@ -2,7 +2,6 @@
 //! not. If the reader waited to send a pong, two peers with full buffers would wait for each other.
 
 use std::io;
-use std::net::TcpStream;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -11,6 +10,7 @@ use tungstenite::protocol::Role;
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{CloseCode, Control, Data, OpCode};
 
+use super::stream::Stream;
 use crate::transport::socket::{send, send_all};
 
 /// Past this many unsent bytes a ping gets no pong. A peer that does not read is not waiting for
@@ -18,7 +18,7 @@ use crate::transport::socket::{send, send_all};
 const MOST_CONTROL_BYTES: usize = 4096;
 
 pub(super) struct FrameWriter {
-    socket: Arc<TcpStream>,
+    socket: Arc<Stream>,
     role: Role,
     /// Held through a write, so that frames do not mix. Whoever waits for it must not hold
     /// `control`.
@@ -35,7 +35,7 @@ struct ControlFrames {
 }
 
 impl FrameWriter {
-    pub(super) fn new(socket: Arc<TcpStream>, role: Role) -> Self {
+    pub(super) fn new(socket: Arc<Stream>, role: Role) -> Self {
         Self {
             socket,
             role,

@@ -1,18 +1,20 @@
-//! The reading side of a TCP socket, with a way to end a wait that leaves the socket usable.
+//! The reading side of a socket, with a way to end a wait that leaves the socket usable.
 //!
 //! `shutdown` would also end the wait, but then the peer's Close could not be read, and the kernel
 //! may answer further input with a reset, which discards what the peer has not yet received.
 
 use std::io::{self, PipeReader, Read};
-use std::net::{Shutdown, TcpStream};
+use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
+use super::stream::Stream;
+
 pub(super) struct Input {
-    socket: Arc<TcpStream>,
+    socket: Arc<Stream>,
     /// When a byte last came from the peer.
     last_heard: Arc<Mutex<Instant>>,
     pub(super) wait: Wait,
@@ -29,7 +31,7 @@ pub(super) enum Wait {
 }
 
 impl Input {
-    pub(super) fn new(socket: &Arc<TcpStream>, wait: Wait) -> Self {
+    pub(super) fn new(socket: &Arc<Stream>, wait: Wait) -> Self {
         Self {
             socket: Arc::clone(socket),
             last_heard: Arc::new(Mutex::new(Instant::now())),
@@ -37,7 +39,7 @@ impl Input {
         }
     }
 
-    pub(super) fn socket(&self) -> &Arc<TcpStream> {
+    pub(super) fn socket(&self) -> &Arc<Stream> {
         &self.socket
     }
 

@@ -1,5 +1,6 @@
 //! The WebSocket listener, and its limits on connections that hold no grant or have gone silent.
 
+use std::fmt;
 use std::io::{self, BufReader, PipeReader, PipeWriter};
 use std::net::{TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -7,16 +8,19 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tungstenite::handshake::server::Request;
 use tungstenite::http::StatusCode;
 use tungstenite::protocol::Role;
 use tungstenite::protocol::frame::coding::CloseCode;
 
 use super::connection::{CLOSE_TIMEOUT, Connection};
 use super::input::{Input, Wait};
+use super::stream::Stream;
 use super::upgrade::{self, REFUSAL_TIMEOUT, Refusal};
 use crate::access::{Admission, Policy};
 use crate::acp::{self, ConnectionInfo, GrantExpiry};
 use crate::error::{Error, Result};
+use crate::jsonrpc::{Sink, Source};
 use crate::threads::{Permit, Quota};
 use crate::transport::listener::{Accepted, Acceptor, Listener};
 use crate::transport::server::Server;
@@ -32,6 +36,22 @@ const OVERDUE_CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct WebSocketOptions {
     admission: Admission,
     origins: Vec<String>,
+    #[cfg(feature = "tls")]
+    tls: Option<super::tls::TlsIdentity>,
+    pub(crate) site: Option<Arc<dyn Site>>,
+}
+
+/// What a listener serves in place of its server's own methods.
+pub(crate) trait Site: fmt::Debug + Send + Sync {
+    /// The whole HTTP response, unless the request may go on to be upgraded.
+    fn answer(&self, request: &Request) -> Option<Vec<u8>>;
+
+    fn serve(
+        &self,
+        info: ConnectionInfo,
+        source: Box<dyn Source>,
+        sink: &mut dyn Sink,
+    ) -> Result<()>;
 }
 
 impl WebSocketOptions {
@@ -41,7 +61,17 @@ impl WebSocketOptions {
         Self {
             admission: Admission::Custom(Arc::new(policy)),
             origins: Vec::new(),
+            #[cfg(feature = "tls")]
+            tls: None,
+            site: None,
         }
+    }
+
+    /// Serves `wss://` in place of `ws://`.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, identity: super::tls::TlsIdentity) -> Self {
+        self.tls = Some(identity);
+        self
     }
 
     /// Lets web pages of this origin connect, such as `https://example.com`. By default none may.
@@ -53,15 +83,21 @@ impl WebSocketOptions {
 }
 
 impl Server {
-    /// Listens for WebSocket clients at `ws://ADDRESS/acp`. There is no TLS; leave that to a proxy
-    /// or a tunnel.
+    /// Listens for WebSocket clients at `ws://ADDRESS/acp`, or at `wss://` if the options have TLS.
     pub fn listen_websocket(
         &self,
         address: impl ToSocketAddrs,
         options: WebSocketOptions,
     ) -> Result<Listener> {
-        let failed = |error| Error::io("listen for WebSockets", error);
         let socket = TcpListener::bind(address).map_err(failed)?;
+        self.serve_websockets(socket, options)
+    }
+
+    pub(crate) fn serve_websockets(
+        &self,
+        socket: TcpListener,
+        options: WebSocketOptions,
+    ) -> Result<Listener> {
         socket.set_nonblocking(true).map_err(failed)?;
         let address = socket.local_addr().map_err(failed)?;
         let (stopped, stop) = io::pipe().map_err(failed)?;
@@ -73,11 +109,20 @@ impl Server {
             guests: Quota::new("guest_connections", limits.guest_connections),
             share: Quota::new("connections", limits.connections - limits.connections / 16),
             refusals: Quota::new("refusals", MOST_REFUSALS),
+            #[cfg(feature = "tls")]
+            relays: Quota::new(
+                "connections",
+                limits.connections.saturating_add(MOST_REFUSALS),
+            ),
             stopped: Arc::new(stopped),
             _stop: stop,
         };
         Listener::start(acceptor, Some(address))
     }
+}
+
+fn failed(error: io::Error) -> Error {
+    Error::io("listen for WebSockets", error)
 }
 
 struct WebSocketAcceptor {
@@ -89,6 +134,9 @@ struct WebSocketAcceptor {
     /// owner out.
     share: Quota,
     refusals: Quota,
+    /// The threads that encrypt. One outlasts its connection while the last bytes are sent.
+    #[cfg(feature = "tls")]
+    relays: Quota,
     /// Every connection's reads wait on this pipe too, so dropping its other end ends their input.
     stopped: Arc<PipeReader>,
     _stop: PipeWriter,
@@ -105,9 +153,9 @@ impl Acceptor for WebSocketAcceptor {
     const ENDS_INPUT_ON_DROP: bool = true;
 
     fn accept(&mut self) -> io::Result<Option<Accepted>> {
-        let socket = Arc::new(self.socket.accept()?.0);
-        socket.set_nonblocking(false)?;
-        socket.set_nodelay(true)?;
+        let Some(socket) = self.plain(self.socket.accept()?.0)?.map(Arc::new) else {
+            return Ok(None);
+        };
         let input = Input::new(&socket, Wait::UntilClosed(Arc::clone(&self.stopped)));
         let (guest, permits) = match self.take_permits() {
             Ok(permits) => permits,
@@ -145,13 +193,27 @@ impl Acceptor for WebSocketAcceptor {
 }
 
 impl WebSocketAcceptor {
+    /// `None` if there is no thread to spare for its TLS.
+    fn plain(&self, socket: TcpStream) -> io::Result<Option<Stream>> {
+        socket.set_nonblocking(false)?;
+        socket.set_nodelay(true)?;
+        #[cfg(feature = "tls")]
+        if let Some(identity) = &self.options.tls {
+            let Ok(permit) = self.relays.take() else {
+                return Ok(None);
+            };
+            return Ok(Some(Stream::new(identity.accept(socket, permit)?)));
+        }
+        Ok(Some(Stream::new(socket)))
+    }
+
     /// A guest's place, and the places that the connection keeps to its end.
     fn take_permits(&self) -> Result<(Permit, [Permit; 2])> {
         let guest = self.guests.take()?;
         Ok((guest, [self.share.take()?, self.server.connections.take()?]))
     }
 
-    fn refuse(&self, socket: Arc<TcpStream>, mut input: Input, limit: &Error) -> Option<Accepted> {
+    fn refuse(&self, socket: Arc<Stream>, mut input: Input, limit: &Error) -> Option<Accepted> {
         let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, limit);
         let Ok(permit) = self.refusals.take() else {
             refusal.send(&mut input, Duration::ZERO);
@@ -185,7 +247,8 @@ fn upgrade_and_serve(
     state: &State,
 ) -> Result<()> {
     let mut input = BufReader::new(input);
-    let Some(peer) = upgrade::accept(&mut input, &options.origins)? else {
+    let answer = |request: &Request| options.site.as_ref()?.answer(request);
+    let Some(peer) = upgrade::accept(&mut input, &options.origins, answer)? else {
         return Ok(());
     };
     let connection = state
@@ -197,7 +260,10 @@ fn upgrade_and_serve(
         grant_expiry: Some(Arc::clone(&state.grant_expiry)),
         ..server.info(peer)
     };
-    acp::serve(&server.service, info, source, &mut sink)
+    match &options.site {
+        Some(site) => site.serve(info, Box::new(source), &mut sink),
+        None => acp::serve(&server.service, info, source, &mut sink),
+    }
 }
 
 /// The time limits of one connection. It runs on the listener's thread, so it must not block.

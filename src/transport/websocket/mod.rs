@@ -8,7 +8,14 @@ mod frame_reader;
 mod frame_writer;
 mod input;
 mod listen;
+mod stream;
+#[cfg(feature = "tls")]
+mod tls;
 mod upgrade;
 
 pub(crate) use self::connect::Url;
+#[cfg(feature = "web")]
+pub(crate) use self::listen::Site;
 pub use self::listen::WebSocketOptions;
+#[cfg(feature = "tls")]
+pub use self::tls::TlsIdentity;

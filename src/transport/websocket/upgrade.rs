@@ -51,9 +51,20 @@ impl Refusal {
     }
 }
 
-/// Reads the request and answers it. `None` if it was refused.
-pub(super) fn accept(input: &mut BufReader<Input>, origins: &[String]) -> io::Result<Option<Peer>> {
-    let checked = read_request(input)?
+/// Reads the request and answers it. `None` if it was refused, or `answer` had a response for it.
+pub(super) fn accept(
+    input: &mut BufReader<Input>,
+    origins: &[String],
+    answer: impl FnOnce(&Request) -> Option<Vec<u8>>,
+) -> io::Result<Option<Peer>> {
+    let request = read_request(input)?;
+    if let Some(response) = request.as_ref().and_then(answer) {
+        send_all(input.get_ref().socket(), &response)?;
+        let deadline = Instant::now() + REFUSAL_TIMEOUT;
+        input.get_mut().discard_until_end(deadline);
+        return Ok(None);
+    }
+    let checked = request
         .ok_or_else(not_an_upgrade)
         .and_then(|request| Ok((respond(&request, origins)?, request)));
     match checked {

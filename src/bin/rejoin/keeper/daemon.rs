@@ -76,12 +76,16 @@ pub fn run(keeper: &Keeper, args: &Serve) -> Result<()> {
     std::thread::Builder::new()
         .name("accept".into())
         .spawn(move || own.accept(socket))?;
+    let own = Arc::clone(&daemon);
+    let door = hosting::door(&keeper.dir, &daemon.server, &args.access, move || {
+        own.launches.offers()
+    })?;
 
     let signal = daemon.wait(&signalled, &ended);
     daemon.state.lock().is_ending = true;
     let closed = hosting::close(daemon.host(), signal);
     daemon.launches.shutdown();
-    drop(daemon.listeners.lock().take());
+    drop((door, daemon.listeners.lock().take()));
     eventually(LINGER, || daemon.state.lock().connections == 0);
     Ok(closed?)
 }

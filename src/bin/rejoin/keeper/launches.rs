@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 use rejoin::agents::{ChildAgent, Counter};
+use rejoin::web::Offer;
 use rejoin::{Agent, AgentFactory, BoxError, Context, Description, Limits, Server};
 
 use super::launch::{Folder, Launch};
@@ -72,6 +73,14 @@ impl Launched {
 impl Launches {
     pub fn all(&self) -> Vec<Arc<Launched>> {
         self.0.lock().clone()
+    }
+
+    pub fn offers(&self) -> Vec<Offer> {
+        let offer = |launched: &Arc<Launched>| Offer {
+            cwd: launched.launch.cwd().to_owned(),
+            server: launched.server.clone(),
+        };
+        self.0.lock().iter().map(offer).collect()
     }
 
     pub fn find_or_add(&self, launch: Launch, server: &Server) -> Result<Arc<Launched>> {

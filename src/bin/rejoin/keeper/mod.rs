@@ -18,7 +18,7 @@ mod stop;
 
 pub use self::connect::{Route, detach, find_or_start};
 pub use self::daemon::run;
-pub use self::files::Keeper;
+pub use self::files::{Keeper, eventually};
 pub use self::launch::{Folder, Launch};
 pub use self::pipe::pipe;
 pub use self::protocol::Request;

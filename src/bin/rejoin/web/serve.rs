@@ -1,0 +1,115 @@
+//! `rejoin web`.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rejoin::web::{self, Address, Events, Folder, Kind, Tokens};
+use serde_json::json;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::args::Web;
+use super::link::{self, SERVING_LOCK};
+use super::notify::{self, Notifier};
+use crate::hosting;
+use crate::keeper::eventually;
+
+const USUAL_ADDRESS: &str = "127.0.0.1:7800";
+/// A `web` that a person started holds it, and one that `share` started then makes way.
+const WANTED_LOCK: &str = "wanted.lock";
+const TICK: Duration = Duration::from_millis(500);
+pub const PATIENCE: Duration = Duration::from_secs(15);
+
+pub fn run(dir: &Path, args: &Web) -> Result<()> {
+    let folder = Folder::of(dir);
+    if let Some(command) = args.notify.as_deref().filter(|_| args.notify_test) {
+        let url = link::published(&folder).or(args.public_url.clone());
+        return notify::test(command, &url.unwrap_or(format!("http://{USUAL_ADDRESS}/")));
+    }
+    let stop = hosting::signals(&[SIGTERM, SIGINT, SIGHUP])?;
+    hosting::prepare_process();
+    if args.for_shares {
+        return serve_shares(dir, &folder, || stop.recv_timeout(TICK).is_ok());
+    }
+    let (wanted, serving) = (folder.open(WANTED_LOCK)?, folder.open(SERVING_LOCK)?);
+    // Whoever looks at a lock holds it for an instant.
+    if !eventually(TICK, || wanted.try_lock().is_ok()) {
+        return pair_with_running(&folder, args);
+    }
+    anyhow::ensure!(
+        eventually(PATIENCE, || serving.try_lock().is_ok()),
+        "the server that `rejoin share` started does not make way"
+    );
+    let listen = args
+        .listen
+        .as_deref()
+        .map_or(USUAL_ADDRESS.to_owned(), hosting::on_loopback_if_bare);
+    let address = Address::bind(&listen, args.tls.load()?, args.public_url.as_deref())?;
+    let (url, bound) = (address.url().to_owned(), address.local_addr()?);
+    let mut news = match &args.notify {
+        Some(command) => Some((Events::new(dir)?, Notifier::start(command, &url)?)),
+        None => None,
+    };
+    let _listener = web::listen(dir, address)?;
+    let _published = link::publish(&folder, &url)?;
+    crate::note(&format!("listening on {bound}"));
+    show_pairing(&folder, &url, args.json)?;
+    while stop.recv_timeout(TICK).is_err() {
+        if let Some((events, notifier)) = &mut news {
+            events
+                .poll()
+                .into_iter()
+                .for_each(|event| notifier.send(&event));
+        }
+    }
+    Ok(())
+}
+
+fn pair_with_running(folder: &Folder, args: &Web) -> Result<()> {
+    eventually(PATIENCE, || link::published(folder).is_some());
+    let url =
+        link::published(folder).context("another `rejoin web` is running, but does not serve")?;
+    anyhow::ensure!(
+        args.listen.is_none() && args.public_url.is_none() && args.notify.is_none(),
+        "`rejoin web` is running already, at {url}; end it to change its flags"
+    );
+    crate::note("`rejoin web` is running already.");
+    show_pairing(folder, &url, args.json)
+}
+
+fn show_pairing(folder: &Folder, url: &str, as_json: bool) -> Result<()> {
+    let code = Tokens(folder.clone()).new_code()?;
+    let link = format!("{url}#pair={code}");
+    if as_json {
+        return Ok(writeln!(
+            io::stdout(),
+            "{}",
+            json!({"url": url, "link": link, "code": code})
+        )?);
+    }
+    link::show(&link)?;
+    crate::note(&format!(
+        "The link, or the code {code}, pairs one device within five minutes. For another, run `rejoin web` again."
+    ));
+    Ok(())
+}
+
+fn serve_shares(dir: &Path, folder: &Folder, is_told_to_stop: impl Fn() -> bool) -> Result<()> {
+    rustix::process::setsid().context("cannot detach")?;
+    let serving = folder.open(SERVING_LOCK)?;
+    if serving.try_lock().is_err() {
+        return Ok(());
+    }
+    let address = Address::bind(USUAL_ADDRESS, None, None)
+        .or_else(|_| Address::bind("127.0.0.1:0", None, None))?;
+    let url = address.url().to_owned();
+    let _listener = web::listen(dir, address)?;
+    let _published = link::publish(folder, &url)?;
+    let has_guests = || {
+        let holders = Tokens(folder.clone()).holders().unwrap_or_default();
+        holders.iter().any(|holder| holder.kind == Kind::Share)
+    };
+    while !is_told_to_stop() && has_guests() && !link::is_held(folder, WANTED_LOCK) {}
+    Ok(())
+}

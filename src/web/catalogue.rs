@@ -1,0 +1,109 @@
+//! What the gateway tells of sessions from the disk: their list with their states, and searches.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+
+use serde_json::{Value, json};
+
+use super::gateway::Gateway;
+use super::holders::Holders;
+use crate::error::{Error, Result};
+use crate::host::{PageQuery, Place, Search, SessionInfo, SessionState};
+use crate::id::SessionId;
+use crate::session::digest;
+
+const PAGE: usize = 100;
+const MOST_WAITING: usize = 1024;
+const MOST_MATCHES: usize = 60;
+const MOST_MATCHES_IN_A_SESSION: usize = 3;
+
+impl Gateway {
+    pub(super) fn describe(&self, id: &SessionId) -> Result<Value> {
+        Ok(entry(&self.host().info(id)?, &self.holders_lately()))
+    }
+
+    /// The first page also has every session that waits, however old or hidden it is.
+    pub(super) fn overview(&self, params: &Value) -> Result<Value> {
+        let after = params["cursor"].as_str().map(Place::parse).transpose()?;
+        let (is_first, holders) = (after.is_none(), self.holders_lately());
+        let mut page = self.host().page(&PageQuery {
+            after,
+            cwd: None,
+            agent: None,
+            hides_unprompted: true,
+            is_archived: Some(false),
+            size: PAGE,
+        })?;
+        let waiting = holders
+            .sessions()
+            .filter(|held| is_first && held.question.is_some());
+        for held in waiting.take(MOST_WAITING) {
+            if !page.sessions.iter().any(|listed| listed.id == held.id) {
+                page.sessions.extend(self.host().info(&held.id).ok());
+            }
+        }
+        let mut agents = Vec::new();
+        for agent in holders
+            .agents()
+            .map(|agent| json!({"agent": agent.name, "cwd": agent.cwd}))
+        {
+            if !agents.contains(&agent) {
+                agents.push(agent);
+            }
+        }
+        let mut result = json!({
+            "sessions": Value::from_iter(page.sessions.iter().map(|info| entry(info, &holders))),
+            "nextCursor": page.next.as_ref().map(Place::to_string),
+            "agents": agents,
+        });
+        let tag = digest([result.to_string().as_bytes()]);
+        if params["known"] == *tag {
+            result = json!({});
+        }
+        result["tag"] = tag.into();
+        Ok(result)
+    }
+
+    pub(super) fn search(&self, params: &Value) -> Result<Value> {
+        let text = params["text"].as_str();
+        let search = Search::new(text.ok_or_else(|| Error::invalid("`text` must be a string"))?);
+        let (mut matches, mut counts) = (Vec::new(), HashMap::new());
+        let keep = |found: crate::host::Match| {
+            let count = counts.entry(found.session.clone()).or_insert(0);
+            *count += 1;
+            if *count <= MOST_MATCHES_IN_A_SESSION {
+                let title = self
+                    .host()
+                    .info(&found.session)
+                    .ok()
+                    .and_then(|info| info.title);
+                let (line, range) = (&found.line, found.range);
+                let parts = [
+                    line.get(..range.start),
+                    line.get(range.clone()),
+                    line.get(range.end..),
+                ];
+                matches.push(json!({"sessionId": found.session, "title": title, "offset": found.offset, "line": parts}));
+            }
+            if matches.len() < MOST_MATCHES {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        };
+        self.host().search(&search, keep, |_, _| {})?;
+        Ok(json!({"isCut": matches.len() >= MOST_MATCHES, "matches": matches}))
+    }
+}
+
+fn entry(info: &SessionInfo, holders: &Holders) -> Value {
+    json!({
+        "sessionId": info.id,
+        "title": info.title,
+        "cwd": info.cwd.as_deref().map(|cwd| cwd.to_string_lossy()),
+        "agent": info.agent,
+        "updated": info.ts(),
+        "state": if holders.is_asking(&info.id) { SessionState::WaitingForApproval } else { info.state },
+        "isServed": holders.route_to(info).is_some(),
+    })
+}

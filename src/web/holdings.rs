@@ -1,0 +1,64 @@
+//! What the gateway asks at a door, in one line of JSON, and what it is told.
+
+use std::io::{self, BufRead, Read};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::id::SessionId;
+use crate::transport::send_all;
+
+/// The version of this exchange begins a door's name.
+pub(super) const DOOR_PREFIX: &str = "v1-";
+const LONGEST_LINE: u64 = 16 << 20;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Knock {
+    /// It is answered with [`Holdings`].
+    Holdings,
+    /// ACP follows. A session that has no agent yet gets this one.
+    Relay { token: String, agent: Option<Agent> },
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Holdings {
+    /// The latest is last.
+    pub(super) agents: Vec<Agent>,
+    pub(super) sessions: Vec<Held>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Agent {
+    /// `None` until it has been started.
+    pub(super) name: Option<String>,
+    pub(super) cwd: PathBuf,
+    /// It is its process's only agent, and takes the sessions of every folder.
+    pub(super) is_sole: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Held {
+    pub(super) id: SessionId,
+    /// The id of its latest open question or form.
+    pub(super) question: Option<u64>,
+    /// The offset of its latest `turn_completed`.
+    pub(super) ended: Option<u64>,
+    pub(super) is_watched: bool,
+    /// An editor may use one launch for sessions in any folder.
+    pub(super) agent: Option<Agent>,
+}
+
+pub(super) fn write_line(socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    send_all(socket, &line)
+}
+
+pub(super) fn read_line<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<T> {
+    let mut line = Vec::new();
+    input.take(LONGEST_LINE).read_until(b'\n', &mut line)?;
+    Ok(serde_json::from_slice(&line)?)
+}

@@ -1,0 +1,33 @@
+//! One page and one ACP endpoint in front of every process that holds a data directory's sessions.
+//!
+//! It serves the `rejoin` command, and is no part of the library's API.
+//!
+//! Each holder has a door, a Unix socket in `<dir>/.web/doors`. The gateway passes a client's lines
+//! through it, and the holder admits them by its own funnel, under the client's token. What no
+//! holder serves is read from the disk.
+//!
+//! The files, each of which uses only those before it: `folder`, `tokens`, `admission`, `holdings`,
+//! `door`, `holders`, `events`, `history`, `gateway`, `catalogue`, `upstream`, `relay`, `address`,
+//! `site`.
+
+mod address;
+mod admission;
+mod catalogue;
+mod door;
+mod events;
+mod folder;
+mod gateway;
+mod history;
+mod holders;
+mod holdings;
+mod relay;
+mod site;
+mod tokens;
+mod upstream;
+
+pub use self::address::Address;
+pub use self::door::{Door, Offer};
+pub use self::events::{Event, Events};
+pub use self::folder::Folder;
+pub use self::site::listen;
+pub use self::tokens::{Holder, Kind, Tokens, shared_session};

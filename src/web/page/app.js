@@ -1,0 +1,65 @@
+// The page's start: it takes a code or a token from the address, and shows what the address names.
+
+import { catalogue, linkChanged, receive, show } from "./catalogue.js";
+import { questions } from "./questions.js";
+import { changed, link, screen } from "./state.js";
+import { device, tab } from "./storage.js";
+import { h, render } from "./vendor/preact/preact.mjs";
+import { Home, Sidebar } from "./views/home.js";
+import { Pairing } from "./views/pairing.js";
+import { Empty, Failure, titleOf } from "./views/parts.js";
+import { SessionView } from "./views/session.js";
+
+const given = new URLSearchParams(location.hash.slice(1));
+const code = given.get("pair");
+if (code || given.has("share")) {
+  tab.set("share", given.get("share"));
+  // A secret does not stay in the address bar or the history.
+  history.replaceState(null, "", location.pathname);
+}
+/** @type {string | null} */
+const share = tab.get("share");
+/** @type {string | null} */
+const token = share ?? device.get("token");
+/** The offset of a search's match. */
+let target = 0;
+
+function route() {
+  if (/^#(pair|share)=/.test(location.hash)) return location.reload();
+  const [, id, offset] = /^#\/s\/([\w-]+)(?:\/(\d+))?$/.exec(location.hash) ?? [];
+  target = Number(offset ?? 0);
+  show(share ? share.split(".")[1] : id);
+  changed();
+}
+
+function App() {
+  if (share && link.status === "denied") {
+    return h("main", { class: "alone" }, h(Empty, { icon: "lock", title: "This link has ended", level: "h1" }, "It has expired or was revoked. Ask for a new one."));
+  }
+  if (!token || link.status === "denied") return h(Pairing, { code: code ?? "", wasRevoked: Boolean(token) });
+  const session = catalogue.inView;
+  const page = session ? h(SessionView, { key: `${session.id}/${target}`, session, target, isGuest: Boolean(share) }) : h(Home, null);
+  return h("div", { class: "layout" }, session && !share && h(Sidebar, null), page, h(Failure, null));
+}
+
+screen.draw = () => {
+  const name = catalogue.inView?.info ? `${titleOf(catalogue.inView.info)} · rejoin` : "rejoin";
+  document.title = questions.size ? `(${questions.size}) ${name}` : name;
+  render(h(App, null), /** @type {HTMLElement} */ (document.getElementById("app")));
+};
+link.onCall = receive;
+link.onStatus = () => {
+  linkChanged();
+  changed();
+};
+addEventListener("hashchange", route);
+route();
+if (token) link.start(token);
+
+addEventListener("load", async () => {
+  // Browsers offer this only over TLS and on loopback.
+  if (!navigator.serviceWorker) return;
+  await navigator.serviceWorker.register("offline.js");
+  const files = new Set([".", ...performance.getEntriesByType("resource").map(({ name }) => name)]);
+  (await navigator.serviceWorker.ready).active?.postMessage([...files]);
+});

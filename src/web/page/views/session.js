@@ -1,0 +1,82 @@
+// One session: its header, conversation, questions and composer.
+
+import { questionsOf } from "../questions.js";
+import { link, report } from "../state.js";
+import { Component, Fragment, createRef, h } from "../vendor/preact/preact.mjs";
+import { Composer } from "./composer.js";
+import { Empty, Icon, Liveness, Loading, OfflineBanner, placeOf, titleOf } from "./parts.js";
+import { QuestionCard } from "./question.js";
+import { Scroller } from "./scroller.js";
+
+/** @import {RefObject} from "../vendor/preact/preact.mjs" */
+/** @import {Prompt} from "../outbox.js" */
+/** @import {Session} from "../session.js" */
+
+/** @param {{session: Session, prompt: Prompt}} props */
+function Unsent({ session, prompt }) {
+  const action = (/** @type {string} */ label, /** @type {() => void} */ onClick) => h("button", { class: "plain", onClick }, label);
+  const state = prompt.failure
+    ? [`Not sent: ${prompt.failure}`, action("Retry", () => session.outbox.retry(prompt)), action("Discard", () => session.outbox.discard(prompt))]
+    : !session.isAttached ? "Waiting for the server" : session.isBusy ? "Queued" : "Sending";
+  return h("div", { class: "prompt unsent" }, h("div", { class: "bubble" }, h("p", { class: "verbatim" }, prompt.text)), h("small", null, state));
+}
+
+/** What follows the last item. @param {{session: Session}} props */
+function Tail({ session }) {
+  const [questions, unsent] = [questionsOf(session.id), session.outbox.unseen];
+  const isEmpty = session.hasHistory && !session.transcript?.items.length && !unsent.length && !session.isBusy;
+  const activity = session.info?.state === "waiting_for_approval" ? "Waiting for approval" : "Working";
+  return h(
+    Fragment,
+    null,
+    !session.hasHistory && link.status !== "offline" && h(Loading, { label: "Opening the session" }),
+    isEmpty && h(Empty, { icon: "chat", title: "Nothing here yet" }, "The conversation begins with the first prompt."),
+    questions.map((question, place) => h(QuestionCard, { key: question.key, question, place })),
+    session.isBusy && session.isAttached && !questions.length && h(Loading, { label: activity }),
+    unsent.map((prompt) => h(Unsent, { key: prompt.key, session, prompt })),
+  );
+}
+
+/** A screen reader is told of a turn's course, and not of every chunk. @param {Session} session */
+const announcement = (session) => (questionsOf(session.id).length ? "The agent has a question" : session.isBusy ? "" : "The agent is idle");
+
+/** @extends {Component<{session: Session, target: number, isGuest: boolean}, {isForking?: boolean}>} */
+export class SessionView extends Component {
+  /** @type {RefObject<Scroller | null>} */
+  #scroller = createRef();
+  /** @type {RefObject<HTMLHeadingElement | null>} */
+  #heading = createRef();
+
+  componentDidMount() {
+    this.#heading.current?.focus();
+  }
+
+  async #fork() {
+    this.setState({ isForking: true });
+    try {
+      location.hash = `#/s/${(await link.request("session/fork", { sessionId: this.props.session.id })).sessionId}`;
+    } catch (error) {
+      report(error);
+    }
+    this.setState({ isForking: false });
+  }
+
+  render() {
+    const { session, target, isGuest } = this.props;
+    const fork = { class: "round", "aria-label": "Fork", title: "Fork", disabled: !session.isAttached || this.state.isForking, onClick: () => this.#fork() };
+    const title = h("h1", { ref: this.#heading, tabIndex: -1 }, session.info ? titleOf(session.info) : "Session");
+    const header = h(
+      "header",
+      { class: "bar" },
+      !isGuest && h("a", { class: "round", href: "#/", "aria-label": "Inbox and all sessions" }, h(Icon, { name: "back" })),
+      h("div", { class: "titles" }, title, h("small", null, placeOf(session.info))),
+      !session.failure && h(Liveness, { isLive: session.isAttached }),
+      !isGuest && h("button", fork, h(Icon, { name: "fork" })),
+    );
+    const scroller = { ref: this.#scroller, session, target };
+    const body = session.failure
+      ? h(Empty, { icon: "alert", title: "This session cannot be shown" }, session.failure)
+      : [h(Scroller, scroller, h(Tail, { session })), h(Composer, { session, onSend: () => this.#scroller.current?.toTail() })];
+    return h("main", { class: "session" }, header, h(OfflineBanner, null), body, h("p", { class: "unseen", role: "status" }, announcement(session)));
+  }
+}

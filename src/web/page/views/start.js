@@ -1,0 +1,52 @@
+// Starts a session with an agent and a folder that a keeper already runs.
+
+import { catalogue } from "../catalogue.js";
+import { link, newKey, reasonOf } from "../state.js";
+import { Component, Fragment, createRef, h } from "../vendor/preact/preact.mjs";
+import { Icon, Loading, projectOf } from "./parts.js";
+
+/** @import {RefObject} from "../vendor/preact/preact.mjs" */
+
+/** @extends {Component<{}, {isStarting?: boolean, failure?: string}>} */
+export class NewSession extends Component {
+  /** @type {RefObject<HTMLDialogElement | null>} */
+  #dialog = createRef();
+  /** Tapping again after a lost answer gives the same session. */
+  #key = newKey();
+
+  /** @param {{agent: string, cwd: string}} place @param {number} index */
+  async #start({ agent, cwd }, index) {
+    this.setState({ isStarting: true, failure: "" });
+    try {
+      const { sessionId } = await link.request("session/new", { cwd, mcpServers: [] }, { agent, retryKey: `${this.#key}-${index}` });
+      this.#key = newKey();
+      this.#dialog.current?.close();
+      location.hash = `#/s/${sessionId}`;
+    } catch (error) {
+      this.setState({ failure: reasonOf(error) });
+    }
+    this.setState({ isStarting: false });
+  }
+
+  render() {
+    const { isStarting, failure } = this.state;
+    const choices = catalogue.agents.map((place, index) => {
+      const words = h("span", { class: "titles" }, h("b", null, `${place.agent} in ${projectOf(place.cwd)}`), h("small", null, place.cwd));
+      return h("li", null, h("button", { disabled: isStarting, onClick: () => this.#start(place, index) }, words, h(Icon, { name: "more" })));
+    });
+    const close = h("button", { class: "round", "aria-label": "Close", onClick: () => this.#dialog.current?.close() }, h(Icon, { name: "cross" }));
+    return h(
+      Fragment,
+      null,
+      h("button", { class: "plain", onClick: () => this.#dialog.current?.showModal() }, h(Icon, { name: "plus" }), "New session"),
+      h(
+        "dialog",
+        { ref: this.#dialog, "aria-label": "New session" },
+        h("div", { class: "heading" }, h("h2", null, "New session"), close),
+        choices.length ? h("ul", { class: "list" }, choices) : h("p", null, "No agent is running. Start one from your editor, and it appears here."),
+        isStarting && h(Loading, { label: "Starting" }),
+        failure && h("p", { class: "failure", role: "alert" }, failure),
+      ),
+    );
+  }
+}

@@ -1,0 +1,195 @@
+//! The HTTP side: the check of `Host`, and the page's files.
+
+use std::fmt;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use flate2::Compression;
+use flate2::read::GzEncoder;
+use tungstenite::handshake::server::Request;
+use tungstenite::http::{HeaderName, StatusCode, header};
+
+use super::address::Address;
+use super::admission::OneToken;
+use super::gateway::Gateway;
+use super::relay;
+use crate::acp::ConnectionInfo;
+use crate::error::Result;
+use crate::jsonrpc::{Sink, Source};
+use crate::session::digest;
+use crate::transport::websocket::Site;
+use crate::transport::{Listener, WebSocketOptions};
+
+const HEADERS: &str = "Content-Security-Policy: default-src 'none'; script-src 'self'; style-src 'self'; \
+    connect-src 'self'; img-src 'self' data:; manifest-src 'self'; base-uri 'none'; form-action 'none'; \
+    frame-ancestors 'none'\r\n\
+    X-Content-Type-Options: nosniff\r\n\
+    Referrer-Policy: no-referrer\r\n\
+    Cross-Origin-Opener-Policy: same-origin\r\n\
+    Cross-Origin-Resource-Policy: same-origin\r\n\
+    Cache-Control: no-cache\r\n\
+    Vary: Accept-Encoding\r\n\
+    Connection: close\r\n";
+
+macro_rules! files {
+    ($($name:literal),* $(,)?) => {
+        &[$(($name, include_bytes!(concat!("page/", $name)))),*]
+    };
+}
+
+const FILES: &[(&str, &[u8])] = files![
+    "index.html",
+    "style.css",
+    "manifest.webmanifest",
+    "icon.svg",
+    "icon-192.png",
+    "icon-512.png",
+    "offline.js",
+    "app.js",
+    "link.js",
+    "storage.js",
+    "state.js",
+    "catalogue.js",
+    "outbox.js",
+    "questions.js",
+    "session.js",
+    "transcript.js",
+    "views/parts.js",
+    "views/text.js",
+    "views/markdown.js",
+    "views/tool.js",
+    "views/question.js",
+    "views/form.js",
+    "views/composer.js",
+    "views/home.js",
+    "views/search.js",
+    "views/start.js",
+    "views/pairing.js",
+    "views/session.js",
+    "views/items.js",
+    "views/scroller.js",
+    "vendor/preact/preact.mjs",
+    "vendor/marked/marked.esm.js",
+    "vendor/diff/diff.min.js",
+];
+
+struct Page {
+    gateway: Arc<Gateway>,
+    hosts: Vec<String>,
+    /// In the order of `FILES`.
+    compressed: Vec<Vec<u8>>,
+    /// It changes with any file, so that a page is never made of two releases.
+    tag: String,
+}
+
+/// Serves the page and `/acp` for the sessions in `dir`.
+pub fn listen(dir: &Path, address: Address) -> Result<Listener> {
+    let gateway = Arc::new(Gateway::new(dir)?);
+    let compress = |(_, content): &(&str, &[u8])| {
+        let mut compressed = Vec::new();
+        GzEncoder::new(*content, Compression::default()).read_to_end(&mut compressed)?;
+        Ok(compressed)
+    };
+    let host_of = |origin: &String| Some(origin.split_once("://")?.1.to_owned());
+    let page = Page {
+        gateway: Arc::clone(&gateway),
+        hosts: address.origins.iter().filter_map(host_of).collect(),
+        compressed: FILES.iter().map(compress).collect::<Result<_>>()?,
+        tag: format!(
+            "W/\"{}\"",
+            digest(FILES.iter().map(|(_, content)| *content))
+        ),
+    };
+    // It never gets a token, so it admits nobody. Each connection has a policy of its own.
+    let nobody = OneToken::new(gateway.tokens.clone(), Arc::default());
+    let mut options = address.origins.iter().fold(
+        WebSocketOptions::new(nobody),
+        WebSocketOptions::allow_origin,
+    );
+    options.site = Some(Arc::new(page));
+    if let Some(identity) = address.tls {
+        options = options.tls(identity);
+    }
+    gateway.reader.serve_websockets(address.socket, options)
+}
+
+impl Site for Page {
+    fn answer(&self, request: &Request) -> Option<Vec<u8>> {
+        let value = |name: HeaderName| {
+            request
+                .headers()
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+        };
+        // Another name may be a stranger's, pointed at this address to get past the browser's rules.
+        let host = value(header::HOST).unwrap_or_default();
+        if !self.hosts.iter().any(|own| own.eq_ignore_ascii_case(host)) {
+            let why = "this host name is not allowed; give it to `rejoin web` as --public-url";
+            return Some(response(StatusCode::FORBIDDEN, TEXT, "", why.as_bytes()));
+        }
+        let name = match request.uri().path() {
+            "/acp" => return None,
+            "/" => "index.html",
+            path => path.trim_start_matches('/'),
+        };
+        let Some(index) = FILES.iter().position(|(own, _)| *own == name) else {
+            return Some(response(
+                StatusCode::NOT_FOUND,
+                TEXT,
+                "",
+                b"there is no such file",
+            ));
+        };
+        let mut headers = format!("ETag: {}\r\n", self.tag);
+        let (status, body) = if value(header::IF_NONE_MATCH) == Some(&self.tag) {
+            (StatusCode::NOT_MODIFIED, &[][..])
+        } else if value(header::ACCEPT_ENCODING).is_some_and(|codings| codings.contains("gzip")) {
+            headers += "Content-Encoding: gzip\r\n";
+            (StatusCode::OK, &self.compressed[index][..])
+        } else {
+            (StatusCode::OK, FILES[index].1)
+        };
+        Some(response(status, media_type(name), &headers, body))
+    }
+
+    fn serve(
+        &self,
+        info: ConnectionInfo,
+        source: Box<dyn Source>,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        relay::serve(&self.gateway, info, source, sink)
+    }
+}
+
+impl fmt::Debug for Page {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Page").field(&self.hosts).finish()
+    }
+}
+
+const TEXT: &str = "text/plain; charset=utf-8";
+
+fn media_type(name: &str) -> &'static str {
+    match name.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("js" | "mjs") => "text/javascript; charset=utf-8",
+        Some("webmanifest") => "application/manifest+json",
+        Some("svg") => "image/svg+xml",
+        Some("png") => "image/png",
+        _ => TEXT,
+    }
+}
+
+fn response(status: StatusCode, media_type: &str, headers: &str, body: &[u8]) -> Vec<u8> {
+    let length = match status {
+        StatusCode::NOT_MODIFIED => String::new(),
+        _ => format!("Content-Length: {}\r\n", body.len()),
+    };
+    let head = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: {media_type}\r\n{length}{HEADERS}{headers}\r\n"
+    );
+    [head.as_bytes(), body].concat()
+}

@@ -1,0 +1,330 @@
+//! `rejoin web` on the wire: who gets in, what each may do, and who is told of a question.
+//! The page itself is tested in a browser, by `tests/web`.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::Stdio;
+
+use rejoin::serde_json::{self, Value, json};
+use tungstenite::client::IntoClientRequest;
+use tungstenite::{Message, WebSocket};
+
+use crate::world::{PATIENCE, Reaped, World, eventually};
+
+const DENIED: i64 = -32000;
+
+pub struct Site {
+    _server: Reaped,
+    pub url: String,
+    code: String,
+}
+
+impl Site {
+    pub fn start(world: &World, flags: &[&str]) -> Self {
+        let mut command = world.command(&["web", "--listen", "127.0.0.1:0", "--json"]);
+        let mut server = Reaped(command.args(flags).stdout(Stdio::piped()).spawn().unwrap());
+        let mut lines = BufReader::new(server.0.stdout.take().unwrap()).lines();
+        let said: Value = lines.next().unwrap().unwrap().parse().unwrap();
+        let text = |key: &str| said[key].as_str().unwrap().to_owned();
+        Self {
+            _server: server,
+            url: text("url"),
+            code: text("code"),
+        }
+    }
+
+    fn address(&self) -> &str {
+        self.url.trim_start_matches("http://").trim_end_matches('/')
+    }
+
+    fn stream(&self) -> TcpStream {
+        let stream = TcpStream::connect(self.address()).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream
+    }
+
+    fn get(&self, path: &str, host: &str) -> (String, Vec<u8>) {
+        let (mut stream, mut bytes) = (self.stream(), Vec::new());
+        write!(
+            stream,
+            "GET {path} HTTP/1.1\r\nHost: {host}\r\nAccept-Encoding: gzip\r\n\r\n"
+        )
+        .unwrap();
+        stream.read_to_end(&mut bytes).unwrap();
+        let end = bytes
+            .windows(4)
+            .position(|four| four == b"\r\n\r\n")
+            .unwrap();
+        let body = bytes.split_off(end + 4);
+        (String::from_utf8(bytes).unwrap(), body)
+    }
+
+    fn upgrade(&self, origin: &str) -> Option<WebSocket<TcpStream>> {
+        let mut request = format!("ws://{}/acp", self.address())
+            .into_client_request()
+            .unwrap();
+        request
+            .headers_mut()
+            .insert("Origin", origin.parse().unwrap());
+        Some(tungstenite::client(request, self.stream()).ok()?.0)
+    }
+
+    fn visitor(&self, token: &Value) -> Visitor {
+        let socket = self.upgrade(self.url.trim_end_matches('/')).unwrap();
+        let mut visitor = Visitor {
+            socket,
+            token: token.clone(),
+        };
+        visitor.call("initialize", json!({"protocolVersion": 1}));
+        visitor
+    }
+
+    fn pair(&self) -> Value {
+        let params = json!({"code": self.code, "name": "phone"});
+        self.visitor(&Value::Null).call("_rejoin/pair", params)["result"]["token"].take()
+    }
+}
+
+struct Visitor {
+    socket: WebSocket<TcpStream>,
+    token: Value,
+}
+
+impl Visitor {
+    fn next(&mut self) -> Option<Value> {
+        loop {
+            match self.socket.read().ok()? {
+                Message::Text(text) => return Some(text.parse().unwrap()),
+                Message::Close(_) => return None,
+                _ => {}
+            }
+        }
+    }
+
+    fn call(&mut self, method: &str, mut params: Value) -> Value {
+        if !self.token.is_null() {
+            params["_meta"]["raxol.io"]["capability"] = self.token.clone();
+        }
+        let request = json!({"jsonrpc": "2.0", "id": "call", "method": method, "params": params});
+        self.socket
+            .send(Message::text(request.to_string()))
+            .unwrap();
+        std::iter::from_fn(|| self.next())
+            .find(|message| message["id"] == "call")
+            .unwrap()
+    }
+
+    /// Those of the methods that are not denied. Each gets every parameter that any of them needs.
+    fn allowed<'a>(&mut self, methods: &[&'a str], session: &str, world: &World) -> Vec<&'a str> {
+        let params = json!({"sessionId": session, "cwd": world.root.path(), "mcpServers": [], "text": "a", "prompt": [{"type": "text", "text": "a"}]});
+        let mut is_allowed = |method: &&str| {
+            let mut params = params.clone();
+            if matches!(*method, "session/new" | "session/list") {
+                params.as_object_mut().unwrap().remove("sessionId");
+            }
+            self.call(method, params)["error"]["code"] != DENIED
+        };
+        methods.iter().copied().filter(&mut is_allowed).collect()
+    }
+}
+
+pub fn share(world: &World, session: &str, scope: &str) -> Value {
+    world
+        .ok(&["share", session, "--scope", scope, "--json"], "")
+        .parse()
+        .unwrap()
+}
+
+const METHODS: [&str; 9] = [
+    "_rejoin/session.info",
+    "_rejoin/session.history",
+    "_raxol/session.load",
+    "session/prompt",
+    "_rejoin/sessions",
+    "_rejoin/search",
+    "session/list",
+    "session/fork",
+    "session/new",
+];
+
+#[test]
+fn each_token_allows_its_own_and_no_more() {
+    let world = World::new();
+    let mut editor = world.editor();
+    let (shared, other) = (editor.create(), editor.create());
+    let site = Site::start(&world, &[]);
+    let token = |scope| share(&world, &shared, scope)["token"].take();
+    let allowed = |token: &Value, session| site.visitor(token).allowed(&METHODS, session, &world);
+
+    assert_eq!(allowed(&Value::Null, &shared), [""; 0]);
+    assert_eq!(
+        allowed(&format!("RJS1.{shared}.00").into(), &shared),
+        [""; 0]
+    );
+    assert_eq!(allowed(&token("read"), &shared), METHODS[..3]);
+    assert_eq!(allowed(&token("approve"), &shared), METHODS[..3]);
+    assert_eq!(allowed(&token("control"), &shared), METHODS[..4]);
+    assert_eq!(allowed(&token("control"), &other), [""; 0]);
+    assert_eq!(allowed(&site.pair(), &other), METHODS);
+    assert_eq!(site.pair(), Value::Null, "a code works once");
+}
+
+#[test]
+fn a_device_brings_no_server_folder_or_login() {
+    let world = World::new();
+    let _editor = world.editor();
+    let site = Site::start(&world, &[]);
+    let mut device = site.visitor(&site.pair());
+    let mut cwd = Value::Null;
+    eventually(|| {
+        cwd = device.call("_rejoin/sessions", json!({}))["result"]["agents"][0]["cwd"].clone();
+        cwd.is_string()
+    });
+    let servers = json!([{"name": "n", "command": "true", "args": [], "env": []}]);
+    assert!(device.call("session/new", json!({"cwd": "/", "mcpServers": []}))["error"].is_object());
+    assert!(device.call("authenticate", json!({"methodId": "any"}))["error"].is_object());
+    device.call("session/new", json!({"cwd": cwd, "mcpServers": servers}));
+    assert!(
+        device.call("session/new", json!({"cwd": cwd, "mcpServers": []}))["result"].is_object()
+    );
+
+    let created = world.agent_calls("session/new");
+    assert!(!created.is_empty() && world.agent_calls("authenticate").is_empty());
+    assert!(
+        !json!(created).to_string().contains("\"command\""),
+        "{created:?}"
+    );
+}
+
+#[test]
+fn revoking_ends_an_open_connection() {
+    let world = World::new();
+    let mut editor = world.editor();
+    let session = editor.create();
+    let site = Site::start(&world, &[]);
+    let token = site.pair();
+    let mut device = site.visitor(&token);
+    assert!(
+        device.call("_raxol/session.load", json!({"sessionId": session}))["result"].is_object()
+    );
+    assert!(world.ok(&["devices"], "").contains("phone"));
+
+    world.ok(&["revoke", "phone"], "");
+    editor.ask(&session, "secret");
+    let rest = Value::from_iter(std::iter::from_fn(|| device.next())).to_string();
+    assert!(
+        rest.contains("_rejoin/revoked") && !rest.contains("secret"),
+        "{rest}"
+    );
+    assert_eq!(
+        site.visitor(&token).allowed(&METHODS, &session, &world),
+        [""; 0]
+    );
+    assert!(!world.ok(&["devices"], "").contains("phone"));
+}
+
+#[test]
+fn tokens_of_format_1_are_still_good() {
+    let world = World::new();
+    std::fs::create_dir_all(world.dir.join(".web")).unwrap();
+    std::fs::write(
+        world.dir.join(".web/tokens.json"),
+        include_str!("tokens-1.json"),
+    )
+    .unwrap();
+    let site = Site::start(&world, &[]);
+    let identity = site
+        .visitor(&"RJD1.74c0592fd73bac93c3f820dc86f230d5ace2d5733792c21148d6612b5c48bf8e".into())
+        .call("_rejoin/identity", json!({}));
+    assert_eq!(identity["result"]["actor"], "device:phone");
+}
+
+#[test]
+fn other_hosts_and_origins_are_refused() {
+    let world = World::new();
+    let site = Site::start(&world, &[]);
+    let (head, _) = site.get("/", site.address());
+    assert!(
+        head.starts_with("HTTP/1.1 200") && head.contains("default-src 'none'"),
+        "{head}"
+    );
+    assert!(site.get("/", "other.example").0.starts_with("HTTP/1.1 403"));
+    assert!(
+        site.get("/../Cargo.toml", site.address())
+            .0
+            .starts_with("HTTP/1.1 404")
+    );
+    assert!(site.upgrade("http://other.example").is_none());
+}
+
+#[test]
+fn the_page_is_under_150_kb() {
+    let world = World::new();
+    let site = Site::start(&world, &[]);
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src/web/page");
+    let (mut folders, mut bytes) = (vec![root.clone()], 0);
+    while let Some(folder) = folders.pop() {
+        for path in folder
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+        {
+            let name = path.strip_prefix(&root).unwrap().to_str().unwrap();
+            if path.is_dir() {
+                folders.push(path);
+            } else if !name.ends_with("LICENSE") && !name.contains(".d.") {
+                let (head, body) = site.get(&format!("/{name}"), site.address());
+                assert!(head.starts_with("HTTP/1.1 200"), "{name}: {head}");
+                bytes += body.len();
+            }
+        }
+    }
+    println!("{bytes} bytes");
+    assert!((1..150_000).contains(&bytes));
+}
+
+#[test]
+fn a_question_and_an_unwatched_end_are_notified_without_content() {
+    let world = World::new();
+    // It fails the first time, so the question is told of by a retry.
+    let site = Site::start(
+        &world,
+        &[
+            "--notify",
+            "if [ -e ready ]; then cat >> events; else touch ready; exit 1; fi",
+        ],
+    );
+    let events = || -> Vec<Value> {
+        let text = std::fs::read(world.root.path().join("events")).unwrap_or_default();
+        serde_json::Deserializer::from_slice(&text)
+            .into_iter()
+            .map_while(Result::ok)
+            .collect()
+    };
+    let mut editor = world.editor();
+    let (session, other) = (editor.create(), editor.create());
+    world.touch("go");
+    editor.prompt(&session, "ask");
+    editor.question();
+    drop(editor);
+    let url = format!("{}#/s/{session}", site.url);
+    eventually(|| !events().is_empty());
+    assert_eq!(
+        events(),
+        [json!({"event": "question", "session": session, "url": url})]
+    );
+
+    let prompt = json!({"sessionId": other, "prompt": [{"type": "text", "text": "hello"}]});
+    site.visitor(&site.pair()).call("session/prompt", prompt);
+    eventually(|| events().len() == 2);
+    let url = format!("{}#/s/{other}", site.url);
+    assert_eq!(
+        events()[1],
+        json!({"event": "turn_ended", "outcome": "completed", "session": other, "url": url})
+    );
+    assert!(
+        world
+            .fails(&["web", "--notify", "exit 3", "--notify-test"])
+            .contains('3')
+    );
+}

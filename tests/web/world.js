@@ -1,0 +1,122 @@
+// A data directory with an editor, a wrapped agent and `rejoin web`, and browsers that look at it.
+import assert from "node:assert/strict";
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { after } from "node:test";
+import { fileURLToPath } from "node:url";
+import axe from "axe-core";
+import { chromium } from "playwright-core";
+import { peer } from "./peer.js";
+
+export const PHONE = { viewport: { width: 390, height: 844 }, deviceScaleFactor: 2, isMobile: true, hasTouch: true };
+export const DESKTOP = { viewport: { width: 1280, height: 800 } };
+
+const browser = await chromium.launch({ executablePath: process.env.CHROMIUM });
+after(() => browser.close());
+
+export class World {
+  dir = mkdtempSync(join(tmpdir(), "rejoin-"));
+  #children = [];
+  #contexts = [];
+  problems = [];
+
+  static async start(test) {
+    const world = new World();
+    test.after(() => world.#end());
+    await world.serve("127.0.0.1:0");
+    const agent = fileURLToPath(new URL("agent.js", import.meta.url));
+    const wrapper = world.#spawn("run", "--", process.execPath, agent);
+    world.editor = peer(wrapper.stdout, wrapper.stdin, {});
+    await world.editor.request("initialize", { protocolVersion: 1, clientCapabilities: { elicitation: { form: {} } } });
+    return world;
+  }
+
+  #spawn(command, ...rest) {
+    const child = spawn(process.env.REJOIN, [command, "--dir", this.dir, ...rest], { stdio: ["pipe", "pipe", "ignore"] });
+    this.#children.push(child);
+    return child;
+  }
+
+  rejoin(command, ...rest) {
+    return execFileSync(process.env.REJOIN, [command, "--dir", this.dir, ...rest], { encoding: "utf8", stdio: "pipe" });
+  }
+
+  async serve(address = new URL(this.url).host) {
+    this.server = this.#spawn("web", "--listen", address, "--json");
+    const [line] = await once(createInterface({ input: this.server.stdout }), "line");
+    Object.assign(this, JSON.parse(line));
+  }
+
+  async killServer() {
+    this.server.kill("SIGKILL");
+    await once(this.server, "exit");
+  }
+
+  async session(project = "shop") {
+    const cwd = join(this.dir, ".projects", project);
+    mkdirSync(cwd, { recursive: true });
+    return (await this.editor.request("session/new", { cwd, mcpServers: [] })).sessionId;
+  }
+
+  prompt(sessionId, text, ...script) {
+    return this.editor.request("session/prompt", { sessionId, prompt: [{ type: "text", text }], _meta: script.length ? { script } : {} });
+  }
+
+  async page(link, options = PHONE, prepare = () => {}) {
+    const context = await browser.newContext(options);
+    this.#contexts.push(context);
+    context.setDefaultTimeout(Number(process.env.PATIENCE_MS ?? 60_000));
+    const page = await context.newPage();
+    page.on("pageerror", (error) => this.problems.push(error.stack));
+    page.on("dialog", (dialog) => this.problems.push(`a dialog: ${dialog.message()}`));
+    page.on("console", (message) => /Content Security Policy/.test(message.text()) && this.problems.push(message.text()));
+    page.on("request", (request) => request.url().startsWith(this.url) || this.problems.push(`a request for ${request.url()}`));
+    await prepare(page);
+    await page.goto(link);
+    return page;
+  }
+
+  /** A paired browser, at the inbox or in a session. */
+  async device(sessionId, options, prepare) {
+    const page = await this.page(JSON.parse(this.rejoin("web", "--json")).link, options, prepare);
+    await page.getByLabel("Device name").fill(`phone${this.#contexts.length}`);
+    await page.getByRole("button", { name: "Pair" }).click();
+    await see(page, "Live");
+    if (sessionId) await page.goto(`${this.url}#/s/${sessionId}`);
+    return page;
+  }
+
+  async #end() {
+    await Promise.all(this.#contexts.map((context) => context.close()));
+    for (const child of this.#children) child.kill();
+    this.rejoin("stop");
+    rmSync(this.dir, { recursive: true, force: true, maxRetries: 5 });
+    assert.deepEqual(this.problems, []);
+  }
+}
+
+export const see = (page, text) => page.getByRole("main").getByText(text, { exact: true }).first().waitFor();
+export const tap = (page, name) => page.getByRole("button", { name, exact: true }).click();
+export const texts = (page, selector) => page.locator(selector).allInnerTexts();
+
+export async function send(page, text) {
+  await page.getByLabel("Prompt").fill(text);
+  await tap(page, "Send");
+}
+
+/** Checks accessibility and width in both colour schemes, and keeps pictures if SCREENSHOTS names a folder. */
+export async function inspect(page, name) {
+  await page.evaluate(axe.source);
+  for (const colorScheme of ["light", "dark"]) {
+    await page.emulateMedia({ colorScheme });
+    const { violations } = await page.evaluate(() => window.axe.run({ preload: false }));
+    assert.deepEqual(violations.map(({ id, nodes }) => `${id}: ${nodes[0].html}`), [], `${name}, ${colorScheme}`);
+    if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, `${name}-${colorScheme}.png`), caret: "initial" });
+  }
+  const isTooWide = () => [document.documentElement, ...document.querySelectorAll(".scroller")].some((box) => box.scrollWidth > box.clientWidth);
+  assert.equal(await page.evaluate(isTooWide), false, `${name} scrolls sideways`);
+}
