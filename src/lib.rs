@@ -38,6 +38,8 @@ mod json;
 mod jsonrpc;
 mod limits;
 mod random;
+#[cfg(feature = "s3")]
+mod replica;
 mod session;
 pub mod store;
 #[cfg(feature = "testing")]
@@ -59,6 +61,8 @@ pub use self::host::{Match, MatchSource, Search, Searched};
 pub use self::id::{Epoch, Offset, SessionId, TurnId};
 pub use self::journal::{Durability, Record, RecordBuf, Repair, Taint};
 pub use self::limits::Limits;
+#[cfg(feature = "s3")]
+pub use self::replica::{Replication, ReplicationMode};
 pub use self::session::{
     Agent, AgentFactory, Answer, Approval, Approver, Attach, Call, CancelGuard, CancelReason,
     Cancellation, ClientRequest, CloseReason, Context, Deadline, Decision, Description, Detacher,

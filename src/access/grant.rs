@@ -67,6 +67,8 @@ pub struct Grant {
     lens: Option<Value>,
     /// Its holder may use the owner's agents, but has no say in how they are set up.
     pub(crate) is_delegate: bool,
+    /// Another host has admitted its holder, and passes on the requests.
+    pub(crate) is_relayed: bool,
 }
 
 impl Grant {
@@ -86,6 +88,7 @@ impl Grant {
             expiry: None,
             lens: None,
             is_delegate: false,
+            is_relayed: false,
         }
     }
 

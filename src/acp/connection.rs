@@ -21,6 +21,8 @@ use crate::id::SessionId;
 use crate::jsonrpc::Pending;
 use crate::session::{AgentSource, ClientRequest, Detacher, Question};
 use crate::threads::Quota;
+#[cfg(feature = "s3")]
+use crate::{access::Admission, host::vouching};
 
 /// What a request that waits for a worker costs beside its params.
 const DEFERRED_OVERHEAD: usize = 512;
@@ -182,11 +184,15 @@ impl Connection {
     ) -> Result<Grant> {
         let request =
             AccessRequest::new(session, &self.info.peer).with_rider(&rider.capability, rider.from);
-        let grant = self
-            .host()
-            .inner
-            .funnel
-            .admit(&self.info.admission, &request)?;
+        let (inner, admission) = (&self.host().inner, self.info.admission.clone());
+        #[cfg(feature = "s3")]
+        let admission = match inner.shared() {
+            Some(shared) if request.capability().is_some_and(vouching::is_voucher) => {
+                Admission::Custom(Arc::new(vouching::Vouched(Arc::clone(shared))))
+            }
+            _ => admission,
+        };
+        let grant = inner.funnel.admit(&admission, &request)?;
         if let Some(grant_expiry) = &self.info.grant_expiry {
             grant_expiry.extend(&grant);
         }

@@ -127,6 +127,13 @@ pub(super) fn serve(mut request: Request, reply: &mut Reply) -> Result<()> {
     if matches!(request.method, Method::Prompt | Method::Configure) {
         strip_setup(&mut request);
     }
+    #[cfg(feature = "s3")]
+    return super::forwarding::serve(request, reply, serve_here);
+    #[cfg(not(feature = "s3"))]
+    serve_here(request, reply)
+}
+
+fn serve_here(request: Request, reply: &mut Reply) -> Result<()> {
     match request.method {
         Method::New => request.defer(Lane::Agent, reply, attaching::create),
         Method::Fork => request.defer(Lane::Agent, reply, attaching::fork),
@@ -190,7 +197,8 @@ fn delete(request: Request, reply: &mut Reply) -> Result<()> {
 /// What deletes a wrapped agent's own copy of the session, once ours is gone.
 fn agents_copy(request: &Request, id: &SessionId) -> Option<impl FnOnce() -> Result<()> + use<>> {
     request.connection.source().wrapper()?;
-    let session = request.host().open_to_read(id).ok()?;
+    let session = request.host().open_to_read(id).ok();
+    let session = session.filter(|session| !session.loaded.is_copy())?;
     let stored = session.latest(kind::AGENT_SESSION).ok()??;
     let session = request
         .open_for_agent(id, &crossbeam_channel::never())

@@ -17,6 +17,8 @@ mod attaching;
 mod connection;
 mod editor;
 mod feed;
+#[cfg(feature = "s3")]
+mod forwarding;
 mod frames;
 mod managing;
 mod merge;

@@ -11,23 +11,18 @@ use super::request::Request;
 use super::responses;
 use crate::error::{Error, Result};
 use crate::id::{Offset, TurnId};
+use crate::jsonrpc;
 use crate::session::{Answer, Approver, Deadline, Prompt, Session, is_retry_key};
+
+/// Sent to a host that relays a prompt, as soon as that has a turn.
+pub(super) const ACCEPTED: &str = "_rejoin/prompt.accepted";
 
 pub(super) fn prompt(mut request: Request, reply: &mut Reply) -> Result<()> {
     let Some(Value::Array(blocks)) = request.params.shift_remove("prompt") else {
         return Err(Error::invalid("`prompt` must be an array"));
     };
     let mut prompt = Prompt::from_blocks(blocks)?.with_actor(request.grant.actor().clone());
-    let own_key = || {
-        ["idempotencyKey", "messageId"].iter().find_map(|name| {
-            request
-                .params
-                .get(*name)?
-                .as_str()
-                .filter(|key| is_retry_key(key))
-        })
-    };
-    if let Some(key) = request.rider.retry_key.as_deref().or_else(own_key) {
+    if let Some(key) = retry_key(&request) {
         prompt = prompt.with_retry_key(key);
     }
     let id = request.session_id()?;
@@ -72,6 +67,26 @@ pub(super) fn prompt(mut request: Request, reply: &mut Reply) -> Result<()> {
     accepted
 }
 
+pub(super) fn retry_key(request: &Request) -> Option<&str> {
+    let own = |name: &&str| {
+        request
+            .params
+            .get(*name)?
+            .as_str()
+            .filter(|key| is_retry_key(key))
+    };
+    let own_key = || ["idempotencyKey", "messageId"].iter().find_map(own);
+    request.rider.retry_key.as_deref().or_else(own_key)
+}
+
+/// A host that relays a prompt must know which turn is its client's.
+fn tell_relay(request: &Request, turn: TurnId) {
+    if request.grant.is_relayed {
+        let line = jsonrpc::call(None, ACCEPTED, &json!({"turnId": turn}));
+        request.connection.outbox.offer(line);
+    }
+}
+
 fn submit(
     request: &Request,
     session: &Session,
@@ -80,7 +95,9 @@ fn submit(
     reply: &mut Reply,
 ) -> Result<()> {
     request.claim_agent(session)?;
-    if let Some(receipt) = request.dialect.receipt() {
+    let for_relay: fn(TurnId) -> Value = |turn| json!({"turnId": turn});
+    let for_relay = (request.grant.is_relayed && request.rider.wants_receipt).then_some(for_relay);
+    if let Some(receipt) = request.dialect.receipt().or(for_relay) {
         return submit_for_receipt(request, session, prompt, key, reply, receipt);
     }
     let lookup = session.look_up(&prompt)?;
@@ -100,6 +117,7 @@ fn submit(
             }))
         },
     )?;
+    tell_relay(request, turn.id());
     prompts.start(key, turn);
     if waits_behind_a_question {
         request
@@ -122,6 +140,7 @@ fn submit_for_receipt(
     prompt.wants_receipt = true;
     let (lookup, approver) = (session.look_up(&prompt)?, Approver::ask_clients());
     let turn = session.submit(prompt, lookup, approver, Deadline::Never, || None)?;
+    tell_relay(request, turn.id());
     let insertion = turn.insertion();
     request.connection.prompts.lock().start(key, turn);
     let connection = Arc::downgrade(&request.connection);

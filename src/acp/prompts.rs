@@ -21,6 +21,9 @@ enum Stage {
     /// It waits for its session to be opened. A cancel sets the latch.
     Queued(Arc<Latch>),
     Started(PromptHandle),
+    /// Its turn runs on another host, which is told when the latch is set.
+    #[cfg(feature = "s3")]
+    Forwarded(Arc<Latch>, TurnId),
 }
 
 impl Prompts {
@@ -47,8 +50,27 @@ impl Prompts {
     }
 
     pub(super) fn forget(&mut self, key: &PromptKey) {
-        if let Some((session, Stage::Started(turn))) = self.by_request.remove(key) {
-            self.turns.remove(&(session, turn.id()));
+        let turn = match self.by_request.remove(key) {
+            Some((session, Stage::Started(turn))) => (session, turn.id()),
+            #[cfg(feature = "s3")]
+            Some((session, Stage::Forwarded(_, turn))) => (session, turn),
+            _ => return,
+        };
+        self.turns.remove(&turn);
+    }
+
+    #[cfg(feature = "s3")]
+    pub(super) fn note_forwarded(&mut self, key: &PromptKey, turn: TurnId) {
+        if let Some((session, stage)) = self.by_request.get(key)
+            && let Stage::Queued(cancelled) | Stage::Forwarded(cancelled, _) = stage
+        {
+            let (session, stage) = (
+                session.clone(),
+                Stage::Forwarded(Arc::clone(cancelled), turn),
+            );
+            self.forget(key);
+            self.turns.insert((session.clone(), turn));
+            self.by_request.insert(key.clone(), (session, stage));
         }
     }
 
@@ -60,6 +82,8 @@ impl Prompts {
             match stage {
                 Stage::Queued(cancelled) => cancelled.set(),
                 Stage::Started(turn) => turn.cancel(),
+                #[cfg(feature = "s3")]
+                Stage::Forwarded(cancelled, _) => cancelled.set(),
             }
         }
     }

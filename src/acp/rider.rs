@@ -29,6 +29,8 @@ pub(crate) struct Rider {
     pub(crate) retry_key: Option<String>,
     /// The last turn of a fork. It is null for all of them.
     pub(crate) turn: Value,
+    /// The host that relays this prompt has a client of version 2.
+    pub(crate) wants_receipt: bool,
 }
 
 impl Rider {
@@ -66,6 +68,7 @@ impl Rider {
                 .filter(|key| !key.is_null())
                 .map(|key| key.as_str().unwrap_or_default().to_owned()),
             turn: rider["turn"].clone(),
+            wants_receipt: rider["receipt"] == true,
         }
     }
 

@@ -31,6 +31,8 @@ pub struct rejoin_config {
     resumes_turns: bool,
     pub(super) merge_replay: bool,
     pub(super) acp_v2: bool,
+    #[cfg(feature = "s3")]
+    replication: Option<crate::Replication>,
 }
 
 enum AgentSetting {
@@ -49,12 +51,25 @@ impl Policy for PolicySetting {
 }
 
 impl rejoin_config {
+    #[cfg(feature = "s3")]
+    fn set_bucket(&mut self, url: &str, options: &str) -> Result<(), Failure> {
+        self.replication = Some(super::bucket::replication(url, options)?);
+        Ok(())
+    }
+
+    #[cfg(not(feature = "s3"))]
+    fn set_bucket(&mut self, _url: &str, _options: &str) -> Result<(), Failure> {
+        Err(crate::Error::Invalid("this library was built without the feature `s3`".into()).into())
+    }
+
     pub(super) fn builder(&self) -> HostBuilder {
         let builder = Host::builder()
             .limits(self.limits.clone())
             .durability(self.durability)
             .read_only(self.read_only)
             .resume_turns(self.resumes_turns);
+        #[cfg(feature = "s3")]
+        let builder = (self.replication.iter().cloned()).fold(builder, HostBuilder::replicate);
         let builder = match &self.agent {
             Some(AgentSetting::Callbacks(agent)) => builder.factory(agent.clone()),
             Some(AgentSetting::Command(line)) => {
@@ -205,6 +220,23 @@ pub extern "C" fn rejoin_config_set_acp_v2(
         check!(config);
         config.acp_v2 = offer;
         Ok(())
+    })
+}
+
+/// Keeps sessions in the bucket `s3://BUCKET/PREFIX`, with credentials, region and endpoint from
+/// the AWS_* variables. The options are a JSON object of any of: "mode" ("shared" or "backup"),
+/// "leaseMs", "advertise" and "cacheBytes". It fails if the library was built without `s3`.
+/// Threads: exclusive. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_config_set_bucket(
+    config: Option<&mut rejoin_config>,
+    url: CText,
+    options_json_or_null: CText,
+) -> rejoin_status {
+    status(|| {
+        check!(config, url);
+        let options = options_json_or_null.optional("options_json")?;
+        config.set_bucket(url, options.unwrap_or("{}"))
     })
 }
 

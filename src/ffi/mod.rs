@@ -15,6 +15,8 @@ mod answer;
 mod approver;
 mod attach;
 mod attach_queue;
+#[cfg(feature = "s3")]
+mod bucket;
 mod call;
 mod callbacks;
 mod cancel;

@@ -16,6 +16,8 @@ use crate::access::{Admission, Funnel, Policy};
 use crate::error::{BoxError, Error, Result};
 use crate::journal::{Directory, Durability, Memory, Options, Store, Supplied};
 use crate::limits::Limits;
+#[cfg(feature = "s3")]
+use crate::replica::{Replica, Replication};
 use crate::session::{Agent, AgentFactory, Approver, Context, Description, Environment, Session};
 use crate::threads::Latch;
 
@@ -33,6 +35,8 @@ pub struct HostBuilder {
     resumes_turns: bool,
     resumed_approver: Option<Approver>,
     retention: Option<Retention>,
+    #[cfg(feature = "s3")]
+    replication: Option<Replication>,
 }
 
 impl Host {
@@ -117,19 +121,37 @@ impl HostBuilder {
         self
     }
 
+    /// Keeps the sessions in an S3 bucket too. If the bucket is shared, opening the host fails
+    /// unless it can be reached and honours conditional writes.
+    #[cfg(feature = "s3")]
+    pub fn replicate(mut self, replication: Replication) -> Self {
+        self.replication = Some(replication);
+        self
+    }
+
+    /// Whether the directory is only a cache, which even a read-only host fills.
+    fn caches(&self) -> bool {
+        #[cfg(feature = "s3")]
+        if let Some(replication) = &self.replication {
+            return replication.mode == crate::ReplicationMode::Shared;
+        }
+        false
+    }
+
     /// Keeps sessions in `dir`, which is created if need be.
     pub fn open(self, dir: impl AsRef<Path>) -> Result<Host> {
         let dir = dir.as_ref();
-        let store = if self.read_only {
+        let store = if self.read_only && !self.caches() {
             Directory::read_only(dir)
         } else {
             Directory::writable(dir)
         };
         let failed = |error| Error::io(format!("use the directory {}", dir.display()), error);
         let index = Index::new(dir, !self.read_only).map_err(failed)?;
+        let index = Some(index).filter(|_| !self.caches());
         self.build(
             Box::new(store.map_err(failed)?),
-            Some(index),
+            index,
             Options::default(),
             true,
         )
@@ -171,7 +193,16 @@ impl HostBuilder {
         )?;
         let pools = syncs_in_background.then(|| Arc::clone(&env.pools));
         let (store, registry) = (Arc::from(store), Registry::new(&env.limits, &env.pools));
+        let options = Options {
+            durability: self.durability,
+            pools,
+            ..options
+        };
+        #[cfg(feature = "s3")]
+        let start = |own| Replica::start(own, &store, &options, self.read_only, self.resumes_turns);
         let stored = Stored {
+            #[cfg(feature = "s3")]
+            replica: self.replication.as_ref().map(start).transpose()?,
             store: Arc::clone(&store),
             registry: Arc::downgrade(&registry),
         };
@@ -186,11 +217,7 @@ impl HostBuilder {
             store,
             stored,
             pruning: Mutex::default(),
-            options: Options {
-                durability: self.durability,
-                pools,
-                ..options
-            },
+            options,
             registry,
             index: index.map(Arc::new),
             creating: Creating::default(),
@@ -206,7 +233,7 @@ impl HostBuilder {
                     .iter()
                     .flat_map(|registry| registry.all())
                 {
-                    drop(loaded.check_writable());
+                    loaded.judge_unless_copy();
                     if let Some(session) = loaded
                         .has_unfinished()
                         .then(|| Session::new(&loaded))
@@ -221,6 +248,8 @@ impl HostBuilder {
             *inner.pruning.lock() = Some(inner.pruner().schedule(retention)?);
         }
         let host = Host::new(inner);
+        #[cfg(feature = "s3")]
+        host.join_cluster()?;
         host.resume_in_background(&host.inner.env.source);
         Ok(host)
     }

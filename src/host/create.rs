@@ -33,13 +33,22 @@ impl Host {
         // The first creation may yet fail, and be undone.
         let _alone = self.inner.creating.enter(&id);
         let session = match self.open(&id) {
-            Err(Error::UnknownSession) => return self.create_as(id.clone(), source, cwd, setup),
+            Err(Error::UnknownSession) => {
+                match self.create_as(id.clone(), source, cwd, setup.clone()) {
+                    // Another host has won the race.
+                    Err(Error::Locked(_)) => self.open(&id)?,
+                    created => return created,
+                }
+            }
             opened => opened?,
         };
         if session.cwd() != cwd {
             return Err(Error::invalid(
                 "this retry key was used for a session in another folder",
             ));
+        }
+        if session.loaded.is_copy() {
+            return Ok(session);
         }
         session.loaded.check_writable()?;
         source.describe()?;

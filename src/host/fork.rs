@@ -7,6 +7,8 @@ use crate::error::{Error, Result};
 use crate::id::SessionId;
 use crate::journal::{Draft, Entry};
 use crate::random::new_session_id;
+#[cfg(feature = "s3")]
+use crate::replica::Replica;
 use crate::session::copy::{self, ForkPoint};
 use crate::session::{Created, kind};
 
@@ -56,7 +58,7 @@ impl Host {
         if cwd.is_some_and(|cwd| !cwd.is_absolute()) {
             return Err(Error::invalid("`cwd` must be an absolute path"));
         }
-        let original = inner.stored.journal(id)?;
+        let original = self.journal(id)?;
         let last = match turn {
             Some(turn) => copy::end_of_turn(&original, turn)?,
             None => original.high(),
@@ -95,10 +97,26 @@ impl Host {
 
     pub(super) fn publish(&self, id: &SessionId, draft: Draft) -> Result<()> {
         let inner = &*self.inner;
-        let _claim = inner.registry.claim_if_idle(id)?;
+        #[cfg(feature = "s3")]
+        if inner.shared().is_some() && self.info(id).is_ok() {
+            return Err(Error::Invalid(format!("the session {id} exists already")));
+        }
+        let claim = inner.registry.claim_if_idle(id)?;
         draft.publish(&*inner.store)?;
         if let (Some(index), Ok(info)) = (&inner.index, self.info(id)) {
             index.note(&info.index_entry(), None);
+        }
+        drop(claim);
+        #[cfg(feature = "s3")]
+        match &inner.stored.replica {
+            Some(Replica::Backup(backup)) => backup.note_behind(id.clone()),
+            // Opening it uploads it.
+            Some(Replica::Shared(_)) => {
+                let uploaded = self.open_to_read(id);
+                uploaded
+                    .inspect_err(|_| drop(crate::journal::Journal::delete(&*inner.store, id)))?;
+            }
+            None => {}
         }
         Ok(())
     }

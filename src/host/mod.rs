@@ -5,6 +5,8 @@
 //! `stats`, `metrics`, `fork`, `transfer`, `search`.
 
 mod builder;
+#[cfg(feature = "s3")]
+mod cluster;
 mod create;
 mod creating;
 mod fork;
@@ -23,6 +25,8 @@ mod stored;
 mod transfer;
 
 pub use self::builder::HostBuilder;
+#[cfg(feature = "s3")]
+pub(crate) use self::cluster::{uplink, vouching};
 pub use self::info::{SessionInfo, SessionState};
 pub use self::metrics::Metrics;
 pub(crate) use self::paging::{PageQuery, Place};

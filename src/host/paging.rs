@@ -5,6 +5,8 @@ use std::fmt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+#[cfg(feature = "s3")]
+use super::cluster::listing;
 use super::index::entry::{Entry, Hashes, State};
 use super::index::file::{Coverage, Snapshot};
 use super::info::SessionInfo;
@@ -57,6 +59,18 @@ pub(crate) struct PageQuery<'a> {
     pub(crate) size: usize,
 }
 
+impl PageQuery<'_> {
+    fn admits(&self, info: &SessionInfo) -> bool {
+        let agents = self.agent.zip(info.agent.as_deref());
+        (info.was_prompted || !self.hides_unprompted)
+            && self
+                .is_archived
+                .is_none_or(|wanted| wanted == info.is_archived)
+            && info.is_in(self.cwd)
+            && agents.is_none_or(|(ours, theirs)| ours == theirs)
+    }
+}
+
 pub(crate) struct Page {
     pub(crate) sessions: Vec<SessionInfo>,
     /// The place of the last one, if there are more.
@@ -83,6 +97,14 @@ impl From<std::io::Error> for Failure {
 impl Host {
     /// The sessions that can be read and pass the query, the most recently updated first.
     pub(crate) fn page(&self, query: &PageQuery<'_>) -> Result<Page> {
+        #[cfg(feature = "s3")]
+        if let Some(shared) = self.inner.shared() {
+            let after = query.after.clone().map(|place| (place.ts, place.id));
+            let wanted = |info: &SessionInfo| info.error.is_none() && query.admits(info);
+            let (sessions, next) = listing::page(shared, query.cwd, after, query.size, wanted)?;
+            let next = next.map(|(ts, id)| Place { ts, id });
+            return Ok(Page { sessions, next });
+        }
         let index = self.inner.index.as_ref();
         let mut snapshot = index.and_then(|index| index.snapshot());
         if let Some(index) = index.filter(|_| snapshot.is_none())
@@ -246,9 +268,8 @@ impl<'a> Pager<'a> {
             after,
             cwd,
             agent,
-            hides_unprompted,
-            is_archived,
             size,
+            ..
         } = self.query;
         let after = after.as_ref().map(|place| (place.ts, &place.id));
         let wanted = Hashes::of(*cwd, *agent);
@@ -298,13 +319,7 @@ impl<'a> Pager<'a> {
             if entry.state == State::Closed && info.ts() != entry.ts {
                 self.corrections.push(info.index_entry());
             }
-            if (*hides_unprompted && !info.was_prompted)
-                || is_archived.is_some_and(|wanted| wanted != info.is_archived)
-                || !info.is_in(*cwd)
-                || agent
-                    .zip(info.agent.as_deref())
-                    .is_some_and(|(ours, theirs)| ours != theirs)
-            {
+            if !self.query.admits(&info) {
                 continue;
             }
             if sessions.len() == *size {

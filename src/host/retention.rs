@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use crossbeam_channel::Sender;
 
+#[cfg(feature = "s3")]
+use super::cluster::listing;
 use super::index::entry::{Entry, State};
 use super::index::file::Index;
 use super::info::{SessionInfo, SessionState};
@@ -123,16 +125,15 @@ impl Pruner {
         retention: &Retention,
         progress: &mut dyn FnMut(u64, u64),
     ) -> Result<Vec<SessionInfo>> {
-        let ids = self.stored.store.ids();
-        let ids = ids.map_err(|error| Error::io("list the sessions", error))?;
+        let ids = self.stored.ids()?;
         // Each session is looked at, and then judged.
         let (steps, mut sessions, mut total) = (2 * ids.len() as u64, Vec::new(), 0);
         for (step, id) in (1..).zip(&ids) {
             self.registry.check_open()?;
-            let bytes = Journal::size(&*self.stored.store, id).unwrap_or(0);
+            let (bytes, info) = self.look_at(id);
             total += bytes;
             // One that cannot be read has no age, and may yet be repaired.
-            sessions.extend(self.info(id, bytes).ok());
+            sessions.extend(info);
             progress(step, steps);
         }
         sessions.sort_unstable_by(|a, b| (a.updated, &a.id).cmp(&(b.updated, &b.id)));
@@ -153,12 +154,24 @@ impl Pruner {
         Ok(pruned)
     }
 
-    fn info(&self, id: &SessionId, bytes: u64) -> Result<SessionInfo> {
-        SessionInfo::read(id, &*self.stored.journal(id)?, bytes)
+    fn look_at(&self, id: &SessionId) -> (u64, Option<SessionInfo>) {
+        #[cfg(feature = "s3")]
+        if let Some(shared) = self.stored.shared() {
+            let info = listing::info(shared, id).ok();
+            return (info.as_ref().map_or(0, |info| info.bytes), info);
+        }
+        let bytes = Journal::size(&*self.stored.store, id).unwrap_or(0);
+        let read = |journal: Arc<Journal>| SessionInfo::read(id, &journal, bytes);
+        (bytes, self.stored.journal(id).and_then(read).ok())
     }
 
     /// Of a session that another process holds, nothing says who is attached.
     fn is_unused(&self, info: &SessionInfo) -> bool {
+        #[cfg(feature = "s3")]
+        if let Some(shared) = self.stored.shared() {
+            let head = shared.bucket().live_head(&info.id);
+            return !info.is_open && head.is_ok_and(|tagged| !tagged.head.about.unfinished);
+        }
         let waits_to_resume = || {
             let journal = self.stored.journal(&info.id);
             let unfinished = journal.and_then(|journal| latest_if_any_unfinished(&journal));
@@ -177,6 +190,17 @@ impl Pruner {
     /// False if the session has been used since it was looked at.
     fn remove(&self, info: &SessionInfo) -> Result<bool> {
         let id = &info.id;
+        #[cfg(feature = "s3")]
+        if let Some(shared) = self.stored.shared() {
+            let (claim, high) = (self.registry.claim_if_idle(id)?, info.high_watermark);
+            return match claim
+                .zip(high)
+                .map(|(_claim, high)| shared.delete(id, Some(high.0)))
+            {
+                None | Some(Err(Error::UnknownSession)) => Ok(false),
+                Some(deleted) => deleted,
+            };
+        }
         let is_as_seen = || {
             let journal = self.stored.journal(id);
             journal.is_ok_and(|journal| Some(Offset(journal.high())) == info.high_watermark)

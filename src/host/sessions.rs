@@ -11,6 +11,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
+#[cfg(feature = "s3")]
+use super::cluster::listing;
 use super::creating::Creating;
 use super::index::entry::{self, Hashes, State};
 use super::index::file::Index;
@@ -134,7 +136,7 @@ impl Host {
         let session = inner.registry.get_or_load(&id, || {
             let modified_before = inner.index.as_ref().map(|index| index.modified());
             let first = Entry::new(kind::SESSION_CREATED, Taint::System, &created);
-            let journal = Journal::create(&*inner.store, &id, &first, &inner.options)?;
+            let journal = inner.stored.create(&id, &first, &inner.options)?;
             let loaded = inner.load(&id, &journal, modified_before);
             if loaded.is_err() {
                 drop(journal.delete_closed());
@@ -160,7 +162,7 @@ impl Host {
         let session = self.open_to_read(id)?;
         // An agent that cannot say who it is keeps the session from being changed, not from being
         // read.
-        drop(session.loaded.check_writable());
+        session.loaded.judge_unless_copy();
         Ok(session)
     }
 
@@ -168,13 +170,17 @@ impl Host {
     pub(crate) fn open_to_read(&self, id: &SessionId) -> Result<Session> {
         let inner = &*self.inner;
         let load = || {
-            let journal = if inner.read_only {
-                Journal::open_read_only(&*inner.store, id)
-            } else {
-                Journal::open(&*inner.store, id, &inner.options)
-            };
-            inner.load(id, &journal?, None)
+            let journal = inner.stored.open(id, &inner.options, inner.read_only)?;
+            inner.load(id, &journal, None)
         };
+        #[cfg(feature = "s3")]
+        if let Some(shared) = inner.shared()
+            && inner.registry.get(id).is_some_and(|loaded| loaded.is_copy())
+            // Any other failure unloads it, below.
+            && let Err(outage @ Error::Io { .. }) = shared.catch_up(id)
+        {
+            return Err(outage);
+        }
         let session = inner.registry.get_or_load(id, load)?;
         // Another process may have repaired or deleted a session that it writes.
         if session.loaded.refresh().is_ok() {
@@ -182,6 +188,15 @@ impl Host {
         } else {
             inner.registry.get_or_load(id, load)
         }
+    }
+
+    /// A session's journal, with all that has been acknowledged.
+    pub(super) fn journal(&self, id: &SessionId) -> Result<Arc<Journal>> {
+        #[cfg(feature = "s3")]
+        if self.inner.shared().is_some() {
+            return Ok(Arc::clone(self.open_to_read(id)?.loaded.journal()));
+        }
+        self.inner.stored.journal(id)
     }
 
     /// The session, if it is in memory. It never waits.
@@ -207,6 +222,11 @@ impl Host {
     pub fn delete(&self, id: &SessionId) -> Result<()> {
         let inner = self.writable()?;
         let (_claim, unloaded) = inner.registry.evict(id, CloseReason::Deleted)?;
+        #[cfg(feature = "s3")]
+        if let Some(shared) = inner.shared() {
+            inner.env.assignments.forget(id);
+            return shared.delete(id, None).map(drop);
+        }
         let modified_before = inner.index.as_ref().map(|index| index.modified());
         match unloaded.filter(|unloaded| !unloaded.journal().is_following()) {
             Some(unloaded) => unloaded.journal().delete_closed()?,
@@ -248,15 +268,16 @@ impl Host {
     /// The ids of the stored sessions, in no order. Unlike `list`, it does not look into them, so a
     /// folder that is no session may be among them.
     pub fn ids(&self) -> Result<Vec<SessionId>> {
-        self.inner
-            .store
-            .ids()
-            .map_err(|error| Error::io("list the sessions", error))
+        self.inner.stored.ids()
     }
 
     /// Every stored session, the most recently updated first. It loads none of them and writes
     /// nothing.
     pub fn list(&self) -> Result<Vec<SessionInfo>> {
+        #[cfg(feature = "s3")]
+        if let Some(shared) = self.inner.shared() {
+            return listing::all(shared);
+        }
         let mut sessions = Vec::new();
         for id in self.ids()? {
             match self.info(&id) {
@@ -271,6 +292,12 @@ impl Host {
 
     /// What `list` says of one session.
     pub fn info(&self, id: &SessionId) -> Result<SessionInfo> {
+        #[cfg(feature = "s3")]
+        if let Some(shared) = self.inner.shared()
+            && (self.inner.registry.get(id)).is_none_or(|loaded| loaded.is_copy())
+        {
+            return listing::info(shared, id);
+        }
         let store = &*self.inner.store;
         let bytes = Journal::size(store, id).unwrap_or(0);
         let journal = self.inner.stored.journal(id);
@@ -290,6 +317,10 @@ impl Host {
     /// another process may be writing meanwhile. `progress` is given the records done and their
     /// total.
     pub fn verify(&self, id: &SessionId, mut progress: impl FnMut(u64, u64)) -> Result<u64> {
+        #[cfg(feature = "s3")]
+        if let Some(shared) = self.inner.shared() {
+            return shared.verify(id, &mut progress);
+        }
         Journal::verify(&*self.inner.store, id, &mut progress)
     }
 
@@ -304,6 +335,10 @@ impl Host {
         let inner = self.writable()?;
         if self.verify(id, &mut progress).is_ok() {
             return Ok(None);
+        }
+        #[cfg(feature = "s3")]
+        if inner.shared().is_some() {
+            return Err(Error::invalid("a session in a bucket cannot be repaired"));
         }
         let _claim = inner.registry.evict(id, CloseReason::Failed)?;
         journal::repair(
@@ -349,6 +384,11 @@ impl Host {
 }
 
 impl Inner {
+    #[cfg(feature = "s3")]
+    pub(crate) fn shared(&self) -> Option<&Arc<crate::replica::Shared>> {
+        self.stored.shared()
+    }
+
     pub(super) fn pruner(&self) -> Pruner {
         Pruner {
             stored: self.stored.clone(),
@@ -381,7 +421,7 @@ impl Inner {
             }
         }
         if !loaded.needs_description() {
-            drop(loaded.check_writable());
+            loaded.judge_unless_copy();
         }
         session.resume_unfinished();
         Ok(session)
@@ -424,7 +464,18 @@ impl Inner {
         }
         if self.registry.close() {
             self.env.source.close();
+            #[cfg(feature = "s3")]
+            self.shared().inspect(|shared| shared.begin_shutdown());
             self.unload_all();
+            #[cfg(feature = "s3")]
+            if let Some(Err(loss)) = self
+                .stored
+                .replica
+                .as_ref()
+                .map(|own| own.finish_shutdown())
+            {
+                self.env.loss.get_or_init(|| loss);
+            }
             drop(self.pruning.lock().take());
             if let Some(factory) = &self.env.source.factory {
                 contain(|| factory.shutdown());

@@ -22,8 +22,6 @@ pub(super) struct Appender {
     contents: Arc<Contents>,
     pub(super) committer: Arc<Committer>,
     pub(super) prealloc: Prealloc,
-    /// This opening's index among the journal's epochs.
-    epoch: u32,
     is_strict: bool,
     background: Option<Background>,
 }
@@ -39,12 +37,10 @@ impl Appender {
         let committer = Committer::new(contents, options)?;
         let tail = contents.tail.lock();
         let prealloc = Prealloc::new(&tail.end, options);
-        let epoch = (tail.end.state.epochs.len() - 1) as u32;
         drop(tail);
         Ok(Arc::new_cyclic(|appender| Self {
             contents: Arc::clone(contents),
             prealloc,
-            epoch,
             is_strict: options.is_strict(),
             background: options
                 .pools
@@ -101,9 +97,10 @@ impl Appender {
     #[inline]
     #[allow(unsafe_code)]
     fn write_frame(&self, tail: &mut Tail, record: &Record<'_>) -> usize {
+        let epoch = (tail.end.state.epochs.len() - 1) as u32;
         // SAFETY: the journal's lock and the tail's make this the only writer, and readers borrow
         // nothing past the last frame: they go by the extents, or by the word that this publishes.
-        unsafe { frame::write(&tail.end.map, tail.end.state.end(), self.epoch, record) }
+        unsafe { frame::write(&tail.end.map, tail.end.state.end(), epoch, record) }
     }
 
     /// Makes the journal appendable, if it can be.

@@ -11,6 +11,7 @@ use super::contents::{Access, Contents};
 use super::format::checkpoint::Checkpoint;
 use super::format::header::SEGMENT_START;
 use super::format::mark::{Mark, MarkFile};
+use super::link::Link;
 use super::options::Options;
 use crate::error::{Error, Result};
 use crate::threads::Task;
@@ -31,6 +32,7 @@ pub(super) struct Committer {
     is_finished: Mutex<bool>,
     poison: OnceLock<Error>,
     pub(super) on_poison: OnceLock<Task>,
+    pub(super) link: OnceLock<Arc<dyn Link>>,
 }
 
 struct Syncing {
@@ -119,6 +121,7 @@ impl Committer {
             is_finished: Mutex::new(false),
             poison: OnceLock::new(),
             on_poison: OnceLock::new(),
+            link: OnceLock::new(),
         }))
     }
 
@@ -163,7 +166,9 @@ impl Committer {
                         synced: done.high,
                         strict,
                     });
-                    if strict {
+                    let link = self.link.get();
+                    let is_held_back = link.is_some_and(|link| link.note_synced(done.high));
+                    if strict && !is_held_back {
                         self.contents.watermark.advance(done.high);
                         self.contents.wake_readers();
                     }
@@ -260,6 +265,11 @@ impl Committer {
     fn set_poison(&self, cause: Error) {
         let session = &self.contents.files.id;
         tracing::error!(%session, %cause, "a sync failed; the journal takes nothing until it is reopened");
+        self.refuse(cause);
+    }
+
+    /// Takes nothing more, and has the session closed.
+    pub(super) fn refuse(&self, cause: Error) {
         let cause = self.poison.get_or_init(|| cause);
         self.contents.tail.lock().access = Access::Refused(cause.clone());
         if let Some(task) = self.on_poison.get() {

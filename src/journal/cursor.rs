@@ -106,6 +106,11 @@ impl Cursor {
         Ok(cursor)
     }
 
+    /// Lets it read up to `appended`, though strict durability still holds that back from others.
+    pub(super) fn reach(&mut self, appended: u64) {
+        self.high = appended;
+    }
+
     /// The offset of the next record.
     #[inline]
     pub(crate) fn offset(&self) -> u64 {

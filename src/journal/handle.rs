@@ -1,8 +1,8 @@
 //! One opening of a journal, for writing or for following another writer.
 
 use std::io::ErrorKind;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use super::append::Appender;
 use super::backend::store::Store;
@@ -11,6 +11,7 @@ use super::cursor::Cursor;
 use super::files::Files;
 use super::format::checkpoint::{Checkpoint, Opening};
 use super::format::frame::BAD_FRAME;
+use super::link::Link;
 use super::options::Options;
 use super::record::{Entry, Record};
 use super::recovery::{self, End};
@@ -25,10 +26,10 @@ pub(crate) struct Journal {
     pub(super) contents: Arc<Contents>,
     /// `None` in a read-only opening.
     pub(super) appender: Option<Arc<Appender>>,
-    /// What readers are told while this opening holds the lock.
-    own_epoch: Epoch,
+    /// What readers are told while this opening writes. A copy has none until then.
+    pub(super) own_epoch: OnceLock<Epoch>,
     /// Another opening may be writing.
-    is_following: AtomicBool,
+    pub(super) is_following: AtomicBool,
 }
 
 impl Journal {
@@ -65,7 +66,7 @@ impl Journal {
         }]);
         files.write_checkpoint(&state)?;
         let contents = Contents::new(files, End { state, map }, Access::Appendable, options);
-        Self::for_writing(contents, epoch, options)
+        Self::with_appender(contents, Some(epoch), options)
     }
 
     /// Takes the writer's lock. It changes nothing until the first append, unless it has to
@@ -76,7 +77,7 @@ impl Journal {
         let (mut end, was_recovered) = recovery::recover(&files)?;
         let epoch = end.state.begin_epoch()?;
         let contents = Contents::new(files, end, Access::EpochUnstored, options);
-        let journal = Self::for_writing(contents, epoch, options)?;
+        let journal = Self::with_appender(contents, Some(epoch), options)?;
         if was_recovered && let Some(appender) = &journal.appender {
             // With a checkpoint, the next opening need not recover again. History can be read
             // without one.
@@ -92,7 +93,7 @@ impl Journal {
     pub(crate) fn open_read_only(store: &dyn Store, id: &SessionId) -> Result<Arc<Self>> {
         let files = Files::open(store, id)?;
         let end = recovery::inspect(&files)?;
-        let own_epoch = end.state.epoch();
+        let own_epoch = end.state.epoch().into();
         let access = Access::Refused(Error::ReadOnly);
         Ok(Arc::new(Self {
             contents: Contents::new(files, end, access, &Options::default()),
@@ -102,16 +103,16 @@ impl Journal {
         }))
     }
 
-    fn for_writing(
+    pub(super) fn with_appender(
         contents: Arc<Contents>,
-        own_epoch: Epoch,
+        own_epoch: Option<Epoch>,
         options: &Options,
     ) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             appender: Some(Appender::new(&contents, options)?),
             contents,
-            own_epoch,
             is_following: AtomicBool::new(false),
+            own_epoch: own_epoch.map_or_else(OnceLock::new, OnceLock::from),
         }))
     }
 
@@ -157,7 +158,7 @@ impl Journal {
     }
 
     #[inline]
-    pub(super) fn append_at(&self, entry: &Entry<'_>, ts: u64) -> Result<Offset> {
+    pub(crate) fn append_at(&self, entry: &Entry<'_>, ts: u64) -> Result<Offset> {
         match &self.appender {
             Some(appender) => appender.append(entry, ts),
             None => Err(Error::ReadOnly),
@@ -171,7 +172,10 @@ impl Journal {
 
     fn sync_to(&self, offset: u64) -> Result<()> {
         match &self.appender {
-            Some(appender) if !self.is_following() => appender.committer.sync_to(offset),
+            Some(appender) if !self.is_following() => {
+                appender.committer.sync_to(offset)?;
+                self.link().map_or(Ok(()), |link| link.wait_for(offset))
+            }
             _ => Ok(()),
         }
     }
@@ -219,17 +223,15 @@ impl Journal {
 
     /// The epoch that a reader of the records up to the present watermark resumes with.
     pub(crate) fn epoch(&self) -> Epoch {
-        if self.is_following() {
-            self.contents.with_state(Checkpoint::epoch)
-        } else {
-            self.own_epoch.clone()
-        }
+        let own = self.own_epoch.get().filter(|_| !self.is_following());
+        own.cloned()
+            .unwrap_or_else(|| self.contents.with_state(Checkpoint::epoch))
     }
 
     /// Whether a reader that was at `offset` in `epoch` holds only records that are still here.
     pub(crate) fn continues(&self, epoch: &Epoch, offset: u64) -> Result<bool> {
         let state = &mut self.contents.tail.lock().end.state;
-        if self.is_following() {
+        if !self.is_copy() && self.is_following() {
             // The writer may have begun an epoch in which it has appended nothing yet.
             state.epochs = self.contents.files.checkpoint()?.epochs;
         }
@@ -251,6 +253,10 @@ impl Journal {
             self.sync()?;
         }
         let mut cursor = self.cursor(offset)?;
+        if self.appender.is_none() {
+            // A link's view of the journal must not wait for the link.
+            cursor.reach(self.summary().appended);
+        }
         if cursor.has_next() {
             cursor.read().map(look)
         } else {
@@ -270,7 +276,16 @@ impl Journal {
     }
 
     pub(crate) fn is_following(&self) -> bool {
-        self.is_following.load(SeqCst)
+        self.is_copy() || self.is_following.load(SeqCst)
+    }
+
+    /// Whether it is a copy of what another host writes, which its link fills.
+    pub(crate) fn is_copy(&self) -> bool {
+        self.own_epoch.get().is_none()
+    }
+
+    pub(crate) fn link(&self) -> Option<&dyn Link> {
+        Some(&**self.appender.as_ref()?.committer.link.get()?)
     }
 
     pub(crate) fn has_writer(&self) -> Result<bool> {
@@ -279,6 +294,9 @@ impl Journal {
 
     /// If it is following, takes in what the writer has appended since.
     pub(crate) fn refresh(&self) -> Result<()> {
+        if self.is_copy() {
+            return self.link().map_or(Ok(()), Link::watch);
+        }
         if !self.is_following() {
             return Ok(());
         }
@@ -347,6 +365,9 @@ impl Journal {
         let stored = appender.committer.finish(stores && was_written);
         self.contents.watermark.wake_all(&mut Vec::new());
         self.contents.files.folder.unlock();
+        if let Some(link) = self.link() {
+            link.close();
+        }
         stored
     }
 }

@@ -2,8 +2,8 @@
 //! of clients. `docs/journal.md` has the format.
 //!
 //! The files, each of which uses only those before it: `record`, `backend`, `format`, `supplied`,
-//! `options`, `watermark`, `files`, `recovery`, `contents`, `cursor`, `prealloc`, `commit`,
-//! `prefault`, `flush`, `append`, `summary`, `handle`, `draft`, `repair`.
+//! `options`, `watermark`, `files`, `recovery`, `contents`, `cursor`, `prealloc`, `link`, `commit`,
+//! `prefault`, `flush`, `append`, `summary`, `handle`, `draft`, `shipping`, `copy`, `repair`.
 //!
 //! Lock order: `Committer::is_finished`, `Committer::syncing`, `Contents::tail`, `Prealloc::next`,
 //! `Contents::maps`, `Watermark::parked`. Only `is_finished`, `tail` and `next` are ever held while
@@ -13,12 +13,15 @@ mod append;
 mod backend;
 mod commit;
 mod contents;
+#[cfg(feature = "s3")]
+mod copy;
 mod cursor;
 mod draft;
 mod files;
 mod flush;
 mod format;
 mod handle;
+mod link;
 mod options;
 mod prealloc;
 mod prefault;
@@ -26,6 +29,8 @@ mod primitives;
 mod record;
 mod recovery;
 mod repair;
+#[cfg(feature = "s3")]
+mod shipping;
 mod summary;
 mod supplied;
 #[cfg(test)]
@@ -47,3 +52,5 @@ pub use self::repair::Repair;
 pub(crate) use self::repair::repair;
 pub(crate) use self::supplied::Supplied;
 pub(crate) use self::watermark::Wake;
+#[cfg(feature = "s3")]
+pub(crate) use self::{copy::DraftCopy, format::checkpoint::Opening, link::Link};

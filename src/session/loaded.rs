@@ -1,10 +1,12 @@
 //! Puts a session's parts together, and takes them down again.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use crossbeam_channel::Receiver;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
@@ -24,6 +26,7 @@ use super::records::unfinished::{self, Unfinished};
 use super::retry_keys::RetryKeys;
 use super::subscribe::registry::Subscribers;
 use super::subscribe::subscriber::CloseReason;
+use super::takeover::Takeover;
 use super::turn::open::OpenTurns;
 use super::turn::state::{TurnEvent, TurnState};
 use super::usage::{Lease, Usage};
@@ -60,6 +63,7 @@ pub(crate) struct Loaded {
     pub(super) unloaded: Arc<Latch>,
     /// Whether this host may change the session. It is empty until the agent's name is known.
     verdict: OnceLock<Result<()>>,
+    takeover: Takeover,
 }
 
 impl Loaded {
@@ -97,10 +101,7 @@ impl Loaded {
             log: Arc::clone(&parts.log),
             subscribers: Arc::clone(&parts.subscribers),
             open_turns: Arc::clone(&parts.open_turns),
-            unfinished: unfinished
-                .iter()
-                .map(|prompt| (prompt.resumable.first_turn_id, prompt.first_record))
-                .collect(),
+            unfinished: first_records(&unfinished),
             refused: Default::default(),
             reports: commands.post(Command::Recorded),
             on_closing: notices.on_closing,
@@ -122,6 +123,7 @@ impl Loaded {
         }
         let loaded = Arc::new(Self {
             env: Arc::clone(env),
+            takeover: Takeover::of(&parts.log),
             parts,
             usage,
             assignment,
@@ -281,6 +283,7 @@ impl Loaded {
 
     #[cold]
     fn judge(&self) -> Result<()> {
+        self.take_over(&crossbeam_channel::never())?;
         if self.needs_description() {
             self.env.source.describe()?;
         }
@@ -298,6 +301,51 @@ impl Loaded {
             self.usage.open_fast_path();
         }
         TurnState::unless_abandoned(|| verdict.clone())
+    }
+
+    /// Whether another host writes it, or may. `check_writable` then takes it over.
+    pub(crate) fn is_copy(&self) -> bool {
+        self.takeover.is_pending()
+    }
+
+    /// Makes a copy the writer. It is [`Error::Locked`] while a live host is, and may wait for a
+    /// lease to learn that.
+    pub(crate) fn take_over(&self, cancelled: &Receiver<()>) -> Result<()> {
+        if !self.is_copy() {
+            return Ok(());
+        }
+        self.env.source.describe_until(cancelled)?;
+        self.env
+            .source
+            .check_name(self.created().agent.as_deref())?;
+        self.takeover.run(&self.parts.log, cancelled, || {
+            let (_, unfinished) = Self::recover(&self.parts.log, &self.env)?;
+            self.parts
+                .open_turns
+                .go_on_from(self.journal().summary().last_turn);
+            self.recorder.send(Job::Inherit(first_records(&unfinished)));
+            self.has_unfinished.store(!unfinished.is_empty(), SeqCst);
+            *self.unfinished.lock() = unfinished;
+            self.parts.subscribers.alert_all();
+            Ok(())
+        })
+    }
+
+    /// Gives the verdict that needs no waiting, so that another agent's session is let go at once.
+    pub(crate) fn judge_unless_copy(&self) {
+        if !self.is_copy() {
+            drop(self.check_writable());
+        }
+    }
+
+    #[cfg(feature = "s3")]
+    pub(crate) fn subscribers(&self) -> &Subscribers {
+        &self.parts.subscribers
+    }
+
+    #[cfg(feature = "s3")]
+    pub(crate) fn limits(&self) -> &crate::limits::Limits {
+        &self.env.limits
     }
 
     /// Lets the host of the session's own agent have it, and follows that host.
@@ -364,4 +412,9 @@ impl Loaded {
     pub(crate) fn is_own_thread(&self) -> bool {
         self.parts.open_turns.is_own_thread()
     }
+}
+
+fn first_records(unfinished: &[Unfinished]) -> BTreeMap<TurnId, u64> {
+    let first = |prompt: &Unfinished| (prompt.resumable.first_turn_id, prompt.first_record);
+    unfinished.iter().map(first).collect()
 }

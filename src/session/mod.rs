@@ -35,6 +35,7 @@ mod records;
 mod retry_keys;
 mod role;
 mod subscribe;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod tool_call;

@@ -31,6 +31,8 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) enum Job {
+    /// What the last holder left, for a session that this host has taken over.
+    Inherit(BTreeMap<TurnId, u64>),
     Accept {
         turn: Arc<TurnState>,
         record: Box<Accepted>,
@@ -124,6 +126,7 @@ impl Recorder {
                     }
                     written.push(Written::Begun(turn, begun));
                 }
+                Job::Inherit(unfinished) => recorder.unfinished = unfinished,
                 Job::Stopping { turn, is_suspended } => {
                     // If this fails, so does the turn's last record, which is reported.
                     drop(recorder.log.turn_stopping(turn, is_suspended));
@@ -304,7 +307,11 @@ impl Recorder {
         on_closing();
         let closed = contain(|| log.journal.close()).unwrap_or(Ok(()));
         // A checkpoint that could not be stored is no loss.
-        if let Some(cause) = unwritten.clone().or(log.journal.poison().cloned()) {
+        // Nor is a session that another host has taken or deleted.
+        let cause = unwritten.clone().or(log.journal.poison().cloned());
+        if let Some(cause) =
+            cause.filter(|why| !matches!(why, Error::Locked(_) | Error::UnknownSession))
+        {
             env.loss.get_or_init(|| cause);
         }
         contain(|| {

@@ -72,7 +72,8 @@ impl Pools {
         }
     }
 
-    fn dismiss(&self) -> Vec<JoinHandle<()>> {
+    /// Like `stop`, but leaves the threads to the caller.
+    pub(crate) fn dismiss(&self) -> Vec<JoinHandle<()>> {
         let mut threads = self.control.dismiss();
         threads.append(&mut self.disk.dismiss());
         threads

@@ -1,6 +1,7 @@
 //! A stock ACP client on a child's stdio.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
@@ -15,22 +16,39 @@ pub struct Editor {
     pub inbox: Vec<Value>,
     pub hello: Value,
     incoming: Receiver<String>,
+    /// In place of the child's stdin.
+    socket: Option<UnixStream>,
     next_id: u64,
 }
 
 impl Editor {
     pub fn start(command: &mut Command) -> Self {
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(0)
-            .spawn()
-            .unwrap();
-        let (lines, (sender, incoming)) = (
-            BufReader::new(child.stdout.take().unwrap()).lines(),
-            unbounded(),
-        );
+        let mut child = Self::spawn(command.stderr(Stdio::piped()));
+        let output = child.stdout.take().unwrap();
+        Self::reading(child, output, None)
+    }
+
+    /// Starts a server, and talks to it on its Unix socket.
+    pub fn on_socket(command: &mut Command, path: &std::path::Path) -> Self {
+        let (child, mut socket) = (Self::spawn(command), None);
+        crate::world::eventually(|| {
+            socket = UnixStream::connect(path).ok();
+            socket.is_some()
+        });
+        Self::reading(child, socket.as_ref().unwrap().try_clone().unwrap(), socket)
+    }
+
+    fn spawn(command: &mut Command) -> Child {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.process_group(0).spawn().unwrap()
+    }
+
+    fn reading(
+        child: Child,
+        output: impl Read + Send + 'static,
+        socket: Option<UnixStream>,
+    ) -> Self {
+        let (lines, (sender, incoming)) = (BufReader::new(output).lines(), unbounded());
         std::thread::spawn(move || {
             lines
                 .map_while(Result::ok)
@@ -41,6 +59,7 @@ impl Editor {
             inbox: Vec::new(),
             hello: Value::Null,
             incoming,
+            socket,
             next_id: 0,
         }
     }
@@ -61,12 +80,11 @@ impl Editor {
 
     pub fn post(&mut self, mut message: Value) {
         message["jsonrpc"] = "2.0".into();
-        self.child
-            .stdin
-            .as_mut()
-            .unwrap()
-            .write_all(format!("{message}\n").as_bytes())
-            .unwrap();
+        let input: &mut dyn Write = match &mut self.socket {
+            Some(socket) => socket,
+            None => self.child.stdin.as_mut().unwrap(),
+        };
+        input.write_all(format!("{message}\n").as_bytes()).unwrap();
     }
 
     pub fn send(&mut self, method: &str, params: Value) -> u64 {

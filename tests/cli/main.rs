@@ -5,6 +5,7 @@ mod commands;
 mod editor;
 mod faithful;
 mod faults;
+mod hosts;
 mod keeper;
 mod launches;
 mod library;

@@ -122,6 +122,9 @@ fn set_config_option(mut request: Request, reply: &mut Reply) -> Result<()> {
                 result["configOptions"] = settings.options().into();
                 Ok(result)
             });
+            if session.loaded.is_copy() {
+                return methods::serve(request, reply);
+            }
             methods::hand_to_agent(request, &session, reply)
         },
     )

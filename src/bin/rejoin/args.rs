@@ -4,10 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, Parser, Subcommand};
 use rejoin::access::Scope;
 
 use crate::library_args::{Export, Fork, Import, Prune, PruneRules, Search};
+use crate::store::{Bucket, Replicating};
 use crate::web::{Share, Tls, Web};
 
 /// Durable AI agent sessions: leave, come back, and find the turn still running.
@@ -51,6 +52,8 @@ pub enum Command {
     Stop,
     /// List sessions, newest first
     Ls {
+        #[command(flatten)]
+        bucket: Bucket,
         /// Only the sessions of this folder
         #[arg(long, value_name = "DIR", num_args = 0..=1, default_missing_value = ".")]
         cwd: Option<PathBuf>,
@@ -72,6 +75,8 @@ pub enum Command {
     Prune(Prune),
     /// Check every record of one session, or of all
     Verify {
+        #[command(flatten)]
+        bucket: Bucket,
         /// A session id, or a unique prefix of one
         session: Option<String>,
         /// Print one JSON object per sound session
@@ -89,6 +94,8 @@ pub enum Command {
     },
     /// Delete sessions, also if a keeper holds them
     Rm {
+        #[command(flatten)]
+        bucket: Bucket,
         /// Session ids, or unique prefixes of them
         #[arg(required = true, value_name = "SESSION")]
         sessions: Vec<String>,
@@ -153,12 +160,13 @@ pub struct Serve {
 
 /// The flags that decide who gets in.
 #[derive(Args, Clone, Default, PartialEq)]
+#[command(group(ArgGroup::new("callers").args(["keyring", "advertise"]).multiple(true)))]
 pub struct Access {
     /// Listen on this Unix socket
     #[arg(long, value_name = "PATH")]
     pub socket: Option<PathBuf>,
     /// Listen for token holders at ws://ADDR/acp; a bare port means 127.0.0.1
-    #[arg(long, value_name = "ADDR", requires = "keyring")]
+    #[arg(long, value_name = "ADDR", requires = "callers")]
     pub listen: Option<String>,
     #[command(flatten)]
     pub tls: Tls,
@@ -174,6 +182,8 @@ pub struct Access {
     /// Serve history only, and write nothing
     #[arg(long)]
     pub read_only: bool,
+    #[command(flatten)]
+    pub replicating: Replicating,
 }
 
 #[derive(Args)]
@@ -194,6 +204,8 @@ pub struct Attach {
 
 #[derive(Args)]
 pub struct Log {
+    #[command(flatten)]
+    pub bucket: Bucket,
     /// A session id, or a unique prefix of one
     pub session: String,
     /// Start at this offset
@@ -256,7 +268,7 @@ impl Access {
     /// These flags again, with absolute paths, for a keeper's command line and for comparing with a
     /// running one's.
     pub fn to_args(&self) -> std::io::Result<Vec<OsString>> {
-        let mut args: Vec<OsString> = Vec::new();
+        let mut args: Vec<OsString> = self.replicating.to_args().collect();
         for (flag, path) in [
             ("--socket", &self.socket),
             ("--keyring", &self.keyring),

@@ -12,6 +12,7 @@ use crate::args::{Attach, Log, Serve};
 use crate::chat::{self, Link};
 use crate::hosting::COUNTER;
 use crate::keeper::{self, Folder, Keeper, Launch, Request, Route};
+use crate::store::{Bucket, Source};
 use crate::transcript::one_line;
 use crate::{listing, sessions, terminal};
 
@@ -154,8 +155,9 @@ fn join_keeper(dir: &Path, args: &Attach) -> Result<()> {
     }
     if args.agent.is_empty() && info.agent.as_deref().is_some_and(|agent| agent != COUNTER) {
         sessions::log(
-            dir,
+            &Source::Directory(dir.to_owned()),
             &Log {
+                bucket: Bucket::default(),
                 session: info.id.to_string(),
                 from: 1,
                 follow: false,

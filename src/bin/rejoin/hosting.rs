@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rejoin::access::TokenPolicy;
+use rejoin::access::{AccessRequest, Grant, Policy};
 use rejoin::crossbeam_channel::{self, Receiver};
 use rejoin::web::{Door, Offer};
 use rejoin::{Durability, Host, HostBuilder, Limits, Listener, Server, WebSocketOptions};
@@ -25,7 +26,11 @@ pub fn policy(access: &Access) -> Result<Option<TokenPolicy>> {
 }
 
 /// A host with these flags, and as yet no agent.
-pub fn builder(args: &Serve, policy: Option<&TokenPolicy>, wraps_agents: bool) -> HostBuilder {
+pub fn builder(
+    args: &Serve,
+    policy: Option<&TokenPolicy>,
+    wraps_agents: bool,
+) -> Result<HostBuilder> {
     let mut limits = Limits::default();
     limits.cancel_grace = args.cancel_grace;
     if wraps_agents {
@@ -44,9 +49,20 @@ pub fn builder(args: &Serve, policy: Option<&TokenPolicy>, wraps_agents: bool) -
     if let Some(retention) = args.prune.retention() {
         builder = builder.retention(retention);
     }
-    match policy.filter(|_| args.access.require_token) {
+    if let Some(replication) = args.access.replicating.settings()? {
+        builder = builder.replicate(replication);
+    }
+    Ok(match policy.filter(|_| args.access.require_token) {
         Some(policy) => builder.policy(policy.clone()),
         None => builder,
+    })
+}
+
+struct Nobody;
+
+impl Policy for Nobody {
+    fn authorize(&self, _: &AccessRequest) -> Result<Grant, rejoin::BoxError> {
+        Err("there is no keyring".into())
     }
 }
 
@@ -61,12 +77,15 @@ pub struct Listeners {
 impl Listeners {
     pub fn start(server: &Server, access: &Access, policy: Option<TokenPolicy>) -> Result<Self> {
         let mut listeners = Self::default();
-        if let Some((address, policy)) = access.listen.as_ref().zip(policy) {
+        if let Some(address) = &access.listen {
+            // With no keyring only other hosts get in, and the host itself admits those.
+            let options =
+                policy.map_or_else(|| WebSocketOptions::new(Nobody), WebSocketOptions::new);
             let address = on_loopback_if_bare(address);
-            let mut options = access.allow_origin.iter().fold(
-                WebSocketOptions::new(policy),
-                WebSocketOptions::allow_origin,
-            );
+            let mut options = access
+                .allow_origin
+                .iter()
+                .fold(options, WebSocketOptions::allow_origin);
             let identity = access.tls.load()?;
             let is_secure = identity.is_some();
             if let Some(identity) = identity {

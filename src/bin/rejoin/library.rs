@@ -19,6 +19,7 @@ use crate::keeper::{Keeper, Request, Route};
 use crate::library_args::{self as args, Format, PruneRules};
 use crate::listing::{self, ShortIds};
 use crate::sessions::{self, advance, escape_controls, progress, progress_bar};
+use crate::store::Source;
 use crate::transcript::{one_line, printable};
 
 pub fn search(dir: &Path, args: &args::Search) -> Result<()> {
@@ -96,8 +97,8 @@ fn print_id(id: &SessionId, as_json: bool) -> Result<()> {
     Ok(writeln!(io::stdout(), "{line}")?)
 }
 
-pub fn export(dir: &Path, args: &args::Export) -> Result<()> {
-    let host = sessions::read_only(dir)?;
+pub fn export(source: &Source, args: &args::Export) -> Result<()> {
+    let host = source.open(true)?;
     let id = sessions::resolve(&host, &args.session)?;
     let output = args.output.as_deref().filter(|path| *path != "-");
     let extension = output.map(|path| path.extension().unwrap_or_default().to_ascii_lowercase());
@@ -185,13 +186,16 @@ pub fn import(dir: &Path, args: &args::Import) -> Result<()> {
     print_id(&imported.with_context(failed)?, args.json)
 }
 
-pub fn prune(dir: &Path, args: &args::Prune) -> Result<()> {
+pub fn prune(source: &Source, args: &args::Prune) -> Result<()> {
     let rules = PruneRules {
         older_than: args.older_than,
         max_size: args.max_size,
     };
-    let mut pruned = prune_in_keepers(dir, &rules, args.dry_run)?;
-    let host = Host::builder().read_only(args.dry_run).open(dir)?;
+    let mut pruned = match source.dir() {
+        Some(dir) => prune_in_keepers(dir, &rules, args.dry_run)?,
+        None => Vec::new(),
+    };
+    let host = source.open(args.dry_run)?;
     // A dry run here would take newer sessions in place of those that a keeper has named.
     if !args.dry_run || pruned.is_empty() {
         let retention = rules.retention().unwrap_or_default().dry_run(args.dry_run);

@@ -49,6 +49,8 @@ pub enum Format {
 
 #[derive(Args)]
 pub struct Export {
+    #[command(flatten)]
+    pub bucket: crate::store::Bucket,
     /// A session id, or a unique prefix of one
     pub session: String,
     /// [default: markdown on stdout and for .md, jsonl for .jsonl, else archive]
@@ -83,6 +85,8 @@ pub struct Import {
 #[derive(Args)]
 #[command(group(ArgGroup::new("rule").required(true).multiple(true)))]
 pub struct Prune {
+    #[command(flatten)]
+    pub bucket: crate::store::Bucket,
     /// Remove the sessions that have had no record for this long, such as 30d
     #[arg(long, value_name = "AGE", value_parser = age, group = "rule")]
     pub older_than: Option<Duration>,

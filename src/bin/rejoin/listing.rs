@@ -10,7 +10,8 @@ use console::{Alignment, Style, Term, measure_text_width, pad_str, truncate_str}
 use rejoin::{Error, Host, SessionId, SessionInfo, SessionState};
 use serde_json::{Value, json};
 
-use crate::sessions::{escape_controls, read_only};
+use crate::sessions::escape_controls;
+use crate::store::Source;
 use crate::transcript::one_line;
 
 const HEADER: [&str; 7] = ["ID", "TITLE", "AGENT", "STATE", "AGE", "SIZE", "FOLDER"];
@@ -53,8 +54,8 @@ impl ShortIds {
     }
 }
 
-pub fn list(dir: &Path, cwd: Option<&Path>, as_json: bool) -> Result<()> {
-    let host = read_only(dir)?;
+pub fn list(source: &Source, cwd: Option<&Path>, as_json: bool) -> Result<()> {
+    let host = source.open(true)?;
     let mut sessions = host.list()?;
     let cwd = cwd.map(std::path::absolute).transpose()?;
     sessions.retain(|info| cwd.as_ref().is_none_or(|cwd| info.is_in_folder(cwd)));
@@ -66,7 +67,10 @@ pub fn list(dir: &Path, cwd: Option<&Path>, as_json: bool) -> Result<()> {
     } else if sessions.is_empty() {
         let of = cwd.map(|cwd| format!(" of {}", cwd.display()));
         let of = of.unwrap_or_default();
-        crate::note(&format!("no sessions{of} in {}", dir.display()));
+        let place = source
+            .dir()
+            .map_or("the bucket".into(), Path::to_string_lossy);
+        crate::note(&format!("no sessions{of} in {place}"));
     } else {
         if io::stdout().is_terminal() {
             sessions.sort_by_key(|info| info.state != SessionState::WaitingForApproval);

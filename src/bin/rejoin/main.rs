@@ -12,6 +12,7 @@ mod listing;
 mod metrics;
 mod serve;
 mod sessions;
+mod store;
 mod terminal;
 mod transcript;
 mod web;
@@ -83,16 +84,20 @@ fn run(cli: Cli) -> Result<()> {
         Command::Serve { serve, metrics, .. } => serve::run(&dir()?, serve, metrics.as_deref()),
         Command::Detach { args } => keeper::detach(args),
         Command::Stop => keeper::stop_all(&dir()?),
-        Command::Ls { cwd, json } => listing::list(&dir()?, cwd.as_deref(), *json),
-        Command::Log(args) => sessions::log(&dir()?, args),
+        Command::Ls { bucket, cwd, json } => listing::list(&bucket.or(dir)?, cwd.as_deref(), *json),
+        Command::Log(args) => sessions::log(&args.bucket.or(dir)?, args),
         Command::Search(args) => library::search(&dir()?, args),
         Command::Fork(args) => library::fork(&dir()?, args),
-        Command::Export(args) => library::export(&dir()?, args),
+        Command::Export(args) => library::export(&args.bucket.or(dir)?, args),
         Command::Import(args) => library::import(&dir()?, args),
-        Command::Prune(args) => library::prune(&dir()?, args),
-        Command::Verify { session, json } => sessions::verify(&dir()?, session.as_deref(), *json),
+        Command::Prune(args) => library::prune(&args.bucket.or(dir)?, args),
+        Command::Verify {
+            bucket,
+            session,
+            json,
+        } => sessions::verify(&bucket.or(dir)?, session.as_deref(), *json),
         Command::Repair { session, json } => sessions::repair(&dir()?, session, *json),
-        Command::Rm { sessions } => sessions::remove(&dir()?, sessions),
+        Command::Rm { bucket, sessions } => sessions::remove(&bucket.or(dir)?, sessions),
         Command::Web(args) => web::run(&dir()?, args),
         Command::Share(args) => web::share(&dir()?, args),
         Command::Devices { json } => web::devices(&dir()?, *json),

@@ -22,7 +22,7 @@ pub fn run(dir: &Path, args: &Serve, metrics: Option<&str>) -> Result<()> {
     let stop = hosting::signals(&[SIGTERM, SIGINT])?;
     hosting::prepare_process();
     let (policy, child) = (hosting::policy(&args.access)?, child_agent(args)?);
-    let builder = hosting::builder(args, policy.as_ref(), child.is_some());
+    let builder = hosting::builder(args, policy.as_ref(), child.is_some())?;
     let builder = match &child {
         Some(child) => builder.factory(child.clone()),
         None => builder.agent(COUNTER, Counter::start),

@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::args::Log;
 use crate::keeper::{Keeper, Request, Route};
+use crate::store::Source;
 use crate::transcript::Transcript;
 
 pub fn read_only(dir: &Path) -> Result<Host> {
@@ -20,11 +21,12 @@ pub fn read_only(dir: &Path) -> Result<Host> {
 
 /// A whole id, or a prefix of only one.
 pub fn resolve(host: &Host, prefix: &str) -> Result<SessionId> {
+    // A whole id needs no list, which in a bucket may be long.
+    if let Some(id) = prefix.parse().ok().filter(|id| host.info(id).is_ok()) {
+        return Ok(id);
+    }
     let mut matches = host.ids()?;
     matches.retain(|id| !prefix.is_empty() && id.as_str().starts_with(prefix));
-    if matches.iter().any(|id| id.as_str() == prefix) {
-        matches.retain(|id| id.as_str() == prefix);
-    }
     matches.retain(|id| host.info(id).is_ok());
     ensure!(
         matches.len() < 2,
@@ -37,8 +39,8 @@ pub fn resolve(host: &Host, prefix: &str) -> Result<SessionId> {
         .with_context(|| format!("{prefix:?}"))
 }
 
-pub fn log(dir: &Path, args: &Log) -> Result<()> {
-    let host = read_only(dir)?;
+pub fn log(source: &Source, args: &Log) -> Result<()> {
+    let host = source.open(true)?;
     let mut subscription = host.attach(
         &resolve(&host, &args.session)?,
         Attach::from_offset(Offset::new(args.from)),
@@ -121,10 +123,12 @@ pub fn advance(bar: ProgressBar) -> impl FnMut(u64, u64) {
     }
 }
 
-pub fn verify(dir: &Path, session: Option<&str>, as_json: bool) -> Result<()> {
+pub fn verify(source: &Source, session: Option<&str>, as_json: bool) -> Result<()> {
     // A mistyped path must not pass for a sound backup.
-    ensure!(dir.is_dir(), "there is no directory {}", dir.display());
-    let host = read_only(dir)?;
+    if let Some(dir) = source.dir() {
+        ensure!(dir.is_dir(), "there is no directory {}", dir.display());
+    }
+    let host = source.open(true)?;
     let print = |id: &SessionId, records: u64| match as_json {
         true => writeln!(
             io::stdout(),
@@ -189,13 +193,13 @@ pub fn repair(dir: &Path, prefix: &str, as_json: bool) -> Result<()> {
 }
 
 /// One mistyped id removes none.
-pub fn remove(dir: &Path, prefixes: &[String]) -> Result<()> {
-    let host = read_only(dir)?;
+pub fn remove(source: &Source, prefixes: &[String]) -> Result<()> {
+    let host = source.open(true)?;
     let ids = prefixes.iter().map(|prefix| resolve(&host, prefix));
     let ids = ids.collect::<Result<BTreeSet<_>>>()?;
     let mut failures: Vec<_> = ids
         .iter()
-        .filter_map(|id| remove_one(dir, id).err())
+        .filter_map(|id| remove_one(source, id).err())
         .collect();
     let last = failures.pop();
     for failure in failures {
@@ -204,11 +208,11 @@ pub fn remove(dir: &Path, prefixes: &[String]) -> Result<()> {
     last.map_or(Ok(()), Err)
 }
 
-fn remove_one(dir: &Path, id: &SessionId) -> Result<()> {
-    let mut removed = Host::builder()
-        .open(dir)?
-        .delete(id)
-        .map_err(anyhow::Error::from);
+fn remove_one(source: &Source, id: &SessionId) -> Result<()> {
+    let mut removed = source.open(false)?.delete(id).map_err(anyhow::Error::from);
+    let Some(dir) = source.dir() else {
+        return removed;
+    };
     if removed
         .as_ref()
         .is_err_and(|error| matches!(error.downcast_ref(), Some(Error::Locked(_))))

@@ -170,7 +170,7 @@ impl Scan<'_> {
     }
 
     fn read(&mut self, id: &SessionId, last: u64, streams: &mut Streams<'_>) -> Result<()> {
-        let mut cursor = self.host.inner.stored.journal(id)?.cursor(1)?;
+        let mut cursor = self.host.journal(id)?.cursor(1)?;
         while cursor.offset() <= last && cursor.has_next() && !self.is_stopped {
             let record = cursor.read()?;
             if record.ts() >= self.since {

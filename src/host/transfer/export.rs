@@ -72,7 +72,7 @@ impl Host {
         mut out: impl Write,
         mut progress: impl FnMut(u64, u64),
     ) -> Result<()> {
-        let journal = self.inner.stored.journal(id)?;
+        let journal = self.journal(id)?;
         let mut exporter = Exporter {
             id,
             journal: &journal,

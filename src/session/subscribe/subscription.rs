@@ -450,7 +450,7 @@ impl Subscription {
         if place.subscriber.closed().is_some() || journal.is_following() {
             last = journal.high();
         }
-        if journal.is_following() {
+        if journal.is_following() || journal.link().is_some() {
             // Read after the watermark, so that it covers every record up to there.
             self.epoch = journal.epoch();
         }

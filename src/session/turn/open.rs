@@ -25,6 +25,11 @@ struct State {
 }
 
 impl OpenTurns {
+    /// For a copy that begins to write: its holder has given out ids since it was loaded.
+    pub(in crate::session) fn go_on_from(&self, last_id: u32) {
+        self.state.lock().last_id = last_id;
+    }
+
     pub(crate) fn new(last_id: u32) -> Arc<Self> {
         Arc::new(Self {
             key: SessionKey::new(),

@@ -19,3 +19,5 @@ pub(crate) use self::listen::Site;
 pub use self::listen::WebSocketOptions;
 #[cfg(feature = "tls")]
 pub use self::tls::TlsIdentity;
+#[cfg(feature = "s3")]
+pub(crate) use self::tls::provider;

@@ -84,7 +84,7 @@ fn read_pem<T>(
 }
 
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-fn provider() -> Result<Arc<CryptoProvider>> {
+pub(crate) fn provider() -> Result<Arc<CryptoProvider>> {
     let provider = rustls_graviola::default_provider();
     // It panics at its first use on a processor that is too old, so that use is made here.
     threads::contain(|| {
@@ -98,7 +98,7 @@ fn provider() -> Result<Arc<CryptoProvider>> {
 }
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-fn provider() -> Result<Arc<CryptoProvider>> {
+pub(crate) fn provider() -> Result<Arc<CryptoProvider>> {
     Ok(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
 }
 

@@ -59,7 +59,7 @@ pub fn run(keeper: &Keeper, args: &Serve) -> Result<()> {
         .lock(&args.access)?
         .context("another keeper is running but does not answer; `rejoin stop` ends it")?;
     let policy = hosting::policy(&args.access)?;
-    let host = hosting::builder(args, policy.as_ref(), true).open(&keeper.dir)?;
+    let host = hosting::builder(args, policy.as_ref(), true)?.open(&keeper.dir)?;
     let (end, ended) = crossbeam_channel::bounded(1);
     let daemon = Arc::new(Daemon {
         access: args.access.clone(),

@@ -1,0 +1,334 @@
+//! Takes a request to the host that holds its session, or the session to this host.
+//!
+//! Only requests travel. A client's records always come from the copy here, so its attach goes on
+//! through any takeover.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use crossbeam_channel::never;
+use serde_json::{Value, json};
+
+use super::connection::Lane;
+use super::method::Method;
+use super::outbox::{Reply, Then};
+use super::prompting::{self, ACCEPTED};
+use super::prompts::PromptKey;
+use super::request::Request;
+use super::responses;
+use crate::error::{Error, Result, RpcError};
+use crate::host::uplink::{Heard, Uplink};
+use crate::id::{SessionId, TurnId};
+use crate::jsonrpc::{self, Reason};
+use crate::random::random_hex;
+use crate::replica::{Beat, Shared};
+use crate::session::Session;
+use crate::threads::{self, Latch};
+
+type Serve = fn(Request, &mut Reply) -> Result<()>;
+
+/// `serve_here` is given what needs no holder, and what this host turns out to hold.
+pub(super) fn serve(mut request: Request, reply: &mut Reply, serve_here: Serve) -> Result<()> {
+    let shared = request.host().inner.shared().cloned();
+    let Some(shared) = shared.filter(|_| needs_holder(&request)) else {
+        return serve_here(request, reply);
+    };
+    let (id, connection) = (request.session_id()?, Arc::clone(&request.connection));
+    if matches!(
+        request.method,
+        Method::Cancel | Method::Close | Method::Archive
+    ) {
+        connection.prompts.lock().cancel_queued(&id);
+        prompting::cancel(&request)?;
+    }
+    let is_held = |session: Session| !session.loaded.is_copy() && !is_in_doubt(&session);
+    if !connection.workers.is_busy_with(&id) && request.host().loaded(&id).is_some_and(is_held) {
+        return serve_here(request, reply);
+    }
+    let mut prompt = None;
+    if request.method == Method::Prompt {
+        // It may have to be sent again, to the holder's successor.
+        let key = prompting::retry_key(&request).map(str::to_owned);
+        request.rider.retry_key = Some(key.map_or_else(random_hex::<16>, Ok)?);
+        prompt = Some(
+            connection
+                .prompts
+                .lock()
+                .queue(reply.id().unwrap_or_default(), &id),
+        );
+    }
+    let key = prompt.as_ref().map(|(key, _)| key.clone());
+    let deferred = request.defer(Lane::Session(id.clone()), reply, move |request, reply| {
+        let (key, cancelled) =
+            prompt.map_or_else(Default::default, |(key, latch)| (Some(key), latch));
+        Errand {
+            shared,
+            request,
+            id,
+            key,
+            cancelled,
+            serve_here,
+        }
+        .run(reply.take(), None);
+        Ok(())
+    });
+    if let Some(key) = key.filter(|_| deferred.is_err()) {
+        connection.prompts.lock().forget(&key);
+    }
+    deferred
+}
+
+fn needs_holder(request: &Request) -> bool {
+    match request.method {
+        Method::Prompt | Method::Cancel | Method::Configure | Method::Close => true,
+        Method::SetTitle | Method::Archive | Method::Unarchive => true,
+        Method::Other => request.params.contains_key("sessionId"),
+        _ => false,
+    }
+}
+
+fn is_in_doubt(session: &Session) -> bool {
+    (session.loaded.journal().link()).is_some_and(|link| link.is_in_doubt())
+}
+
+struct Errand {
+    shared: Arc<Shared>,
+    request: Request,
+    id: SessionId,
+    /// Only a prompt has one, and can be cancelled.
+    key: Option<PromptKey>,
+    cancelled: Arc<Latch>,
+    serve_here: Serve,
+}
+
+/// A request that the holder has been sent.
+struct Sent {
+    uplink: Uplink,
+    number: u64,
+    /// It keeps the copy loaded.
+    session: Session,
+    response: Option<Result<Value, RpcError>>,
+}
+
+impl Errand {
+    /// A prompt leaves its worker once the holder has it, so that later requests can follow.
+    fn run(self, mut reply: Reply, mut sent: Option<Sent>) {
+        let mut is_on_worker = sent.is_none();
+        let mut failing_since = None;
+        let failure = loop {
+            let delivered = sent
+                .take()
+                .map_or_else(|| self.deliver(), |sent| Ok(Some(sent)));
+            let failure = match delivered {
+                Ok(None) => return self.serve_here(reply),
+                Ok(Some(sent)) if is_on_worker && self.key.is_some() => {
+                    // If it cannot start, dropping the reply answers the request.
+                    drop(threads::spawn("forwarded", move || {
+                        self.run(reply, Some(sent))
+                    }));
+                    return;
+                }
+                Ok(Some(mut sent)) => {
+                    let began = Instant::now();
+                    match self.await_response(&mut sent) {
+                        Ok(response) => return self.respond(reply, &sent.session, response),
+                        Err(failure) => {
+                            is_on_worker = false;
+                            failing_since =
+                                failing_since.filter(|_| began.elapsed() < self.shared.lease());
+                            failure
+                        }
+                    }
+                }
+                Err(failure) => failure,
+            };
+            // A holder that has died is replaced within a lease. An unknown method is not repeated.
+            let since = *failing_since.get_or_insert_with(Instant::now);
+            let may_pass = is_holders(&failure) && self.request.method != Method::Other;
+            if !may_pass || since.elapsed() > 2 * self.shared.lease() {
+                break failure;
+            }
+            if let Err(stopped) = self.shared.pause(&never()) {
+                break stopped;
+            }
+        };
+        self.forget();
+        reply.send(match failure {
+            Error::Cancelled => responses::prompt(&Err(Error::Cancelled)),
+            failure => Err(failure),
+        });
+    }
+
+    fn forget(&self) {
+        if let Some(key) = &self.key {
+            self.request.connection.prompts.lock().forget(key);
+        }
+    }
+
+    fn serve_here(self, mut reply: Reply) {
+        let connection = Arc::clone(&self.request.connection);
+        if let Err(error) = (self.serve_here)(self.request, &mut reply) {
+            reply.send(Err(error));
+        }
+        if let Some(key) = &self.key {
+            let mut prompts = connection.prompts.lock();
+            prompts.forget(key);
+            if self.cancelled.is_set() {
+                prompts.cancel_request(&key.0);
+            }
+        }
+    }
+
+    /// `None` if it is to be served here.
+    fn deliver(&self) -> Result<Option<Sent>> {
+        let Some((session, holder)) = self.locate()? else {
+            return Ok(None);
+        };
+        let Request {
+            name,
+            params,
+            rider,
+            grant,
+            dialect,
+            ..
+        } = &self.request;
+        let limits = self.request.host().limits();
+        let mut uplink = Uplink::open(
+            &self.shared,
+            &holder,
+            grant,
+            limits,
+            self.cancelled.channel(),
+        )?;
+        let rider = json!({"retryKey": rider.retry_key, "receipt": dialect.receipt().is_some()});
+        let send = || {
+            let number = uplink.request(name, params.clone(), rider)?;
+            let mut sent = Sent {
+                uplink,
+                number,
+                session,
+                response: None,
+            };
+            if let Some(key) = &self.key {
+                self.await_turn(&mut sent, key)?;
+            }
+            Ok(Some(sent))
+        };
+        // The pump must know whose turn it is before it meets the turn's records.
+        self.shared.standing_still(&self.id, send)
+    }
+
+    fn await_turn(&self, sent: &mut Sent, key: &PromptKey) -> Result<()> {
+        loop {
+            match sent.uplink.next(&never())? {
+                Heard::Call { method, params, .. } if method == ACCEPTED => {
+                    let turn = serde_json::from_value(params["turnId"].clone());
+                    let turn = turn.map_err(Error::invalid)?;
+                    self.request
+                        .connection
+                        .prompts
+                        .lock()
+                        .note_forwarded(key, turn);
+                    return Ok(());
+                }
+                Heard::Response(response) => {
+                    sent.response = Some(checked(response)?);
+                    return Ok(());
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The copy and its holder, or `None` once this host holds the session.
+    fn locate(&self) -> Result<Option<(Session, Beat)>> {
+        let (request, began) = (&self.request, Instant::now());
+        let cancelled = self.cancelled.channel();
+        let reachable = || {
+            // What another host has passed on goes no further.
+            let holder = self.shared.last_holder(&self.id)?;
+            Ok::<_, Error>(
+                holder.filter(|holder| holder.url.is_some() && !request.grant.is_relayed),
+            )
+        };
+        loop {
+            let session = request.open_for_agent(&self.id, cancelled)?;
+            if !session.loaded.is_copy() {
+                // An agent must not act for a host that may have been replaced.
+                if request.method == Method::Cancel || !is_in_doubt(&session) {
+                    return Ok(None);
+                }
+                drop(session);
+                self.shared.pause_for_bucket(began, cancelled)?;
+            } else if let Some(holder) = reachable()? {
+                return Ok(Some((session, holder)));
+            } else if matches!(request.method, Method::Cancel | Method::Close) {
+                return Ok(None);
+            } else {
+                match session.loaded.take_over(cancelled) {
+                    Err(Error::Locked(_)) if reachable()?.is_some() => {}
+                    taken => return taken.map(|()| None),
+                }
+            }
+        }
+    }
+
+    fn await_response(&self, sent: &mut Sent) -> Result<Result<Value, RpcError>> {
+        let mut cancelled = self.cancelled.channel().clone();
+        while sent.response.is_none() {
+            match sent.uplink.next(&cancelled) {
+                Ok(Heard::Response(response)) => sent.response = Some(checked(response)?),
+                Ok(_) => self.shared.check_open()?,
+                Err(Error::Cancelled) => {
+                    let params = json!({"requestId": sent.number});
+                    sent.uplink
+                        .write(&jsonrpc::call(None, "$/cancel_request", &params))?;
+                    cancelled = never();
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        sent.response.take().ok_or(Error::Closed)
+    }
+
+    /// It goes behind the records that the holder has acknowledged by it.
+    fn respond(self, mut reply: Reply, session: &Session, response: Result<Value, RpcError>) {
+        let (request, mut result) = (&self.request, response.map_err(Error::Rpc));
+        if request.method != Method::Cancel {
+            // They are in the bucket, so if this fails they only come later.
+            drop(self.shared.catch_up(&self.id));
+        }
+        if let Some(receipt) = request.dialect.receipt().filter(|_| self.key.is_some()) {
+            let turn = |result: Value| serde_json::from_value::<TurnId>(result["turnId"].clone());
+            result = result.and_then(|result| turn(result).map(receipt).map_err(Error::invalid));
+        }
+        let then = match (self.key, request.method) {
+            (Some(key), _) => Then::ForgetPrompt(key),
+            (None, Method::Close | Method::Archive) => {
+                (request.connection.take_attach(&self.id)).map_or(Then::Nothing, Then::Detach)
+            }
+            (None, _) => Then::Nothing,
+        };
+        reply.send_after(self.id, session.high_watermark(), result, then);
+    }
+}
+
+/// Sets apart the refusal of a host that has lost the session or is leaving.
+fn checked(response: Result<Value, RpcError>) -> Result<Result<Value, RpcError>> {
+    match response {
+        Err(error)
+            if matches!(
+                Reason::given_in(&error),
+                Some(Reason::Closed | Reason::Locked)
+            ) =>
+        {
+            Err(Error::Rpc(error))
+        }
+        response => Ok(response),
+    }
+}
+
+/// Whether it is the holder that failed, and not the bucket or the request.
+fn is_holders(failure: &Error) -> bool {
+    matches!(failure, Error::Rpc(_)) || Uplink::is_unreachable(failure)
+}

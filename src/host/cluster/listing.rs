@@ -1,0 +1,89 @@
+//! What a bucket's heads say of its sessions.
+
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
+
+use crate::error::{Error, Result};
+use crate::host::info::{SessionInfo, SessionState};
+use crate::id::{Offset, SessionId};
+use crate::replica::{Head, Shared};
+
+/// A page ends early once this many times its size has been looked at.
+const MOST_ROUNDS: usize = 4;
+
+pub(in crate::host) fn info(shared: &Shared, id: &SessionId) -> Result<SessionInfo> {
+    match shared.bucket().live_head(id) {
+        Ok(tagged) => described(shared, id, tagged.head),
+        Err(error @ (Error::UnknownSession | Error::Io { .. })) => Err(error),
+        Err(flaw) => Ok(SessionInfo::damaged(id, flaw, 0)),
+    }
+}
+
+fn described(shared: &Shared, id: &SessionId, head: Head) -> Result<SessionInfo> {
+    let (is_open, about) = (shared.is_held(&head)?, head.about);
+    let state = match (is_open && about.running, about.asking) {
+        (false, _) => SessionState::Idle,
+        (true, false) => SessionState::Running,
+        (true, true) => SessionState::WaitingForApproval,
+    };
+    Ok(SessionInfo {
+        id: id.clone(),
+        state,
+        is_open,
+        is_archived: about.archived,
+        title: about.title,
+        agent: about.agent,
+        cwd: Some(about.cwd),
+        updated: UNIX_EPOCH.checked_add(Duration::from_millis(about.ts)),
+        high_watermark: Some(Offset(head.high)),
+        bytes: head.bytes,
+        error: None,
+        was_prompted: about.prompted,
+    })
+}
+
+/// An entry's time and session.
+type Place = (u64, SessionId);
+
+/// Up to `size` sessions that are `wanted`, the newest first, and where the next page begins.
+pub(in crate::host) fn page(
+    shared: &Shared,
+    cwd: Option<&Path>,
+    mut after: Option<Place>,
+    size: usize,
+    wanted: impl Fn(&SessionInfo) -> bool,
+) -> Result<(Vec<SessionInfo>, Option<Place>)> {
+    let mut sessions = Vec::new();
+    for _ in 0..MOST_ROUNDS {
+        let from = after.as_ref().map(|(ts, id)| (*ts, id));
+        let entries = shared.listed(cwd, from, size + 1)?;
+        let is_last = entries.len() <= size;
+        for entry in entries {
+            let info = match entry.head {
+                Some(Ok(head)) => Some(described(shared, &entry.id, head)?),
+                Some(Err(flaw)) => Some(SessionInfo::damaged(&entry.id, flaw, 0)),
+                None => None,
+            };
+            let info = info.filter(&wanted);
+            if info.is_some() && sessions.len() == size {
+                return Ok((sessions, after));
+            }
+            sessions.extend(info);
+            after = Some((entry.ts, entry.id));
+        }
+        if is_last {
+            return Ok((sessions, None));
+        }
+    }
+    Ok((sessions, after))
+}
+
+pub(in crate::host) fn all(shared: &Shared) -> Result<Vec<SessionInfo>> {
+    let (mut sessions, mut next) = page(shared, None, None, 500, |_| true)?;
+    while next.is_some() {
+        let more;
+        (more, next) = page(shared, None, next, 500, |_| true)?;
+        sessions.extend(more);
+    }
+    Ok(sessions)
+}

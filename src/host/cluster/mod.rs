@@ -1,0 +1,10 @@
+//! A host among others that share a bucket.
+//!
+//! The files, each of which uses only those before it: `listing`, `vouching`, `uplink`,
+//! `questions`, `joining`.
+
+mod joining;
+pub(super) mod listing;
+mod questions;
+pub(crate) mod uplink;
+pub(crate) mod vouching;

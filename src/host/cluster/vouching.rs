@@ -1,0 +1,82 @@
+//! How one host tells another whom it acts for.
+//!
+//! It signs the caller's grant with its run's key, whose public half is in its heartbeat. So the
+//! hosts that trust each other are those that can write to the bucket.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use crate::access::{AccessRequest, Actor, Grant, Policy, Scope};
+use crate::error::{BoxError, Error, Result};
+use crate::replica::{Beat, Shared};
+
+const PREFIX: &str = "RJH1.";
+/// A connection that outlasts it is made again.
+const LIFE: Duration = Duration::from_secs(3600);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Claims {
+    from: String,
+    to: String,
+    session: Option<String>,
+    actor: String,
+    scope: Scope,
+    is_delegate: bool,
+    /// In Unix seconds.
+    expires: u64,
+}
+
+/// A capability that gives `grant` on the host `to`, and on no other.
+pub(crate) fn vouch(shared: &Shared, to: &Beat, grant: &Grant) -> Result<String> {
+    let latest = SystemTime::now() + LIFE;
+    let expiry = grant.expiry().map_or(latest, |expiry| expiry.min(latest));
+    let claims = Claims {
+        from: shared.run().to_owned(),
+        to: to.run.clone(),
+        session: grant.session().map(str::to_owned),
+        actor: grant.actor().id().to_owned(),
+        scope: grant.scope(),
+        is_delegate: grant.is_delegate,
+        expires: (expiry.duration_since(UNIX_EPOCH).unwrap_or_default()).as_secs(),
+    };
+    let claims = serde_json::to_vec(&claims).map_err(Error::invalid)?;
+    let statement = format!("{PREFIX}{}", hex::encode(claims));
+    Ok(format!("{statement}.{}", shared.sign(&statement)))
+}
+
+pub(crate) fn is_voucher(capability: &str) -> bool {
+    capability.starts_with(PREFIX)
+}
+
+/// Admits those whom another live host vouches for.
+pub(crate) struct Vouched(pub(crate) Arc<Shared>);
+
+impl Policy for Vouched {
+    fn authorize(&self, request: &AccessRequest) -> Result<Grant, BoxError> {
+        let parts = request.capability().and_then(|text| text.rsplit_once('.'));
+        let (statement, proof) = parts.ok_or("it has no signature")?;
+        let claims = hex::decode(statement.strip_prefix(PREFIX).ok_or("it is no voucher")?);
+        let claims: Claims = serde_json::from_slice(&claims.map_err(Error::invalid)?)?;
+        let covers = claims.session.is_none() || claims.session.as_deref() == request.session();
+        if claims.to != self.0.run() || !covers {
+            return Err("it is for another host or session".into());
+        }
+        let peer = self.0.peer(&claims.from)?;
+        if !peer.is_some_and(|peer| peer.has_signed(statement, proof)) {
+            return Err("no live host has signed it".into());
+        }
+        let expiry = UNIX_EPOCH.checked_add(Duration::from_secs(claims.expires));
+        let mut grant = Grant::new(
+            request.session(),
+            Actor::new(claims.actor),
+            claims.scope,
+            "host",
+        )
+        .with_expiry(expiry.ok_or("its expiry is out of range")?);
+        (grant.is_delegate, grant.is_relayed) = (claims.is_delegate, true);
+        Ok(grant)
+    }
+}

@@ -1,0 +1,102 @@
+//! The lists of sessions: empty objects whose keys sort newest first, one list for all and one for
+//! each folder. An entry counts only while the session's head names its time.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::bucket::Bucket;
+use super::head::Head;
+use crate::error::{Error, Result};
+use crate::id::SessionId;
+use crate::threads;
+
+const ALL: &str = "recent/";
+const READERS: usize = 16;
+
+/// An entry, and the head that it stands for.
+pub(crate) struct Listed {
+    pub(crate) ts: u64,
+    pub(crate) id: SessionId,
+    /// `None` if the entry no longer counts.
+    pub(crate) head: Option<Result<Head>>,
+}
+
+/// The keys of a session's entries.
+pub(super) fn entries(id: &SessionId, head: &Head) -> Vec<String> {
+    let lists = [ALL.to_owned(), folder_list(&head.about.cwd)];
+    let keys = lists.iter().map(|list| key(list, head.listed, id));
+    keys.filter(|_| head.exists()).collect()
+}
+
+fn folder_list(cwd: &Path) -> String {
+    let plain: PathBuf = cwd.components().collect();
+    let hash = crc_fast::crc32_iscsi(plain.as_os_str().as_encoded_bytes());
+    format!("folders/{hash:08x}/")
+}
+
+fn key(list: &str, ts: u64, id: &SessionId) -> String {
+    format!("{list}{:016x}.{id}", !ts)
+}
+
+fn parse(key: &str) -> Option<(u64, SessionId)> {
+    let (ts, id) = key.rsplit('/').next()?.split_once('.')?;
+    Some((!u64::from_str_radix(ts, 16).ok()?, id.parse().ok()?))
+}
+
+impl Bucket {
+    pub(crate) fn ids(&self) -> Result<Vec<SessionId>> {
+        let keys = self.list(ALL, None, usize::MAX)?;
+        let ids: BTreeSet<_> = keys.iter().filter_map(|key| Some(parse(key)?.1)).collect();
+        Ok(ids.into_iter().collect())
+    }
+
+    /// The next `most` entries. With `tidies`, those that can never count again are deleted.
+    pub(crate) fn listed(
+        &self,
+        cwd: Option<&Path>,
+        after: Option<(u64, &SessionId)>,
+        most: usize,
+        tidies: bool,
+    ) -> Result<Vec<Listed>> {
+        let list: Arc<str> = cwd.map_or(ALL.to_owned(), folder_list).into();
+        let after = after.map(|(ts, id)| key(&list, ts, id));
+        let keys = self.list(&list, after.as_deref(), most)?;
+        let entries: Vec<_> = keys.iter().filter_map(|key| parse(key)).collect();
+        let mut readers = Vec::new();
+        for share in entries.chunks(entries.len().div_ceil(READERS).max(1)) {
+            let (bucket, list, share) = (self.clone(), Arc::clone(&list), share.to_vec());
+            let (done, read) = crossbeam_channel::bounded(1);
+            threads::spawn("list", move || {
+                let look = |(ts, id)| bucket.look_up(&list, ts, id, tidies);
+                drop(done.send(share.into_iter().map(look).collect::<Result<Vec<_>>>()));
+            })?;
+            readers.push(read);
+        }
+        let mut listed = Vec::new();
+        for read in readers {
+            listed.append(&mut read.recv().unwrap_or(Err(Error::Closed))?);
+        }
+        Ok(listed)
+    }
+
+    fn look_up(&self, list: &str, ts: u64, id: SessionId, tidies: bool) -> Result<Listed> {
+        let head = match self.head(&id) {
+            Ok(tagged) => tagged.map(|tagged| tagged.head),
+            Err(error @ Error::Io { .. }) => return Err(error),
+            Err(flaw) => {
+                let head = Some(Err(flaw));
+                return Ok(Listed { ts, id, head });
+            }
+        };
+        // An entry with a later time is one whose head is about to be written.
+        let is_past = |head: &Head| ts < head.listed || (ts == head.listed && !head.exists());
+        if tidies && head.as_ref().is_some_and(is_past) {
+            drop(self.delete(&key(list, ts, &id)));
+        }
+        let head = head
+            .filter(|head| head.listed == ts && head.exists())
+            .map(Ok);
+        Ok(Listed { ts, id, head })
+    }
+}

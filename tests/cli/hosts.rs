@@ -1,0 +1,352 @@
+//! Several `rejoin serve` processes on a real S3 server. `.ci/hosts` starts one and runs these.
+
+use std::io::copy;
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use rejoin::serde_json::{Value, json};
+use rustix::process::Signal;
+
+use crate::editor::Editor;
+use crate::world::{World, eventually, feed, signal};
+
+fn new_store() -> String {
+    format!("s3://sessions/{}", fastrand::u64(..))
+}
+
+/// A host with a disk of its own, and its owner on stdio.
+struct Node {
+    client: Editor,
+    world: World,
+}
+
+impl Node {
+    fn start(store: &str, flags: &[&str]) -> Self {
+        Self::start_with(store, flags, |_| {})
+    }
+
+    fn start_with(store: &str, flags: &[&str], adjust: impl Fn(&mut Command)) -> Self {
+        let world = World::new();
+        let address = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap();
+        let socket = world.root.path().join("s");
+        let mut serve = world.command(&["serve", "--store", store]);
+        if !flags.contains(&"--lease") {
+            serve.args(["--lease", "4"]);
+        }
+        serve.args([
+            format!("--listen={address}"),
+            format!("--advertise=ws://{address}"),
+        ]);
+        adjust(serve.arg("--socket").arg(&socket).args(flags));
+        Self {
+            client: Editor::on_socket(&mut serve, &socket).initialize(),
+            world,
+        }
+    }
+
+    fn signal(&self, which: Signal) {
+        signal(self.client.child.id().into(), which);
+    }
+
+    fn lose(mut self) {
+        self.signal(Signal::KILL);
+        self.client.child.wait().unwrap();
+        std::fs::remove_dir_all(&self.world.dir).unwrap();
+    }
+
+    fn prompt_with_key(&mut self, session: &str, text: &str) -> u64 {
+        let prompt = json!([{"type": "text", "text": text}]);
+        let params = json!({"sessionId": session, "prompt": prompt, "_meta": {"raxol.io": {"retryKey": "k"}}});
+        self.client.send("session/prompt", params)
+    }
+}
+
+fn log(store: &str, session: &str) -> Vec<Value> {
+    let lines = World::new().ok(&["log", session, "--store", store, "--json"], "");
+    lines.lines().map(|line| line.parse().unwrap()).collect()
+}
+
+fn outcomes(store: &str, session: &str) -> Vec<Value> {
+    let ends = log(store, session)
+        .into_iter()
+        .filter(|record| record["kind"] == "turn_completed");
+    ends.map(|mut record| record["payload"]["outcome"].take())
+        .collect()
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn prompts_approvals_and_cancels_reach_the_holder() {
+    let store = new_store();
+    let (mut holder, mut other) = (Node::start(&store, &[]), Node::start(&store, &[]));
+    let session = holder.client.create();
+    other.client.load(&session);
+    assert_eq!(other.client.ask(&session, "increment"), "count: 1");
+    assert!(
+        other.client.chunks("user_message_chunk").is_empty(),
+        "its own prompt is not echoed"
+    );
+    holder.client.hear("count: 1");
+
+    let reset = holder.client.prompt(&session, "reset");
+    let question = other.client.question();
+    other.client.choose(
+        &question,
+        question["params"]["options"][0]["optionId"]
+            .as_str()
+            .unwrap(),
+    );
+    assert_eq!(
+        holder.client.response(reset)["result"]["stopReason"],
+        "end_turn"
+    );
+    assert_eq!(holder.client.ask(&session, "get"), "count: 0");
+
+    let held = other.client.prompt(&session, "hold");
+    holder
+        .client
+        .until(|message| message["params"]["update"]["content"]["text"] == "hold");
+    other.client.cancel(&session, held);
+    let titled = other.client.call(
+        "session/set_title",
+        json!({"sessionId": session, "title": "T"}),
+    );
+    assert_eq!(titled["result"]["title"], "T");
+    assert_eq!(
+        outcomes(&store, &session),
+        ["completed", "completed", "completed", "cancelled"]
+    );
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn a_guests_grant_goes_with_the_request_and_a_stranger_cannot_pass_for_a_host() {
+    let (store, keys) = (new_store(), World::new());
+    keys.ok(
+        &["keygen", "--kid", "k", "--key", "key", "--keyring", "ring"],
+        "",
+    );
+    let ring = keys.root.path().join("ring");
+    let mut holder = Node::start(&store, &[]);
+    let mut other = Node::start(
+        &store,
+        &["--require-token", "--keyring", ring.to_str().unwrap()],
+    );
+    let session = holder.client.create();
+    let mut prompt = |token: &str| {
+        let meta = json!({"raxol.io": {"capability": token.trim()}});
+        let params = json!({"sessionId": session, "prompt": [{"type": "text", "text": "increment"}], "_meta": meta});
+        other.client.call("session/prompt", params)
+    };
+    let token = |scope| {
+        let dir = holder.world.dir.to_str().unwrap();
+        keys.ok(
+            &[
+                "token", &session, "--dir", dir, "--kid", "k", "--key", "key", "--actor", "ann",
+                "--scope", scope,
+            ],
+            "",
+        )
+    };
+    assert_eq!(prompt(&token("approve"))["error"]["code"], -32000);
+    assert_eq!(prompt("RJH1.7b7d.00")["error"]["code"], -32000);
+    assert_eq!(
+        prompt(&token("control"))["result"]["stopReason"],
+        "end_turn"
+    );
+    let started = log(&store, &session)
+        .into_iter()
+        .filter(|record| record["kind"] == "turn_started");
+    assert!(
+        started
+            .map(|record| record["payload"]["actor"]["id"].clone())
+            .eq(["ann"])
+    );
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn a_turn_whose_host_and_disk_are_lost_is_closed_or_resumed_by_another() {
+    for (flags, expected) in [
+        (&[][..], &["completed", "orphaned"][..]),
+        (&["--resume-turns"], &["completed", "orphaned", "completed"]),
+    ] {
+        let store = new_store();
+        let (mut holder, mut other) = (Node::start(&store, flags), Node::start(&store, flags));
+        let session = holder.client.create();
+        holder.client.ask(&session, "increment");
+        other.client.load(&session);
+        let streaming = other.prompt_with_key(&session, "stream 200 20");
+        other.client.hear("5 ");
+        holder.lose();
+
+        let answer = other.client.response(streaming);
+        let reason = if flags.is_empty() {
+            "cancelled"
+        } else {
+            "end_turn"
+        };
+        assert_eq!(answer["result"]["stopReason"], reason, "{answer}");
+        assert_eq!(outcomes(&store, &session), expected);
+        let again = other.prompt_with_key(&session, "stream 200 20");
+        assert_eq!(other.client.response(again)["result"], answer["result"]);
+        assert_eq!(other.client.ask(&session, "increment"), "count: 2");
+        assert_eq!(outcomes(&store, &session).len(), expected.len() + 1);
+    }
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn a_paused_holder_is_replaced_and_then_passes_prompts_on() {
+    let store = new_store();
+    let (mut sleeper, mut other) = (Node::start(&store, &[]), Node::start(&store, &[]));
+    let session = sleeper.client.create();
+    sleeper.client.ask(&session, "increment");
+    other.client.load(&session);
+    sleeper.signal(Signal::STOP);
+    let answer = other.client.ask(&session, "increment");
+    let late = sleeper.client.prompt(&session, "increment");
+    sleeper.signal(Signal::CONT);
+    assert_eq!(answer, "count: 2");
+    assert_eq!(
+        sleeper.client.response(late)["result"]["stopReason"],
+        "end_turn"
+    );
+    other.client.hear("count: 3");
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn sigterm_hands_a_running_turn_over_without_a_lease() {
+    let store = new_store();
+    let flags = ["--resume-turns", "--lease", "600"];
+    let (mut holder, mut other) = (Node::start(&store, &flags), Node::start(&store, &flags));
+    let session = holder.client.create();
+    other.client.load(&session);
+    let streaming = other.client.prompt(&session, "stream 200 20");
+    holder.client.hear("5 ");
+    holder.signal(Signal::TERM);
+    assert_eq!(
+        other.client.response(streaming)["result"]["stopReason"],
+        "end_turn"
+    );
+    assert_eq!(outcomes(&store, &session), ["orphaned", "completed"]);
+}
+
+/// An endpoint in front of the server, which drops all traffic while the flag is set.
+fn cuttable_endpoint() -> (String, Arc<AtomicBool>) {
+    struct Wire(TcpStream, Arc<AtomicBool>);
+    impl std::io::Read for Wire {
+        fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+            let read = self.0.read(buffer)?;
+            Ok(if self.1.load(SeqCst) { 0 } else { read })
+        }
+    }
+    let server = std::env::var("AWS_ENDPOINT_URL")
+        .unwrap()
+        .replace("http://", "");
+    let (listener, is_cut) = (
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+        Arc::<AtomicBool>::default(),
+    );
+    let (url, flag) = (
+        format!("http://{}", listener.local_addr().unwrap()),
+        Arc::clone(&is_cut),
+    );
+    std::thread::spawn(move || {
+        for near in listener.incoming().map(Result::unwrap) {
+            let far = TcpStream::connect(&server).unwrap();
+            for (from, mut to) in [
+                (near.try_clone().unwrap(), far.try_clone().unwrap()),
+                (far, near),
+            ] {
+                let mut from = Wire(from, Arc::clone(&flag));
+                std::thread::spawn(move || (copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
+            }
+        }
+    });
+    (url, is_cut)
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn in_an_outage_a_cancel_works_and_nothing_is_acknowledged() {
+    let (store, (endpoint, is_cut)) = (new_store(), cuttable_endpoint());
+    let mut node = Node::start_with(&store, &[], |serve| {
+        serve.env("AWS_ENDPOINT_URL", &endpoint);
+    });
+    let session = node.client.create();
+    let streaming = node.client.prompt(&session, "stream 100000 20");
+    node.client.hear("5 ");
+    is_cut.store(true, SeqCst);
+    node.client
+        .post(json!({"method": "session/cancel", "params": {"sessionId": session}}));
+    let answer = node.client.response(streaming);
+    assert!(
+        answer.to_string().contains("out of reach")
+            || answer["result"]["stopReason"] == "cancelled",
+        "{answer}"
+    );
+    let refused = node
+        .client
+        .call("session/new", json!({"cwd": "/", "mcpServers": []}));
+    assert!(
+        refused["error"]["message"]
+            .as_str()
+            .unwrap()
+            .contains("out of reach"),
+        "{refused}"
+    );
+
+    is_cut.store(false, SeqCst);
+    eventually(|| outcomes(&store, &session) == ["cancelled"]);
+    assert_eq!(node.client.ask(&session, "increment"), "count: 1");
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn the_commands_work_on_a_bucket() {
+    let (store, world) = (new_store(), World::new());
+    let mut editor = world.editor_with(&["--store", &store, "--store-mode", "backup"]);
+    let sessions = [editor.create(), editor.create()];
+    editor.ask(&sessions[0], "marmalade");
+    let on_bucket = |args: &[&str]| World::new().ok(&[args, &["--store", &store]].concat(), "");
+    eventually(|| {
+        on_bucket(&["ls"]).lines().count() == 3 && outcomes(&store, &sessions[0]).len() == 1
+    });
+    world.ok(&["stop"], "");
+    let export = ["export", &sessions[0], "--format", "jsonl"];
+    assert_eq!(on_bucket(&export), world.ok(&export, ""));
+    assert_eq!(on_bucket(&["verify", "--json"]).lines().count(), 2);
+    on_bucket(&["rm", &sessions[0]]);
+    assert!(on_bucket(&["prune", "--max-size", "1B"]).contains(&sessions[1]));
+    assert_eq!(on_bucket(&["ls", "--json"]), "");
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn a_wrong_secret_and_a_missing_bucket_are_named() {
+    let world = World::new();
+    let mut serve = world.command(&["serve", "--store", &new_store()]);
+    let refused = feed(
+        serve
+            .env("AWS_SECRET_ACCESS_KEY", "wrong-secret")
+            .env("REJOIN_LOG", "trace"),
+        "",
+    );
+    let error = String::from_utf8_lossy(&refused.stderr);
+    assert!(
+        error.contains("SignatureDoesNotMatch") && !error.contains("wrong-secret"),
+        "{error}"
+    );
+    assert!(
+        world
+            .fails(&["ls", "--store", "s3://missing/x"])
+            .contains("NoSuchBucket")
+    );
+}
