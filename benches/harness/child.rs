@@ -4,9 +4,10 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use rejoin::agents::ChildAgent;
 use rejoin::serde_json::{self, Value, json};
@@ -14,13 +15,12 @@ use rejoin::{Host, Server};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::client::Client;
-use super::workload::{Streamer, text};
+use super::stamps::stamped;
+use super::workload::Streamer;
 use super::{Result, pace};
 
 pub const FLAG: &str = "--child";
 pub const SOCKET: &str = ".socket";
-/// Comes before the two times in each of the ticker's updates.
-pub const STAMP: &str = "@@";
 
 pub fn role() -> Option<(String, Vec<String>)> {
     let mut arguments = std::env::args().skip(1);
@@ -30,19 +30,29 @@ pub fn role() -> Option<(String, Vec<String>)> {
 
 pub fn play(role: &str, arguments: &[String]) -> Result<()> {
     match (role, arguments) {
-        ("streamer", [dir]) => {
-            let server = Server::new(Streamer::host().open(dir)?);
-            let _listener = server.listen_unix(Path::new(dir).join(SOCKET))?;
-            Ok(server.serve_stdio()?)
-        }
+        ("streamer", [dir]) => serve(Streamer::host().open(dir)?, dir),
         ("sessions", [dir, count]) => super::cases::sessions::host_them(dir, count.parse()?),
         ("ticker", _) => ticker(),
         ("wrapped-ticker", [dir]) => {
             let agent = ChildAgent::new(command("ticker", dir)?);
-            Ok(Server::new(Host::builder().factory(agent).open(dir)?).serve_stdio()?)
+            serve(Host::builder().factory(agent).open(dir)?, dir)
         }
+        ("relayed-ticker", [dir]) => {
+            let mut ticker = command("ticker", dir)?.stdout(Stdio::piped()).spawn()?;
+            let updates = ticker.stdout.take().ok_or("no pipe")?;
+            Err(Command::new("cat").stdin(updates).exec().into())
+        }
+        ("streams", [dir, count]) => super::cases::streams::host_them(dir, count.parse()?),
         _ => Err(format!("no such role: {role}").into()),
     }
+}
+
+fn serve(host: Host, dir: &str) -> Result<()> {
+    let server = Server::new(host);
+    #[cfg(feature = "acp-v2")]
+    let server = server.acp_v2(true);
+    let _listener = server.listen_unix(Path::new(dir).join(SOCKET))?;
+    Ok(server.serve_stdio()?)
 }
 
 /// A bare ACP agent. It sends as many updates as the prompt says, 1,000 a second, each with when it
@@ -60,19 +70,9 @@ fn ticker() -> Result<()> {
                     .ok_or("no count")?
                     .parse()?;
                 pace::run(1000, count, |number, due| {
-                    let sent = wall_clock();
-                    let stamp = format!(
-                        "{STAMP}{number} {} {} ",
-                        sent.as_nanos(),
-                        (sent - due.elapsed()).as_nanos()
-                    );
-                    let content = json!({"type": "text", "text": stamp.clone() + &text(number)[stamp.len()..]});
-                    let update =
-                        json!({"sessionUpdate": "agent_message_chunk", "content": content});
-                    let params = json!({"sessionId": "s", "update": update});
-                    let frame =
-                        json!({"jsonrpc": "2.0", "method": "session/update", "params": params});
-                    Ok(output.write_all(format!("{frame}\n").as_bytes())?)
+                    let head = r#"{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"s","update":"#;
+                    let frame = format!("{head}{}}}}}\n", stamped(number, due));
+                    Ok(output.write_all(frame.as_bytes())?)
                 })?;
                 json!({"stopReason": "end_turn"})
             }
@@ -98,11 +98,6 @@ pub fn raise_descriptor_limit() -> Result<()> {
             ..files
         },
     )?)
-}
-
-/// A clock that processes share.
-pub fn wall_clock() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 fn command(role: &str, dir: impl AsRef<OsStr>) -> Result<Command> {
@@ -158,6 +153,15 @@ impl Process {
 
     pub fn anonymous_mib(&self) -> Result<f64> {
         Ok(self.status("RssAnon")? / 1024.0)
+    }
+
+    /// Those that have ended count too, so it is only as fine as the clock's ticks.
+    pub fn cpu_of_all_threads(&self) -> Result<Duration> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
+        let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
+        let ticks = fields.skip(11).take(2).map(str::parse::<u32>);
+        let ticks = ticks.sum::<std::result::Result<u32, _>>()?;
+        Ok(Duration::from_secs(1) * ticks / rustix::param::clock_ticks_per_second() as u32)
     }
 
     /// The nanoseconds that its threads have run, and how often one was put on a CPU.

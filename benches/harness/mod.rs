@@ -8,6 +8,7 @@ pub mod pace;
 mod report;
 pub mod sample;
 mod settings;
+pub mod stamps;
 pub mod workload;
 
 use self::report::{Outcome, Report};

@@ -12,7 +12,41 @@ pub struct Outcome {
     name: &'static str,
     pub title: &'static str,
     pub rows: Vec<Row>,
-    verdicts: Vec<(Target, f64)>,
+    verdicts: Vec<Verdict>,
+}
+
+/// A target's figure, or its ratio within each round, over the rounds.
+struct Verdict {
+    target: Target,
+    median: f64,
+    /// Without the outer fifths. With nine rounds it holds the true median 96 times in 100.
+    spread: [f64; 2],
+}
+
+impl Verdict {
+    fn of(target: &Target, rows: &[Row]) -> Option<Self> {
+        let rounds = |name| {
+            let row = rows.iter().find(|row| row.contender == name)?;
+            Some(&row.figure(target.metric)?.rounds)
+        };
+        let mut values = rounds(target.of)?.clone();
+        if let Some(over) = target.over {
+            (values.iter_mut().zip(rounds(over)?)).for_each(|(value, other)| *value /= other);
+        }
+        values.sort_by(f64::total_cmp);
+        let outer = values.len() / 5;
+        Some(Self {
+            target: *target,
+            median: values[values.len() / 2],
+            spread: [values[outer], values[values.len() - 1 - outer]],
+        })
+    }
+
+    /// `None` if the bound lies within the spread, so that another run may say otherwise.
+    fn is_met(&self) -> Option<bool> {
+        let [low, high] = self.spread.map(|value| self.target.bound.judge(value).1);
+        (low == high).then_some(low)
+    }
 }
 
 pub struct Row {
@@ -90,20 +124,7 @@ impl Outcome {
         let rows = samples
             .map(|(contender, samples)| Row::new(contender, samples))
             .collect::<Result<Vec<_>>>()?;
-        let judge = |target: &Target| {
-            let value = |name| {
-                Some(
-                    rows.iter()
-                        .find(|row| row.contender == name)?
-                        .figure(target.metric)?
-                        .value,
-                )
-            };
-            Some((
-                *target,
-                value(target.of)? / target.over.map_or(Some(1.0), value)?,
-            ))
-        };
+        let judge = |target| Verdict::of(target, &rows);
         Ok(Self {
             name,
             title,
@@ -150,9 +171,14 @@ impl Outcome {
                 Value::Object(row.figures.iter().map(figure).collect()),
             )
         };
-        let verdict = |(target, value): &(Target, f64)| {
-            let (bound, met) = target.bound.judge(*value);
-            json!({"metric": target.metric, "of": target.of, "over": target.over, "value": value, "bound": bound, "met": met})
+        let verdict = |verdict: &Verdict| {
+            let Verdict {
+                target,
+                median,
+                spread,
+            } = verdict;
+            let (bound, met) = (target.bound.judge(*median).0, verdict.is_met());
+            json!({"metric": target.metric, "of": target.of, "over": target.over, "value": median, "spread": spread, "bound": bound, "met": met})
         };
         let contenders: Map<_, _> = self.rows.iter().map(row).collect();
         let targets: Vec<_> = self.verdicts.iter().map(verdict).collect();
@@ -215,17 +241,24 @@ impl Report {
                 .to_vec(),
         ];
         for outcome in &self.outcomes {
-            for (target, value) in &outcome.verdicts {
+            for verdict in &outcome.verdicts {
+                let Verdict {
+                    target,
+                    median,
+                    spread: [low, high],
+                } = verdict;
                 let of = target
                     .over
                     .map_or(target.of.into(), |over| format!("{} ÷ {over}", target.of));
-                let (bound, met) = target.bound.judge(*value);
-                let met = if met { "yes" } else { "**no**" };
+                let bound = target.bound.judge(*median).0;
+                let met = verdict
+                    .is_met()
+                    .map_or("tie", |met| if met { "yes" } else { "**no**" });
                 table.push(vec![
                     format!("`{}`", outcome.name),
                     target.metric.into(),
                     of,
-                    short(*value),
+                    format!("{} ({}–{})", short(*median), short(*low), short(*high)),
                     bound,
                     met.into(),
                 ]);

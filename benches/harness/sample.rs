@@ -16,6 +16,7 @@ pub const MEMORY: Metric = "anonymous MiB";
 pub const P50: Metric = "p50 µs";
 pub const P99: Metric = "p99 µs";
 pub const P999: Metric = "p99.9 µs";
+pub const P999_SCHEDULED: Metric = "p99.9 from schedule µs";
 
 #[derive(Default)]
 pub struct Sample {
@@ -74,7 +75,7 @@ impl Latency {
             (P999, micros(&self.service, 0.999)),
             ("max µs", micros(&self.service, 1.0)),
             ("p99 from schedule µs", micros(&self.scheduled, 0.99)),
-            ("p99.9 from schedule µs", micros(&self.scheduled, 0.999)),
+            (P999_SCHEDULED, micros(&self.scheduled, 0.999)),
         ]
     }
 }

@@ -10,7 +10,7 @@ use super::{Case, Result, ensure};
 const USAGE: &str = "\
 Arguments: [CASE[/CONTENDER]]... [--rounds N] [--scale X] [--dir DIR] [--json FILE] [--svg FILE]
 
-  --rounds N   how often each contender runs (5)
+  --rounds N   how often each contender runs (9)
   --scale X    multiplies every count of records (1)
   --dir DIR    where the files go; it should be on a real disk (beside this program)
   --json FILE  where every round's figures go (results.json in DIR)
@@ -47,7 +47,7 @@ pub fn parse(cases: &[Case]) -> Result<&'static Settings> {
     let dir = std::env::current_exe()?.with_file_name("bench-data");
     let mut settings = Settings {
         filters: Vec::new(),
-        rounds: 5,
+        rounds: 9,
         scale: 1.0,
         dir,
         json: None,

@@ -114,6 +114,10 @@ impl Live {
         Ok(())
     }
 
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
     pub fn close(self, records: usize) -> Result<Stored> {
         self.host.shutdown()?;
         Ok(Stored {

@@ -8,7 +8,7 @@ use rejoin::Host;
 use rejoin::crossbeam_channel::{RecvTimeoutError, bounded};
 
 use crate::harness::Bound::AtMost;
-use crate::harness::sample::{Metric, P99, P999, Sample};
+use crate::harness::sample::{Metric, P99, P999, P999_SCHEDULED, Sample};
 use crate::harness::workload::{Live, RECORD_BYTES, check_file, record};
 use crate::harness::{Case, OURS, Result, join, pace, scaled, scratch};
 
@@ -30,11 +30,34 @@ pub fn busy() -> Case {
         100_000,
     )
     .ratio(P99, OURS, WRITE, AtMost(0.2))
-    .ratio(P999, OURS, WRITE, AtMost(0.2))
+    .ratio(P999, OURS, WRITE, AtMost(0.1))
 }
 
 pub fn trickle() -> Case {
-    paced(Case::new("append-1k", "Append at 1,000 records/s"), 1000)
+    paced(Case::new("append-1k", "Append at 1,000 records/s"), 1000).ratio(
+        P999_SCHEDULED,
+        OURS,
+        WRITE,
+        AtMost(1.0),
+    )
+}
+
+/// Only with `REJOIN_BENCH_STORE`, an `s3://` URL whose contents may be thrown away.
+#[cfg(feature = "s3")]
+pub fn replicated() -> Option<Case> {
+    let url = std::env::var("REJOIN_BENCH_STORE").ok()?;
+    let replicating =
+        move || Result::Ok(Host::builder().replicate(rejoin::Replication::new(&url)?));
+    let case = Case::new("append-s3", "Append at 10,000 records/s, with a bucket")
+        .with("replicated", move || paced_append(replicating()?, 10_000))
+        .with("local", || paced_append(Host::builder(), 10_000));
+    Some(case.ratio(P99, "replicated", "local", AtMost(1.2)))
+}
+
+fn paced_append(host: rejoin::HostBuilder, per_second: u32) -> Result<Sample> {
+    let (live, count) = (Live::new(host)?, scaled(2 * per_second as usize));
+    let sample = pace::service(per_second, count, |number| live.append(number))?;
+    live.close(count)?.check().map(|()| sample)
 }
 
 /// A stream is written in large pages, which a later small commit must not go on writing whole.
@@ -122,11 +145,7 @@ fn bare_map(count: usize) -> Result<Sample> {
 
 fn paced(case: Case, per_second: u32) -> Case {
     let count = move || scaled(2 * per_second as usize);
-    let ours = move || {
-        let live = Live::new(Host::builder())?;
-        let sample = pace::service(per_second, count(), |number| live.append(number))?;
-        live.close(count())?.check().map(|()| sample)
-    };
+    let ours = move || paced_append(Host::builder(), per_second);
     case.with(OURS, ours).with(WRITE, move || {
         with_file(count(), |file| paced_write(file, per_second, count()))
     })

@@ -6,7 +6,7 @@ use rejoin::crossbeam_channel::{self, TryRecvError};
 use rejoin::{Attach, Event, Host, Subscription};
 
 use crate::harness::Bound::AtMost;
-use crate::harness::sample::{P50, P99, Sample};
+use crate::harness::sample::{P50, P99, P999, Sample};
 use crate::harness::workload::{Arrivals, Live, RECORD_BYTES, record};
 use crate::harness::{Case, OURS, Result, ensure, join, pace, scaled};
 
@@ -23,6 +23,7 @@ pub fn fan_out() -> Case {
         .with("1 subscriber", || append_with(1))
         .with("64 subscribers", || append_with(64))
         .ratio(P99, "64 subscribers", "1 subscriber", AtMost(2.0))
+        .ratio(P999, "64 subscribers", "1 subscriber", AtMost(3.0))
 }
 
 pub fn parked() -> Case {
@@ -39,6 +40,7 @@ pub fn spinning() -> Case {
         .with(CHANNEL, || channel(true))
         .ratio(P50, OURS, CHANNEL, AtMost(3.0))
         .ratio(P99, OURS, CHANNEL, AtMost(3.0))
+        .ratio(P999, OURS, CHANNEL, AtMost(3.0))
 }
 
 fn subscribe(live: &Live, attach: Attach) -> Result<Subscription> {
@@ -79,8 +81,11 @@ fn append_with(subscribers: usize) -> Result<Sample> {
 }
 
 fn ours(attach: Attach) -> Result<Sample> {
-    let live = Live::new(Host::builder())?;
-    let mut subscription = subscribe(&live, attach)?;
+    to_subscriber(&Live::new(Host::builder())?, attach)
+}
+
+pub fn to_subscriber(live: &Live, attach: Attach) -> Result<Sample> {
+    let mut subscription = subscribe(live, attach)?;
     pace::delivery(
         count(),
         |number| live.append(number),
@@ -89,7 +94,7 @@ fn ours(attach: Attach) -> Result<Sample> {
 }
 
 /// It carries the record by value, and stores nothing.
-fn channel(spins: bool) -> Result<Sample> {
+pub fn channel(spins: bool) -> Result<Sample> {
     let (sender, receiver) = crossbeam_channel::bounded::<[u8; RECORD_BYTES]>(1024);
     let receive = move |arrivals: &mut Arrivals| loop {
         match if spins {

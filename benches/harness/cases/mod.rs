@@ -7,9 +7,11 @@ mod c_api;
 pub mod delivery;
 mod holds;
 mod hosting;
+mod neighbours;
 pub mod replay;
 pub mod sessions;
 pub mod stdio;
+pub mod streams;
 pub mod strict;
 
 use super::Case;
@@ -22,6 +24,9 @@ pub fn all() -> Vec<Case> {
         delivery::fan_out(),
         delivery::parked(),
         delivery::spinning(),
+        stdio::over_a_socket(),
+        neighbours::delivery(),
+        neighbours::cancel(),
         replay::in_process(),
         replay::cold(),
         replay::over_a_socket(),
@@ -40,7 +45,10 @@ pub fn all() -> Vec<Case> {
             hosting::clients(),
             hosting::idle(),
             sessions::loaded(),
+            streams::case(),
         ]);
     }
+    #[cfg(feature = "s3")]
+    cases.extend(append::replicated());
     cases
 }

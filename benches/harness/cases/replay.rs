@@ -5,13 +5,14 @@ use std::io::{BufWriter, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use rejoin::{Attach, Event, Host, Offset, Server, connect_unix};
+use rejoin::serde_json::json;
+use rejoin::{Attach, Event, Host, Offset, connect_unix};
 use tempfile::TempDir;
 
 use crate::harness::Bound::AtLeast;
-use crate::harness::child::SOCKET;
+use crate::harness::child::{Process, SOCKET};
 use crate::harness::client::{Client, Updates};
-use crate::harness::sample::{BANDWIDTH, Sample};
+use crate::harness::sample::{BANDWIDTH, RATE, Sample};
 use crate::harness::workload::{Arrivals, RECORD_BYTES, Stored, check_file, evict, record};
 use crate::harness::{Case, OURS, Result, ensure, join, scaled, scratch};
 
@@ -48,10 +49,19 @@ pub fn cold() -> Case {
 }
 
 pub fn over_a_socket() -> Case {
-    Case::new("replay-socket", "Replay over a socket")
-        .with_fixture(OURS, || Stored::streamed(count()), frames)
-        .with("bare socket", bare_socket)
-        .ratio(BANDWIDTH, OURS, "bare socket", AtLeast(1.0 / 3.0))
+    let history = || Stored::streamed(count());
+    let case = Case::new(
+        "replay-socket",
+        "Replay from another process, over a Unix socket",
+    )
+    .with_fixture(OURS, history, |stored| frames(stored, 1))
+    .with("bare socket", bare_socket)
+    .ratio(BANDWIDTH, OURS, "bare socket", AtLeast(0.6))
+    .ratio(RATE, "rejoin, version 2", OURS, AtLeast(0.5));
+    if cfg!(feature = "acp-v2") {
+        return case.with_fixture("rejoin, version 2", history, |stored| frames(stored, 2));
+    }
+    case
 }
 
 pub fn timed(replay: impl FnOnce() -> Result<()>) -> Result<Sample> {
@@ -108,13 +118,19 @@ fn bare_map(dir: &TempDir) -> Result<Sample> {
     })
 }
 
-fn frames(stored: &Stored) -> Result<Sample> {
-    let (server, path) = (Server::new(stored.reader()?), stored.dir().join(SOCKET));
-    let _listener = server.listen_unix(&path)?;
-    let socket = connect_unix(&path)?;
-    let (mut client, mut updates) = (Client::connect(&socket, &socket)?, Updates::default());
+fn frames(stored: &Stored, version: u8) -> Result<Sample> {
+    let _server = Process::agent("streamer", stored.dir())?;
+    let socket = connect_unix(stored.dir().join(SOCKET))?;
+    let (mut client, mut updates) = (Client::new(&socket, &socket), Updates::default());
+    let hello = json!({"protocolVersion": version, "info": {"name": "bench", "version": "1"}});
+    client.call("initialize", hello, |_| false)?;
     let start = Instant::now();
-    client.load(stored.id.as_str(), |line| updates.claim(line))?;
+    if version == 1 {
+        client.load(stored.id.as_str(), |line| updates.claim(line))?;
+    } else {
+        let params = json!({"sessionId": stored.id, "cwd": "/", "replayFrom": {"type": "start"}});
+        client.call("session/resume", params, |line| updates.claim(line))?;
+    }
     let sample = transfer(client.bytes_read, start.elapsed());
     updates.expect(count()).map(|()| sample)
 }

@@ -1,14 +1,16 @@
 //! An agent in another process, as an editor sees it.
 
+use std::io::{Read, Write};
 use std::time::{Duration, Instant};
 
 use rejoin::crossbeam_channel::{RecvTimeoutError, bounded};
 
 use crate::harness::Bound::AtMost;
-use crate::harness::child::{Process, STAMP, wall_clock};
-use crate::harness::client::Updates;
-use crate::harness::sample::{Latency, MEMORY, Sample};
-use crate::harness::{Case, OURS, Result, ensure, join, scaled, scratch};
+use crate::harness::child::{Process, SOCKET};
+use crate::harness::client::{Client, Updates};
+use crate::harness::sample::{MEMORY, P50, P999, Sample};
+use crate::harness::stamps::Stamps;
+use crate::harness::{Case, OURS, Result, join, scaled, scratch};
 
 pub fn burst() -> Case {
     Case::new("burst", "A burst of 200,000 updates over stdio")
@@ -19,7 +21,24 @@ pub fn burst() -> Case {
 pub fn wrapping() -> Case {
     Case::new("wrap", "From an agent's process to its client")
         .with("wrapped by rejoin", || ticks_from("wrapped-ticker"))
+        .with("through cat", || ticks_from("relayed-ticker"))
         .with("direct", || ticks_from("ticker"))
+        .ratio(P50, "wrapped by rejoin", "direct", AtMost(2.0))
+        .ratio(P999, "wrapped by rejoin", "direct", AtMost(3.0))
+}
+
+/// A producer, a server and a consumer, each in a process of its own.
+pub fn over_a_socket() -> Case {
+    Case::new(
+        "deliver-socket",
+        "From a producer through a server to a Unix socket",
+    )
+    .with(OURS, || {
+        let dir = scratch()?;
+        let _server = Process::agent("wrapped-ticker", dir.path())?;
+        let socket = rejoin::connect_unix(dir.path().join(SOCKET))?;
+        ticks_to(&mut Client::connect(&socket, &socket)?)
+    })
 }
 
 /// From the prompt to its answer. The agent's memory is the most that a look every 10 ms finds.
@@ -52,25 +71,16 @@ pub fn burst_from(role: &str) -> Result<Sample> {
 }
 
 fn ticks_from(role: &str) -> Result<Sample> {
-    let (dir, count, mut lines) = (scratch()?, scaled(2000), Vec::new());
+    let dir = scratch()?;
     let (_process, mut client) = Process::agent(role, dir.path())?;
-    let session = client.new_session()?;
+    ticks_to(&mut client)
+}
+
+fn ticks_to(client: &mut Client<impl Read, impl Write>) -> Result<Sample> {
+    let (session, count) = (client.new_session()?, scaled(2000));
+    let mut stamps = Stamps::with_capacity(count);
     client.prompt(&session, &count.to_string(), |line| {
-        let arrived = wall_clock();
-        let stamp = memchr::memmem::find(line, STAMP.as_bytes());
-        stamp
-            .map(|at| lines.push((arrived, line[at + STAMP.len()..].to_vec())))
-            .is_some()
+        stamps.note(line).is_some()
     })?;
-    ensure(lines.len() == count, "updates were lost")?;
-    let mut latency = Latency::new()?;
-    for (expected, (arrived, line)) in lines.iter().enumerate() {
-        let mut fields = str::from_utf8(line)?.split(' ');
-        let mut number = || Result::Ok(fields.next().ok_or("a short stamp")?.parse::<u64>()?);
-        ensure(number()? == expected as u64, "updates came out of order")?;
-        let mut since =
-            || number().map(|nanos| arrived.saturating_sub(Duration::from_nanos(nanos)));
-        latency.record(since()?, since()?)?;
-    }
-    Ok(latency.into())
+    stamps.finish(count, 1)
 }

@@ -13,7 +13,9 @@ use crate::harness::sample::Sample;
 use crate::harness::workload::{Arrivals, record};
 use crate::harness::{Result, scaled, scratch};
 
-const READ_BYTES: usize = 256 << 10;
+pub const READ_BYTES: usize = 256 << 10;
+/// Room for a record and its header, and not for two.
+pub const ONE_RECORD: usize = 300;
 
 fn open(dir: &Path) -> Result<CommitLog> {
     let mut options = LogOptions::new(dir);
@@ -23,23 +25,25 @@ fn open(dir: &Path) -> Result<CommitLog> {
 }
 
 /// One buffer serves every record, which `append_msg` would allocate anew.
-fn fill(log: &mut CommitLog, count: usize) -> Result<()> {
+fn fill(log: &mut CommitLog, count: usize, batch: usize) -> Result<()> {
     let mut buffer = MessageBuf::default();
-    for number in 0..count {
+    for first in (0..count).step_by(batch) {
         buffer.clear();
-        buffer
-            .push(record(number))
-            .map_err(|error| format!("{error:?}"))?;
+        for number in first..count.min(first + batch) {
+            buffer
+                .push(record(number))
+                .map_err(|error| format!("{error:?}"))?;
+        }
         log.append(&mut buffer)?;
     }
     Ok(())
 }
 
 /// `read` verifies each checksum.
-fn check(log: &CommitLog, count: usize) -> Result<()> {
+fn check(log: &CommitLog, count: usize, read_bytes: usize) -> Result<()> {
     let mut arrivals = Arrivals::default();
     while (arrivals.count as u64) < log.next_offset() {
-        let batch = log.read(arrivals.count as u64, ReadLimit::max_bytes(READ_BYTES))?;
+        let batch = log.read(arrivals.count as u64, ReadLimit::max_bytes(read_bytes))?;
         batch
             .iter()
             .for_each(|message| arrivals.check(message.payload()));
@@ -47,22 +51,22 @@ fn check(log: &CommitLog, count: usize) -> Result<()> {
     arrivals.expect(count)
 }
 
-pub fn append() -> Result<Sample> {
+pub fn append(batch: usize) -> Result<Sample> {
     let (dir, count) = (scratch()?, scaled(2_000_000));
     let (mut log, start) = (open(dir.path())?, Instant::now());
-    fill(&mut log, count)?;
+    fill(&mut log, count, batch)?;
     let sample = Sample::rate(count, start.elapsed());
-    check(&log, count).map(|()| sample)
+    check(&log, count, READ_BYTES).map(|()| sample)
 }
 
 pub fn filled() -> Result<TempDir> {
     let dir = scratch()?;
     let mut log = open(dir.path())?;
-    fill(&mut log, replay::count())?;
+    fill(&mut log, replay::count(), 1)?;
     Ok(log.flush().map(|()| dir)?)
 }
 
-pub fn replay(dir: &TempDir) -> Result<Sample> {
+pub fn replay(dir: &TempDir, read_bytes: usize) -> Result<Sample> {
     let log = open(dir.path())?;
-    replay::timed(|| check(&log, replay::count()))
+    replay::timed(|| check(&log, replay::count(), read_bytes))
 }

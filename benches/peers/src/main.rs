@@ -23,18 +23,40 @@ fn main() -> Result<()> {
 fn with_peers(case: Case) -> Case {
     match case.name {
         "append" => case
-            .with("commitlog", commitlog::append)
+            .with("commitlog", || commitlog::append(1))
+            .with("commitlog, 64 at once", || commitlog::append(64))
             .with("SQLite", sqlite::append)
             .ratio(RATE, OURS, "commitlog", AtLeast(5.0))
             .ratio(RATE, OURS, "SQLite", AtLeast(50.0)),
-        "deliver" => case
+        "streams" => case
+            .with("Redis", redis::streams)
+            .ratio(P99, OURS, "Redis", AtMost(1.0 / 3.0))
+            .ratio(
+                harness::cases::streams::CPU,
+                OURS,
+                "Redis",
+                AtMost(1.0 / 3.0),
+            ),
+        "deliver-socket" => case
             .with_fixture("Redis", redis::Server::start, redis::deliver)
             .ratio(P50, OURS, "Redis", AtMost(0.5))
             .ratio(P99, OURS, "Redis", AtMost(0.5)),
         "replay" => case
-            .with_fixture("commitlog", commitlog::filled, commitlog::replay)
+            .with_fixture("commitlog", commitlog::filled, |dir| {
+                commitlog::replay(dir, commitlog::READ_BYTES)
+            })
+            .with_fixture("commitlog, one by one", commitlog::filled, |dir| {
+                commitlog::replay(dir, commitlog::ONE_RECORD)
+            })
             .with_fixture("SQLite", sqlite::filled, sqlite::replay)
-            .ratio(RATE, OURS, "commitlog", AtLeast(1.0))
+            .ratio(RATE, OURS, "commitlog", AtLeast(2.0))
+            .ratio(RATE, "rejoin, one by one", "commitlog", AtLeast(1.3))
+            .ratio(
+                RATE,
+                "rejoin, one by one",
+                "commitlog, one by one",
+                AtLeast(1.3),
+            )
             .ratio(RATE, OURS, "SQLite", AtLeast(3.0)),
         "replay-socket" => case
             .with_fixture("Redis", redis::filled, redis::replay)

@@ -1,44 +1,39 @@
-//! Redis Streams, on a server of our own on loopback, with its append-only file synced every
+//! Redis Streams, on a server of our own on a Unix socket, with its append-only file synced every
 //! second.
 //!
 //! The client is a few lines that allocate nothing for a record, so that Redis is not charged for a
 //! client library.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use tempfile::TempDir;
 
+use crate::harness::cases::streams::{self, STREAMS};
 use crate::harness::cases::{delivery, replay};
-use crate::harness::child::Process;
+use crate::harness::child::{Process, SOCKET};
 use crate::harness::sample::Sample;
+use crate::harness::stamps::{Stamps, stamped};
 use crate::harness::workload::{Arrivals, RECORD_BYTES, record};
-use crate::harness::{Result, ensure, pace, scratch};
+use crate::harness::{Result, ensure, join, pace, scratch};
 
 const PAGE: usize = 1000;
 
 pub struct Server {
-    _process: Process,
-    port: u16,
-    _dir: TempDir,
+    process: Process,
+    dir: TempDir,
 }
 
 impl Server {
     pub fn start() -> Result<Self> {
-        let (dir, port) = (
-            scratch()?,
-            TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
-                .local_addr()?
-                .port(),
-        );
-        let mut command = Command::new("redis-server");
+        let (dir, mut command) = (scratch()?, Command::new("redis-server"));
         command.args([
-            "--bind",
-            "127.0.0.1",
             "--port",
-            &port.to_string(),
+            "0",
+            "--unixsocket",
+            SOCKET,
             "--save",
             "",
             "--appendonly",
@@ -55,25 +50,18 @@ impl Server {
             .stdout(Stdio::piped())
             .spawn();
         let mut process = Process(spawned.map_err(|error| format!("run redis-server: {error}"))?);
-        // Its own word that it is listening, so that we never talk to whatever else may have taken
-        // the port.
         let mut log = BufReader::new(process.0.stdout.as_mut().ok_or("no pipe")?)
             .lines()
             .map_while(|line| line.ok());
         ensure(
-            log.any(|line| line.contains("Ready to accept connections")),
+            log.any(|line| line.to_lowercase().contains("ready to accept connections")),
             "redis-server did not start",
         )?;
-        Ok(Self {
-            _process: process,
-            port,
-            _dir: dir,
-        })
+        Ok(Self { process, dir })
     }
 
     fn connect(&self) -> Result<Connection> {
-        let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port))?;
-        socket.set_nodelay(true)?;
+        let socket = rejoin::connect_unix(self.dir.path().join(SOCKET))?;
         socket.set_read_timeout(Some(delivery::PATIENCE))?;
         Ok(Connection {
             socket: BufReader::with_capacity(128 << 10, socket),
@@ -84,7 +72,7 @@ impl Server {
 }
 
 struct Connection {
-    socket: BufReader<TcpStream>,
+    socket: BufReader<UnixStream>,
     buffer: Vec<u8>,
     bytes_read: usize,
 }
@@ -92,11 +80,15 @@ struct Connection {
 impl Connection {
     fn send(&mut self, words: &[&str]) -> Result<()> {
         self.buffer.clear();
-        write!(self.buffer, "*{}\r\n", words.len())?;
-        words
-            .iter()
-            .try_for_each(|word| write!(self.buffer, "${}\r\n{word}\r\n", word.len()))?;
+        self.queue(words)?;
         Ok(self.socket.get_mut().write_all(&self.buffer)?)
+    }
+
+    fn queue(&mut self, words: &[&str]) -> Result<()> {
+        write!(self.buffer, "*{}\r\n", words.len())?;
+        Ok(words
+            .iter()
+            .try_for_each(|word| write!(self.buffer, "${}\r\n{word}\r\n", word.len()))?)
     }
 
     /// Record `number` has the id `number + 1`.
@@ -112,6 +104,10 @@ impl Connection {
 
     /// Reads one reply, and checks in every string in it that has the length of a record.
     fn reply(&mut self, arrivals: &mut Arrivals) -> Result<()> {
+        self.reply_to(|record| arrivals.check(record))
+    }
+
+    fn reply_to(&mut self, mut arrived: impl FnMut(&[u8])) -> Result<()> {
         let mut values = 1;
         while values > 0 {
             values -= 1;
@@ -132,7 +128,7 @@ impl Connection {
                     self.socket.read_exact(&mut self.buffer)?;
                     self.bytes_read += number + 2;
                     if number == RECORD_BYTES {
-                        arrivals.check(&self.buffer[..number]);
+                        arrived(&self.buffer[..number]);
                     }
                 }
                 _ => {}
@@ -162,6 +158,42 @@ pub fn deliver(server: &Server) -> Result<Sample> {
             &arrivals.count.to_string(),
         ])?;
         reader.reply(arrivals)
+    })
+}
+
+/// Pipelined `XADD`s to many streams, and one blocked `XREAD` of them all.
+pub fn streams() -> Result<Sample> {
+    let (server, count) = (Server::start()?, streams::count());
+    let (mut writer, mut reader) = (server.connect()?, server.connect()?);
+    let names = Vec::from_iter((0..STREAMS).map(|stream| stream.to_string()));
+    let add = |numbers: std::ops::Range<usize>, due| {
+        writer.buffer.clear();
+        for number in numbers.clone() {
+            let (name, id) = (&names[number % STREAMS], (number + 1).to_string());
+            writer.queue(&["XADD", name, &id, "p", &stamped(number, due)])?;
+        }
+        writer.socket.get_mut().write_all(&writer.buffer)?;
+        numbers
+            .into_iter()
+            .try_for_each(|_| writer.reply_to(|_| {}))
+    };
+    streams::with_cpu(&server.process, || {
+        std::thread::scope(|scope| {
+            let producer = scope.spawn(|| streams::produce(count, add));
+            let (mut stamps, mut last) =
+                (Stamps::with_capacity(count), vec!["0".to_owned(); STREAMS]);
+            while stamps.count() < count {
+                let mut words = vec!["XREAD", "BLOCK", "0", "STREAMS"];
+                words.extend(names.iter().chain(&last).map(String::as_str));
+                reader.send(&words)?;
+                reader.reply_to(|record| {
+                    if let Some(number) = stamps.note(record) {
+                        last[number % STREAMS] = (number + 1).to_string();
+                    }
+                })?;
+            }
+            join(producer).and(stamps.finish(count, STREAMS))
+        })
     })
 }
 
