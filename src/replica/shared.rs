@@ -17,6 +17,7 @@ use super::follower::Follower;
 use super::head::Head;
 use super::listing::Listed;
 use super::mirror::{Mirror, Standing};
+use super::objects::is_outage;
 use super::peers::{Beat, LOOKS};
 use super::probe;
 use super::site::Site;
@@ -67,7 +68,12 @@ impl Shared {
         if is_read_only {
             probe::check_format(&site.bucket)?;
         } else {
-            site.check_writable()?;
+            // Some stores are slow to settle a race, and time out now and then.
+            site.check_writable()
+                .or_else(|error| match is_outage(&error) {
+                    true => site.check_writable(),
+                    false => Err(error),
+                })?;
             site.pulse.beat()?;
         }
         let local = site.stores.local.ids();

@@ -3,7 +3,7 @@
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::error::{Error, Result};
-use crate::transport::websocket::provider;
+use crate::transport::websocket::tls::provider;
 
 /// It trusts the system's roots, or those in `SSL_CERT_FILE`.
 pub(super) fn config() -> Result<TlsConfig> {

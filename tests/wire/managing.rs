@@ -33,6 +33,8 @@ fn a_status_follows_the_turn_and_loads_nothing() {
     assert_eq!(state(), open("requires_action"));
     client.choose(&question, "allow");
     client.result(turn);
+    // Or `hold` would take this for its own.
+    client.take(|frame| frame["params"]["update"]["status"] == "in_progress");
     client.hold(&session);
     assert_eq!(state(), open("running"));
     rig.host.shutdown().unwrap();

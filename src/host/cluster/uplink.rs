@@ -14,7 +14,7 @@ use crate::limits::Limits;
 use crate::replica::{Beat, Shared};
 use crate::session::VENDOR;
 use crate::threads;
-use crate::transport::websocket::Url;
+use crate::transport::websocket::connect::Url;
 
 const HELLO: u64 = 0;
 const UNREACHABLE: ErrorKind = ErrorKind::NotConnected;

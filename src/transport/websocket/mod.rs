@@ -2,7 +2,7 @@
 //! go through our own buffers, because its buffers never shrink, and because an overlong message
 //! must not end the connection.
 
-mod connect;
+pub(crate) mod connect;
 mod connection;
 mod frame_reader;
 mod frame_writer;
@@ -10,7 +10,7 @@ mod input;
 mod listen;
 mod stream;
 #[cfg(feature = "tls")]
-mod tls;
+pub(crate) mod tls;
 mod upgrade;
 
 pub(crate) use self::connect::Url;
@@ -19,5 +19,3 @@ pub(crate) use self::listen::Site;
 pub use self::listen::WebSocketOptions;
 #[cfg(feature = "tls")]
 pub use self::tls::TlsIdentity;
-#[cfg(feature = "s3")]
-pub(crate) use self::tls::provider;
