@@ -898,6 +898,14 @@ rejoin_status rejoin_config_set_merge_replay(struct rejoin_config *config, bool 
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_config_set_acp_v2(struct rejoin_config *config, bool offer);
 
+// Keeps sessions in the bucket `s3://BUCKET/PREFIX`, with credentials, region and endpoint from
+// the AWS_* variables. The options are a JSON object of any of: "mode" ("shared" or "backup"),
+// "leaseMs", "advertise" and "cacheBytes". It fails if the library was built without `s3`.
+// Threads: exclusive. Ownership: borrows.
+rejoin_status rejoin_config_set_bucket(struct rejoin_config *config,
+                                       const char *url,
+                                       const char *options_json_or_null);
+
 // Sets a limit by its name. Sizes and counts: message_bytes, guest_message_bytes, json_depth,
 // connections, guest_connections, attaches_per_connection, requests_per_connection,
 // waiting_prompts, waiting_bytes, agent_threads, disk_threads, turn_threads, turn_stack_bytes,

@@ -10,6 +10,9 @@ use super::prealloc::Prealloc;
 pub(super) const SMALLEST_WINDOW: usize = 32 << 10;
 /// And at most, at other times.
 const LARGEST_WINDOW: usize = 4 << 20;
+/// Half of a segment this small is too little time to make the next, if the disk stalls. The first
+/// is left out, since most sessions never outgrow it.
+const SHORT_LIVED: usize = 256 << 10;
 
 #[derive(Default)]
 pub(super) struct Prefaulter {
@@ -41,8 +44,9 @@ impl Prefaulter {
         }
         self.prefault(number, &map, at..map.len().min(at + window));
         let is_near_the_end = at + window > map.len();
-        let is_past_the_middle = at > map.len() / 2 && !map.has_large_pages();
-        if (is_near_the_end || is_past_the_middle)
+        let is_short_lived = number > 0 && map.len() <= SHORT_LIVED;
+        let is_due = (is_short_lived || at > map.len() / 2) && !map.has_large_pages();
+        if (is_near_the_end || is_due)
             && let Some(next) = prealloc.prepare(&contents.files, number + 1)
             && is_near_the_end
         {

@@ -43,3 +43,10 @@ TEST(a_suspended_turn_is_answered_by_the_next_host_under_its_key) {
     expect_answer(deploy(&s, &held), "resumed");
     close_stage(&s);
 }
+
+TEST(a_bucket_needs_an_s3_url) {
+    rejoin_config *config;
+    OK(rejoin_config_new(&config));
+    EXPECT(REJOIN_INVALID, rejoin_config_set_bucket(config, "sessions", "{\"leaseMs\":3000}"));
+    rejoin_config_free(config);
+}
