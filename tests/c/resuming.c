@@ -47,6 +47,6 @@ TEST(a_suspended_turn_is_answered_by_the_next_host_under_its_key) {
 TEST(a_bucket_needs_an_s3_url) {
     rejoin_config *config;
     OK(rejoin_config_new(&config));
-    EXPECT(REJOIN_INVALID, rejoin_config_set_bucket(config, "sessions", "{\"leaseMs\":3000}"));
+    EXPECT(REJOIN_ERR_INVALID, rejoin_config_set_bucket(config, "sessions", "{\"leaseMs\":3000}"));
     rejoin_config_free(config);
 }
