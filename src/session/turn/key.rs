@@ -79,10 +79,9 @@ impl Turn {
         work: impl FnOnce(&Work) -> Result<Answer, BoxError> + Send + 'static,
     ) -> RunningTurn {
         if let Some(starts) = &self.starts {
-            starts.send(Start {
-                turn: self.id(),
-                job: Box::new(work),
-            });
+            let (turn, job) = (self.id(), Box::new(work));
+            // If the agent has ended, the work is dropped here, and its destructor may panic.
+            crate::threads::contain(|| starts.send(Start { turn, job }));
         }
         self.running()
     }
