@@ -29,9 +29,6 @@ pub(super) fn check_format(bucket: &Bucket) -> Result<bool> {
 pub(super) fn check_writable(bucket: &Bucket) -> Result<()> {
     let is_marked = check_format(bucket)?;
     let key = format!("probes/{}", random_hex::<8>()?);
-    // Alone, since a store that is still setting itself up is slowest under a race.
-    bucket.put(&key, &[])?;
-    bucket.delete(&key)?;
     let is_honoured = honours_conditions(bucket, &key)?;
     bucket.delete(&key)?;
     if !is_honoured {

@@ -68,12 +68,11 @@ impl Shared {
         if is_read_only {
             probe::check_format(&site.bucket)?;
         } else {
-            // Some stores are slow to settle a race, and time out now and then.
-            site.check_writable()
-                .or_else(|error| match is_outage(&error) {
-                    true => site.check_writable(),
-                    false => Err(error),
-                })?;
+            // A store that has just started may keep its first writes waiting.
+            (site.check_writable()).or_else(|error| match is_outage(&error) {
+                true => site.check_writable(),
+                false => Err(error),
+            })?;
             site.pulse.beat()?;
         }
         let local = site.stores.local.ids();

@@ -125,6 +125,28 @@ fn prompts_approvals_and_cancels_reach_the_holder() {
 
 #[test]
 #[ignore = "needs an S3 server"]
+fn a_client_of_version_2_gets_its_receipt_from_another_host() {
+    let store = new_store();
+    let (mut holder, other) = (Node::start(&store, &[]), Node::start(&store, &["--acp-v2"]));
+    let session = holder.client.create();
+    let mut client = Editor::on_socket(
+        &mut Command::new("true"),
+        &other.world.root.path().join("s"),
+    );
+    client.call(
+        "initialize",
+        json!({"protocolVersion": 2, "info": {"name": "t", "version": "1"}}),
+    );
+    client.call("session/resume", json!({"sessionId": session, "cwd": "/"}));
+    let prompt = client.prompt(&session, "increment");
+    let id = client.response(prompt)["result"]["messageId"].take();
+    client.until(|frame| frame["params"]["update"]["content"]["text"] == "count: 1");
+    let is_echo = |frame: &Value| frame["params"]["update"]["messageId"] == id;
+    assert!(id.is_string() && client.inbox.iter().any(is_echo), "{id}");
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
 fn a_guests_grant_goes_with_the_request_and_a_stranger_cannot_pass_for_a_host() {
     let (store, keys) = (new_store(), World::new());
     keys.ok(
