@@ -71,7 +71,25 @@ impl Approver {
     pub fn new(
         decide: impl Fn(&ToolCall, &Receiver<()>) -> Result<Decision, BoxError> + Send + Sync + 'static,
     ) -> Self {
-        Self(Rule::Custom(Arc::new(decide)))
+        let decide = Contained(Some(decide));
+        Self(Rule::Custom(Arc::new(move |call, interrupted| {
+            decide.get().ok_or("it has been dropped")?(call, interrupted)
+        })))
+    }
+}
+
+/// Its last owner may be any thread that holds a handle to the turn, and its destructor may panic.
+struct Contained<T>(Option<T>);
+
+impl<T> Contained<T> {
+    fn get(&self) -> Option<&T> {
+        self.0.as_ref()
+    }
+}
+
+impl<T> Drop for Contained<T> {
+    fn drop(&mut self) {
+        contain(|| drop(self.0.take()));
     }
 }
 
