@@ -34,16 +34,20 @@ pub(super) fn serve(mut request: Request, reply: &mut Reply, serve_here: Serve) 
         return serve_here(request, reply);
     };
     let (id, connection) = (request.session_id()?, Arc::clone(&request.connection));
-    if matches!(
+    let ends_turns = matches!(
         request.method,
         Method::Cancel | Method::Close | Method::Archive
-    ) {
+    );
+    if ends_turns {
         connection.prompts.lock().cancel_queued(&id);
-        prompting::cancel(&request)?;
     }
     let is_held = |session: Session| !session.loaded.is_copy() && !is_in_doubt(&session);
     if !connection.workers.is_busy_with(&id) && request.host().loaded(&id).is_some_and(is_held) {
         return serve_here(request, reply);
+    }
+    if ends_turns {
+        // A turn that runs here does not wait for the worker.
+        prompting::cancel(&request)?;
     }
     let mut prompt = None;
     if request.method == Method::Prompt {
