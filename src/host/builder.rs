@@ -6,8 +6,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+#[cfg(feature = "s3")]
+use super::cluster::in_bucket::InBucket;
 use super::creating::Creating;
 use super::index::file::Index;
+use super::local::Local;
 use super::registry::Registry;
 use super::retention::Retention;
 use super::sessions::{Host, Inner};
@@ -198,15 +201,31 @@ impl HostBuilder {
             pools,
             ..options
         };
+        let index = index.map(Arc::new);
         #[cfg(feature = "s3")]
         let start = |own| Replica::start(own, &store, &options, self.read_only, self.resumes_turns);
-        let stored = Stored {
-            #[cfg(feature = "s3")]
-            replica: self.replication.as_ref().map(start).transpose()?,
-            store: Arc::clone(&store),
-            registry: Arc::downgrade(&registry),
+        #[cfg(feature = "s3")]
+        let (shared, backup) = match self.replication.as_ref().map(start).transpose()? {
+            Some(Replica::Shared(shared)) => (Some(shared), None),
+            Some(Replica::Backup(backup)) => (None, Some(backup)),
+            None => (None, None),
         };
-        let others = stored.clone();
+        let local = Local {
+            store: Arc::clone(&store),
+            options: options.clone(),
+            is_read_only: self.read_only,
+            registry: Arc::downgrade(&registry),
+            index: index.clone(),
+            #[cfg(feature = "s3")]
+            backup,
+        };
+        let stored: Arc<dyn Stored> = Arc::new(local.clone());
+        #[cfg(feature = "s3")]
+        let stored = shared.clone().map_or(stored, |shared| {
+            let cache = local.clone();
+            Arc::new(InBucket { shared, cache })
+        });
+        let others = local.clone();
         env.others
             .get_or_init(|| Arc::new(move |id| others.journal(id)));
         let inner = Inner {
@@ -216,10 +235,13 @@ impl HostBuilder {
             closed: Latch::default(),
             store,
             stored,
+            local,
+            #[cfg(feature = "s3")]
+            shared,
             pruning: Mutex::default(),
             options,
             registry,
-            index: index.map(Arc::new),
+            index,
             creating: Creating::default(),
             last_listing: Mutex::default(),
             env,

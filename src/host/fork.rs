@@ -7,8 +7,6 @@ use crate::error::{Error, Result};
 use crate::id::SessionId;
 use crate::journal::{Draft, Entry};
 use crate::random::new_session_id;
-#[cfg(feature = "s3")]
-use crate::replica::Replica;
 use crate::session::copy::{self, ForkPoint};
 use crate::session::{Created, kind};
 
@@ -96,28 +94,7 @@ impl Host {
     }
 
     pub(super) fn publish(&self, id: &SessionId, draft: Draft) -> Result<()> {
-        let inner = &*self.inner;
-        #[cfg(feature = "s3")]
-        if inner.shared().is_some() && self.info(id).is_ok() {
-            return Err(Error::Invalid(format!("the session {id} exists already")));
-        }
-        let claim = inner.registry.claim_if_idle(id)?;
-        draft.publish(&*inner.store)?;
-        if let (Some(index), Ok(info)) = (&inner.index, self.info(id)) {
-            index.note(&info.index_entry(), None);
-        }
-        drop(claim);
-        #[cfg(feature = "s3")]
-        match &inner.stored.replica {
-            Some(Replica::Backup(backup)) => backup.note_behind(id.clone()),
-            // Opening it uploads it.
-            Some(Replica::Shared(_)) => {
-                let uploaded = self.open_to_read(id);
-                uploaded
-                    .inspect_err(|_| drop(crate::journal::Journal::delete(&*inner.store, id)))?;
-            }
-            None => {}
-        }
-        Ok(())
+        let _claim = self.inner.registry.claim_if_idle(id)?;
+        self.inner.stored.publish(id, draft)
     }
 }

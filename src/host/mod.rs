@@ -1,7 +1,7 @@
 //! The public front: create, open, list, attach and shut down. It knows nothing of wire formats.
 //!
 //! The files, each of which uses only those before it: `info`, `index`, `registry`, `stored`,
-//! `retention`, `creating`, `sessions` (which has `Host`), `builder`, `create`, `resume`, `paging`,
+//! `local`, `retention`, `creating`, `sessions` (which has `Host`), `builder`, `create`, `resume`, `paging`,
 //! `stats`, `metrics`, `fork`, `transfer`, `search`.
 
 mod builder;
@@ -12,6 +12,7 @@ mod creating;
 mod fork;
 mod index;
 mod info;
+mod local;
 mod metrics;
 mod paging;
 mod registry;

@@ -6,17 +6,11 @@ use std::time::Duration;
 
 use crossbeam_channel::Sender;
 
-#[cfg(feature = "s3")]
-use super::cluster::listing;
-use super::index::entry::{Entry, State};
-use super::index::file::Index;
-use super::info::{SessionInfo, SessionState};
+use super::info::SessionInfo;
 use super::registry::Registry;
 use super::stored::Stored;
 use crate::error::{Error, Result};
-use crate::id::{Offset, SessionId};
-use crate::journal::Journal;
-use crate::session::{Environment, latest_if_any_unfinished};
+use crate::session::Environment;
 use crate::threads;
 
 /// The bounds on how often a host with a retention looks at its sessions.
@@ -72,9 +66,8 @@ impl Retention {
 
 /// The parts of a host that pruning takes. Its thread must not keep the host itself alive.
 pub(super) struct Pruner {
-    pub(super) stored: Stored,
+    pub(super) stored: Arc<dyn Stored>,
     pub(super) registry: Arc<Registry>,
-    pub(super) index: Option<Arc<Index>>,
     pub(super) env: Arc<Environment>,
 }
 
@@ -130,10 +123,10 @@ impl Pruner {
         let (steps, mut sessions, mut total) = (2 * ids.len() as u64, Vec::new(), 0);
         for (step, id) in (1..).zip(&ids) {
             self.registry.check_open()?;
-            let (bytes, info) = self.look_at(id);
-            total += bytes;
+            let info = self.stored.info(id).ok();
+            total += info.as_ref().map_or(0, |info| info.bytes);
             // One that cannot be read has no age, and may yet be repaired.
-            sessions.extend(info);
+            sessions.extend(info.filter(|info| info.error.is_none()));
             progress(step, steps);
         }
         sessions.sort_unstable_by(|a, b| (a.updated, &a.id).cmp(&(b.updated, &b.id)));
@@ -144,7 +137,7 @@ impl Pruner {
             if !is_old && retention.max_bytes.is_none_or(|most| total <= most) {
                 break;
             }
-            if self.is_unused(&info) && (retention.is_dry_run || self.remove(&info)?) {
+            if self.stored.is_unused(&info) && (retention.is_dry_run || self.remove(&info)?) {
                 total -= info.bytes;
                 pruned.push(info);
             }
@@ -154,72 +147,12 @@ impl Pruner {
         Ok(pruned)
     }
 
-    fn look_at(&self, id: &SessionId) -> (u64, Option<SessionInfo>) {
-        #[cfg(feature = "s3")]
-        if let Some(shared) = self.stored.shared() {
-            let info = listing::info(shared, id).ok();
-            return (info.as_ref().map_or(0, |info| info.bytes), info);
-        }
-        let bytes = Journal::size(&*self.stored.store, id).unwrap_or(0);
-        let read = |journal: Arc<Journal>| SessionInfo::read(id, &journal, bytes);
-        (bytes, self.stored.journal(id).and_then(read).ok())
-    }
-
-    /// Of a session that another process holds, nothing says who is attached.
-    fn is_unused(&self, info: &SessionInfo) -> bool {
-        #[cfg(feature = "s3")]
-        if let Some(shared) = self.stored.shared() {
-            let head = shared.bucket().live_head(&info.id);
-            return !info.is_open && head.is_ok_and(|tagged| !tagged.head.about.unfinished);
-        }
-        let waits_to_resume = || {
-            let journal = self.stored.journal(&info.id);
-            let unfinished = journal.and_then(|journal| latest_if_any_unfinished(&journal));
-            !matches!(unfinished, Ok(None))
-        };
-        info.state == SessionState::Idle
-            && !waits_to_resume()
-            && match self.registry.get(&info.id) {
-                Some(loaded) => {
-                    loaded.is_idle() && !(info.is_open && loaded.journal().is_following())
-                }
-                None => !info.is_open,
-            }
-    }
-
     /// False if the session has been used since it was looked at.
     fn remove(&self, info: &SessionInfo) -> Result<bool> {
-        let id = &info.id;
-        #[cfg(feature = "s3")]
-        if let Some(shared) = self.stored.shared() {
-            let (claim, high) = (self.registry.claim_if_idle(id)?, info.high_watermark);
-            return match claim
-                .zip(high)
-                .map(|(_claim, high)| shared.delete(id, Some(high.0)))
-            {
-                None | Some(Err(Error::UnknownSession)) => Ok(false),
-                Some(deleted) => deleted,
-            };
+        let is_removed = self.stored.delete_if_unchanged(info)?;
+        if is_removed {
+            self.env.assignments.forget(&info.id);
         }
-        let is_as_seen = || {
-            let journal = self.stored.journal(id);
-            journal.is_ok_and(|journal| Some(Offset(journal.high())) == info.high_watermark)
-        };
-        if !is_as_seen() {
-            return Ok(false);
-        }
-        let Some(_claim) = self.registry.claim_if_idle(id)? else {
-            return Ok(false);
-        };
-        let modified_before = self.index.as_ref().map(|index| index.modified());
-        match Journal::delete(&*self.stored.store, id) {
-            Err(Error::Locked(_) | Error::UnknownSession) => return Ok(false),
-            deleted => deleted?,
-        }
-        self.env.assignments.forget(id);
-        if let Some(index) = &self.index {
-            index.note(&Entry::bare(id, State::Removed), modified_before);
-        }
-        Ok(true)
+        Ok(is_removed)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -11,12 +10,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
-#[cfg(feature = "s3")]
-use super::cluster::listing;
 use super::creating::Creating;
 use super::index::entry::{self, Hashes, State};
 use super::index::file::Index;
 use super::info::SessionInfo;
+use super::local::Local;
 use super::registry::Registry;
 use super::retention::{Pruner, Retention, Schedule};
 use super::stored::Stored;
@@ -67,7 +65,11 @@ pub(crate) struct Inner {
     /// Set when a shutdown has finished.
     pub(crate) closed: Latch,
     pub(crate) store: Arc<dyn Store>,
-    pub(super) stored: Stored,
+    pub(super) stored: Arc<dyn Stored>,
+    /// With a shared bucket, it is only a cache.
+    pub(super) local: Local,
+    #[cfg(feature = "s3")]
+    pub(super) shared: Option<Arc<crate::replica::Shared>>,
     pub(super) pruning: Mutex<Option<Schedule>>,
     pub(super) options: Options,
     pub(super) registry: Arc<Registry>,
@@ -136,7 +138,7 @@ impl Host {
         let session = inner.registry.get_or_load(&id, || {
             let modified_before = inner.index.as_ref().map(|index| index.modified());
             let first = Entry::new(kind::SESSION_CREATED, Taint::System, &created);
-            let journal = inner.stored.create(&id, &first, &inner.options)?;
+            let journal = inner.stored.create(&id, &first)?;
             let loaded = inner.load(&id, &journal, modified_before);
             if loaded.is_err() {
                 drop(journal.delete_closed());
@@ -169,18 +171,8 @@ impl Host {
     /// Like `open`, but never waits for the agent.
     pub(crate) fn open_to_read(&self, id: &SessionId) -> Result<Session> {
         let inner = &*self.inner;
-        let load = || {
-            let journal = inner.stored.open(id, &inner.options, inner.read_only)?;
-            inner.load(id, &journal, None)
-        };
-        #[cfg(feature = "s3")]
-        if let Some(shared) = inner.shared()
-            && inner.registry.get(id).is_some_and(|loaded| loaded.is_copy())
-            // Any other failure unloads it, below.
-            && let Err(outage @ Error::Io { .. }) = shared.catch_up(id)
-        {
-            return Err(outage);
-        }
+        let load = || inner.load(id, &inner.stored.open(id)?, None);
+        inner.stored.catch_up(id)?;
         let session = inner.registry.get_or_load(id, load)?;
         // Another process may have repaired or deleted a session that it writes.
         if session.loaded.refresh().is_ok() {
@@ -196,7 +188,7 @@ impl Host {
         if self.inner.shared().is_some() {
             return Ok(Arc::clone(self.open_to_read(id)?.loaded.journal()));
         }
-        self.inner.stored.journal(id)
+        self.inner.local.journal(id)
     }
 
     /// The session, if it is in memory. It never waits.
@@ -222,20 +214,9 @@ impl Host {
     pub fn delete(&self, id: &SessionId) -> Result<()> {
         let inner = self.writable()?;
         let (_claim, unloaded) = inner.registry.evict(id, CloseReason::Deleted)?;
-        #[cfg(feature = "s3")]
-        if let Some(shared) = inner.shared() {
-            inner.env.assignments.forget(id);
-            return shared.delete(id, None).map(drop);
-        }
-        let modified_before = inner.index.as_ref().map(|index| index.modified());
-        match unloaded.filter(|unloaded| !unloaded.journal().is_following()) {
-            Some(unloaded) => unloaded.journal().delete_closed()?,
-            None => Journal::delete(&*inner.store, id)?,
-        }
+        let unloaded = unloaded.as_ref().map(|loaded| &**loaded.journal());
+        inner.stored.delete(id, unloaded)?;
         inner.env.assignments.forget(id);
-        if let Some(index) = &inner.index {
-            index.note(&entry::Entry::bare(id, State::Removed), modified_before);
-        }
         Ok(())
     }
 
@@ -274,54 +255,19 @@ impl Host {
     /// Every stored session, the most recently updated first. It loads none of them and writes
     /// nothing.
     pub fn list(&self) -> Result<Vec<SessionInfo>> {
-        #[cfg(feature = "s3")]
-        if let Some(shared) = self.inner.shared() {
-            return listing::all(shared);
-        }
-        let mut sessions = Vec::new();
-        for id in self.ids()? {
-            match self.info(&id) {
-                Ok(info) => sessions.push(info),
-                Err(Error::UnknownSession) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        sessions.sort_unstable_by(|a, b| (b.updated, &b.id).cmp(&(a.updated, &a.id)));
-        Ok(sessions)
+        self.inner.stored.list()
     }
 
     /// What `list` says of one session.
     pub fn info(&self, id: &SessionId) -> Result<SessionInfo> {
-        #[cfg(feature = "s3")]
-        if let Some(shared) = self.inner.shared()
-            && (self.inner.registry.get(id)).is_none_or(|loaded| loaded.is_copy())
-        {
-            return listing::info(shared, id);
-        }
-        let store = &*self.inner.store;
-        let bytes = Journal::size(store, id).unwrap_or(0);
-        let journal = self.inner.stored.journal(id);
-        journal
-            .and_then(|journal| SessionInfo::read(id, &journal, bytes))
-            .or_else(|error| match &error {
-                Error::UnknownSession => Err(error),
-                // A lack of descriptors or of memory says nothing about the session.
-                Error::Io { cause, .. } if cause.kind() != ErrorKind::PermissionDenied => {
-                    Err(error)
-                }
-                _ => Ok(SessionInfo::damaged(id, error, bytes)),
-            })
+        self.inner.stored.info(id)
     }
 
     /// Checks every record of a session, and returns how many there are. It writes nothing, and
     /// another process may be writing meanwhile. `progress` is given the records done and their
     /// total.
     pub fn verify(&self, id: &SessionId, mut progress: impl FnMut(u64, u64)) -> Result<u64> {
-        #[cfg(feature = "s3")]
-        if let Some(shared) = self.inner.shared() {
-            return shared.verify(id, &mut progress);
-        }
-        Journal::verify(&*self.inner.store, id, &mut progress)
+        self.inner.stored.verify(id, &mut progress)
     }
 
     /// Rebuilds a damaged session from every record that can be read, and keeps the damaged files
@@ -336,10 +282,7 @@ impl Host {
         if self.verify(id, &mut progress).is_ok() {
             return Ok(None);
         }
-        #[cfg(feature = "s3")]
-        if inner.shared().is_some() {
-            return Err(Error::invalid("a session in a bucket cannot be repaired"));
-        }
+        inner.stored.check_repairable()?;
         let _claim = inner.registry.evict(id, CloseReason::Failed)?;
         journal::repair(
             &*inner.store,
@@ -386,14 +329,13 @@ impl Host {
 impl Inner {
     #[cfg(feature = "s3")]
     pub(crate) fn shared(&self) -> Option<&Arc<crate::replica::Shared>> {
-        self.stored.shared()
+        self.shared.as_ref()
     }
 
     pub(super) fn pruner(&self) -> Pruner {
         Pruner {
             stored: self.stored.clone(),
             registry: Arc::clone(&self.registry),
-            index: self.index.clone(),
             env: Arc::clone(&self.env),
         }
     }
@@ -464,16 +406,9 @@ impl Inner {
         }
         if self.registry.close() {
             self.env.source.close();
-            #[cfg(feature = "s3")]
-            self.shared().inspect(|shared| shared.begin_shutdown());
+            self.stored.begin_shutdown();
             self.unload_all();
-            #[cfg(feature = "s3")]
-            if let Some(Err(loss)) = self
-                .stored
-                .replica
-                .as_ref()
-                .map(|own| own.finish_shutdown())
-            {
+            if let Err(loss) = self.stored.finish_shutdown() {
                 self.env.loss.get_or_init(|| loss);
             }
             drop(self.pruning.lock().take());

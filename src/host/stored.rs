@@ -1,90 +1,45 @@
-//! Finds any session's journal, loaded or not, in the store or the bucket.
+//! What a host asks of the place where its sessions are kept: its own store, or a shared bucket.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use super::registry::Registry;
-use crate::error::{Error, Result};
+use super::info::SessionInfo;
+use crate::error::Result;
 use crate::id::SessionId;
-use crate::journal::{Entry, Journal, Options, Store};
-#[cfg(feature = "s3")]
-use crate::replica::{Replica, Shared};
+use crate::journal::{Draft, Entry, Journal};
 
-/// It does not keep the host alive.
-#[derive(Clone)]
-pub(super) struct Stored {
-    pub(super) store: Arc<dyn Store>,
-    pub(super) registry: Weak<Registry>,
-    #[cfg(feature = "s3")]
-    pub(super) replica: Option<Replica>,
-}
+/// It is given the records done and their total.
+pub(super) type Progress<'a> = &'a mut dyn FnMut(u64, u64);
 
-impl Stored {
-    #[cfg(feature = "s3")]
-    pub(super) fn shared(&self) -> Option<&Arc<Shared>> {
-        self.replica.as_ref()?.shared()
+/// It does not keep the host alive. Whoever changes a session has claimed it in the registry.
+pub(super) trait Stored: Send + Sync {
+    fn ids(&self) -> Result<Vec<SessionId>>;
+    /// The most recently updated first.
+    fn list(&self) -> Result<Vec<SessionInfo>>;
+    fn info(&self, id: &SessionId) -> Result<SessionInfo>;
+    fn verify(&self, id: &SessionId, progress: Progress<'_>) -> Result<u64>;
+
+    fn create(&self, id: &SessionId, first: &Entry<'_>) -> Result<Arc<Journal>>;
+    /// Makes a session of a fork or an import.
+    fn publish(&self, id: &SessionId, draft: Draft) -> Result<()>;
+    /// For a session that is being loaded.
+    fn open(&self, id: &SessionId) -> Result<Arc<Journal>>;
+    /// Has a loaded copy take in all that was acknowledged before this call.
+    fn catch_up(&self, _: &SessionId) -> Result<()> {
+        Ok(())
     }
-
-    pub(super) fn ids(&self) -> Result<Vec<SessionId>> {
-        #[cfg(feature = "s3")]
-        if let Some(shared) = self.shared() {
-            return shared.bucket().ids();
-        }
-        let ids = self.store.ids();
-        ids.map_err(|error| Error::io("list the sessions", error))
+    fn check_repairable(&self) -> Result<()> {
+        Ok(())
     }
+    /// `unloaded` is its journal, if this host had it loaded until now.
+    fn delete(&self, id: &SessionId, unloaded: Option<&Journal>) -> Result<()>;
 
-    pub(super) fn create(
-        &self,
-        id: &SessionId,
-        first: &Entry<'_>,
-        options: &Options,
-    ) -> Result<Arc<Journal>> {
-        #[cfg(feature = "s3")]
-        if let Some(shared) = self.shared() {
-            return shared.create(id, first);
-        }
-        let created = Journal::create(&*self.store, id, first, options);
-        #[cfg(feature = "s3")]
-        let created = created.inspect(|journal| self.back_up(id, journal));
-        created
-    }
+    /// Whether pruning may remove it.
+    fn is_unused(&self, info: &SessionInfo) -> bool;
+    /// It claims the session itself. False if that has been used since `info` was read.
+    fn delete_if_unchanged(&self, info: &SessionInfo) -> Result<bool>;
 
-    /// Opens a journal for a session that is being loaded.
-    pub(super) fn open(
-        &self,
-        id: &SessionId,
-        options: &Options,
-        is_read_only: bool,
-    ) -> Result<Arc<Journal>> {
-        #[cfg(feature = "s3")]
-        if let Some(shared) = self.shared() {
-            return shared.open(id);
-        }
-        if is_read_only {
-            return Journal::open_read_only(&*self.store, id);
-        }
-        let opened = Journal::open(&*self.store, id, options);
-        #[cfg(feature = "s3")]
-        let opened = opened.inspect(|journal| self.back_up(id, journal));
-        opened
-    }
-
-    #[cfg(feature = "s3")]
-    fn back_up(&self, id: &SessionId, journal: &Arc<Journal>) {
-        if let Some(backup) = self.replica.as_ref().and_then(Replica::backup) {
-            backup.ship(id, journal);
-        }
-    }
-
-    /// What the directory has. With a shared bucket, that may be behind.
-    pub(super) fn journal(&self, id: &SessionId) -> Result<Arc<Journal>> {
-        let loaded = self
-            .registry
-            .upgrade()
-            .and_then(|registry| registry.get(id));
-        match loaded.filter(|loaded| !loaded.journal().is_following()) {
-            Some(loaded) => Ok(Arc::clone(loaded.journal())),
-            None => Journal::open_read_only(&*self.store, id),
-        }
-    }
+    /// Ends the waits that would hold up a shutdown.
+    fn begin_shutdown(&self) {}
+    /// For when every session is closed. It fails if records were not kept as promised.
+    fn finish_shutdown(&self) -> Result<()>;
 }

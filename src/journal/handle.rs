@@ -135,6 +135,11 @@ impl Journal {
         self.contents.files.delete()
     }
 
+    /// The ids in a store, in no order.
+    pub(crate) fn ids(store: &dyn Store) -> Result<Vec<SessionId>> {
+        (store.ids()).map_err(|error| Error::io("list the sessions", error))
+    }
+
     /// The bytes that a session takes, damaged or not.
     pub(crate) fn size(store: &dyn Store, id: &SessionId) -> Result<u64> {
         Files::open(store, id)?.size()

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::probe::Probed;
 use super::shipper::Shipper;
 use super::site::Site;
 use super::tenure::is_lost;
@@ -19,6 +20,7 @@ const LAST_CHANCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Backup {
     site: Arc<Site>,
+    probed: Arc<Probed>,
     state: Mutex<State>,
     sweeper: Task,
 }
@@ -35,13 +37,11 @@ struct State {
 
 impl Backup {
     /// It makes no request.
-    pub(super) fn start(site: Arc<Site>) -> Result<Arc<Self>> {
-        let local = site.stores.local.ids();
-        let local = local.map_err(|error| Error::io("list the sessions", error))?;
+    pub(super) fn start(site: Arc<Site>, probed: Arc<Probed>) -> Result<Arc<Self>> {
         let state = State {
             shippers: HashMap::new(),
             openings: 0,
-            behind: local.into_iter().collect(),
+            behind: Journal::ids(&*site.stores.local)?.into_iter().collect(),
             not_before: Instant::now(),
             is_failing: false,
         };
@@ -50,6 +50,7 @@ impl Backup {
             Self {
                 sweeper: (site.pools).background_task(move || this.upgrade()?.sweep()),
                 site,
+                probed,
                 state: Mutex::new(state),
             }
         });
@@ -88,7 +89,9 @@ impl Backup {
         }
         let id = state.behind.pop_first();
         drop(state);
-        let checked = self.site.check_writable();
+        // With nothing to upload, this still tells of a bucket that cannot be used.
+        let checked =
+            (self.probed.check_writable()).map_err(|cause| self.site.bucket.failed(cause));
         let swept = checked.and_then(|()| id.as_ref().map_or(Ok(()), |id| self.upload(id)));
         let mut state = self.state.lock();
         match (swept, id) {

@@ -12,7 +12,7 @@ use super::mirror::Mirror;
 use super::objects::is_outage;
 use super::peers::{Beat, LOOKS};
 use super::shipper::{OnDone, Shipper};
-use super::site::Site;
+use super::site::{MOST_RACES, Site};
 use super::tenure::{Claim, Tenure};
 use crate::error::{Error, Result};
 use crate::id::SessionId;
@@ -21,8 +21,6 @@ use crate::threads::{Latch, Task};
 
 /// With no turn open and nothing new for this long, a session is looked at less often.
 const QUIET_AFTER: Duration = Duration::from_secs(5);
-/// How often a host tries for a head that others keep changing.
-const MOST_RACES: usize = 16;
 
 pub(super) struct Follower {
     site: Arc<Site>,

@@ -7,7 +7,8 @@
 //! `shipper`, `follower`, `cache`, `adoption`, `shared`, `backup`, `start`.
 //!
 //! Lock order: a session's turn in `Shared`, `Follower::mirror`, the journal's locks, then any one
-//! of the others. Only the first two and `Pulse::written` are held while the bucket is waited for.
+//! of the others. Only the first two, `Pulse::written` and the probe's are held while the bucket is
+//! waited for.
 
 mod adoption;
 mod backup;
@@ -33,6 +34,7 @@ mod tenure;
 mod tests;
 mod tls;
 
+pub(crate) use self::backup::Backup;
 pub(crate) use self::head::Head;
 pub(crate) use self::peers::Beat;
 pub use self::settings::{Replication, ReplicationMode};

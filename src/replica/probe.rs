@@ -1,73 +1,129 @@
-//! The checks of a bucket at start: its format, and that it honours conditions.
+//! The checks of a bucket before a host first writes it: its format, and that it honours conditions.
 
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 use super::batch::Flaw;
-use super::bucket::{Bucket, from_json, to_json};
-use super::objects::Condition;
-use crate::error::Result;
+use super::bucket::{from_json, to_json};
+use super::objects::{Condition, Object, Objects};
 use crate::random::random_hex;
 use crate::threads;
 
 const FORMAT: &str = "format";
 const RACERS: usize = 3;
+/// The kind of a failure that no later probe may overturn.
+const UNFIT: ErrorKind = ErrorKind::Unsupported;
 
-/// Returns whether the bucket has been written by a host.
-pub(super) fn check_format(bucket: &Bucket) -> Result<bool> {
-    let stored = bucket.get(FORMAT)?;
-    match stored.map(|object| from_json::<Map<String, Value>>(&object.bytes)) {
-        None => Ok(false),
-        Some(Ok(_)) => Ok(true),
-        Some(Err(Flaw::Newer(version))) => Err(bucket.unfit(format!(
-            "it is in format version {version}, which is newer than this release reads"
-        ))),
-        Some(Err(Flaw::Damaged)) => Err(bucket.unfit("its object `format` is not rejoin's")),
+/// A store that is given no write until it has passed the probe.
+pub(super) struct Probed {
+    objects: Arc<dyn Objects>,
+    /// When the latest probe ended, and how. It is held during one.
+    latest: Mutex<Option<(Instant, io::Result<()>)>>,
+}
+
+impl Probed {
+    pub(super) fn new(objects: Arc<dyn Objects>) -> Self {
+        let latest = Mutex::default();
+        Self { objects, latest }
+    }
+
+    /// Returns whether the bucket has been written by a host.
+    pub(super) fn check_format(&self) -> io::Result<bool> {
+        let stored = self.objects.get(FORMAT)?;
+        let flaw = match stored.map(|object| from_json::<Map<String, Value>>(&object.bytes)) {
+            None => return Ok(false),
+            Some(Ok(_)) => return Ok(true),
+            Some(Err(Flaw::Newer(version))) => {
+                format!("it is in format version {version}, which is newer than this release reads")
+            }
+            Some(Err(Flaw::Damaged)) => "its object `format` is not rejoin's".into(),
+        };
+        Err(io::Error::new(UNFIT, flaw))
+    }
+
+    /// Fails unless this host may write the bucket, and a fence holds there. Callers that come
+    /// during a probe share its outcome.
+    pub(super) fn check_writable(&self) -> io::Result<()> {
+        let asked = Instant::now();
+        let mut latest = self.latest.lock();
+        latest.take_if(|(ended, outcome)| {
+            *ended < asked && outcome.as_ref().is_err_and(|error| error.kind() != UNFIT)
+        });
+        let (_, outcome) = latest.get_or_insert_with(|| {
+            let outcome = self.probe();
+            (Instant::now(), outcome)
+        });
+        let copy = |error: &io::Error| io::Error::new(error.kind(), error.to_string());
+        outcome.as_ref().copied().map_err(copy)
+    }
+
+    fn probe(&self) -> io::Result<()> {
+        let is_marked = self.check_format()?;
+        let key = format!("probes/{}", random_hex::<8>().map_err(io::Error::other)?);
+        let is_honoured = self.honours_conditions(&key)?;
+        let deleted = self.objects.delete(&key);
+        if !is_honoured {
+            let cause = "the store does not honour conditional writes (If-None-Match and If-Match), so it could not keep two hosts from writing one session";
+            return Err(io::Error::new(UNFIT, cause));
+        }
+        deleted?;
+        if !is_marked {
+            let mark = to_json(&Map::new()).map_err(io::Error::other)?;
+            self.objects.put(FORMAT, &mark, Condition::Absent)?;
+        }
+        Ok(())
+    }
+
+    fn honours_conditions(&self, key: &str) -> io::Result<bool> {
+        let Some(first) = self.race(key, None)? else {
+            return Ok(false);
+        };
+        Ok((self.race(key, Some(&first))?).is_some_and(|second| second != first))
+    }
+
+    /// Returns the winner's tag, if there is only one winner.
+    fn race(&self, key: &str, tag: Option<&str>) -> io::Result<Option<String>> {
+        let (done, outcomes) = crossbeam_channel::bounded(RACERS);
+        for _ in 0..RACERS {
+            let body = random_hex::<8>().map_err(io::Error::other)?;
+            let (objects, done) = (Arc::clone(&self.objects), done.clone());
+            let (key, tag) = (key.to_owned(), tag.map(str::to_owned));
+            let racer = move || {
+                let condition = tag.as_deref().map_or(Condition::Absent, Condition::Tag);
+                let put = objects.put(&key, body.as_bytes(), condition);
+                drop(done.send(put.map(|tag| tag.map(|_| body))));
+            };
+            threads::spawn("probe", racer).map_err(io::Error::other)?;
+        }
+        drop(done);
+        let winners = outcomes.iter().filter_map(Result::transpose);
+        let winners: Vec<String> = winners.collect::<io::Result<_>>()?;
+        // A winner whose reply was lost is told that it has lost, so there may seem to be none.
+        let is_only = |stored: &Object| winners.iter().all(|body| body.as_bytes() == stored.bytes);
+        Ok((self.objects.get(key)?.filter(is_only)).map(|stored| stored.tag))
     }
 }
 
-/// Fails unless this host may write the bucket, and a fence holds there.
-pub(super) fn check_writable(bucket: &Bucket) -> Result<()> {
-    let is_marked = check_format(bucket)?;
-    let key = format!("probes/{}", random_hex::<8>()?);
-    let is_honoured = honours_conditions(bucket, &key)?;
-    bucket.delete(&key)?;
-    if !is_honoured {
-        return Err(bucket.unfit(
-            "the store does not honour conditional writes (If-None-Match and If-Match), so it could not keep two hosts from writing one session",
-        ));
+impl Objects for Probed {
+    fn get(&self, key: &str) -> io::Result<Option<Object>> {
+        self.objects.get(key)
     }
-    if !is_marked {
-        bucket.put_if(FORMAT, &to_json(&Map::new())?, Condition::Absent)?;
-    }
-    Ok(())
-}
 
-fn honours_conditions(bucket: &Bucket, key: &str) -> Result<bool> {
-    let Some(first) = race(bucket, key, None)? else {
-        return Ok(false);
-    };
-    Ok(race(bucket, key, Some(&first))?.is_some_and(|second| second != first))
-}
-
-/// Returns the winner's tag, if there is only one winner.
-fn race(bucket: &Bucket, key: &str, tag: Option<&str>) -> Result<Option<String>> {
-    let (done, outcomes) = crossbeam_channel::bounded(RACERS);
-    for _ in 0..RACERS {
-        let (bucket, done, body) = (bucket.clone(), done.clone(), random_hex::<8>()?);
-        let (key, tag) = (key.to_owned(), tag.map(str::to_owned));
-        threads::spawn("probe", move || {
-            let condition = tag.as_deref().map_or(Condition::Absent, Condition::Tag);
-            let put = bucket.put_if(&key, body.as_bytes(), condition);
-            drop(done.send(put.map(|tag| tag.map(|_| body))));
-        })?;
+    fn put(&self, key: &str, bytes: &[u8], condition: Condition<'_>) -> io::Result<Option<String>> {
+        self.check_writable()?;
+        self.objects.put(key, bytes, condition)
     }
-    drop(done);
-    let winners: Vec<String> = outcomes
-        .iter()
-        .filter_map(Result::transpose)
-        .collect::<Result<_>>()?;
-    // A winner whose reply was lost is told that it has lost, so there may seem to be none.
-    let stored = bucket.get(key)?;
-    let stored = stored.filter(|stored| winners.iter().all(|body| body.as_bytes() == stored.bytes));
-    Ok(stored.map(|stored| stored.tag))
+
+    fn delete(&self, key: &str) -> io::Result<()> {
+        self.check_writable()?;
+        self.objects.delete(key)
+    }
+
+    fn list(&self, prefix: &str, after: Option<&str>, most: usize) -> io::Result<Vec<String>> {
+        self.objects.list(prefix, after, most)
+    }
 }

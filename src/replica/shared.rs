@@ -19,8 +19,7 @@ use super::listing::Listed;
 use super::mirror::{Mirror, Standing};
 use super::objects::is_outage;
 use super::peers::{Beat, LOOKS};
-use super::probe;
-use super::site::Site;
+use super::site::{MOST_RACES, Site};
 use super::tenure::{Claim, Tenure};
 use crate::error::{Error, Result};
 use crate::id::SessionId;
@@ -29,8 +28,6 @@ use crate::threads::{self, Latch, Task};
 
 /// How long a shutdown waits to say that the host has left.
 const FAREWELL: Duration = Duration::from_secs(2);
-/// How often a deletion tries for a head that its holder keeps changing.
-const MOST_RACES: usize = 16;
 
 pub(crate) struct Shared {
     site: Arc<Site>,
@@ -62,25 +59,21 @@ impl Drop for Turn<'_> {
 }
 
 impl Shared {
-    /// Fails unless the bucket can be used.
+    /// Fails if the bucket refuses this host's writes, or is unfit for them. If it only keeps
+    /// them waiting, the host starts as in any outage.
     pub(super) fn start(site: Arc<Site>, cache_bytes: u64) -> Result<Arc<Self>> {
         let is_read_only = site.stores.is_read_only;
-        if is_read_only {
-            probe::check_format(&site.bucket)?;
-        } else {
-            // A store that has just started may keep its first writes waiting.
-            (site.check_writable()).or_else(|error| match is_outage(&error) {
-                true => site.check_writable(),
-                false => Err(error),
-            })?;
-            site.pulse.beat()?;
+        if !is_read_only && let Err(error) = site.pulse.beat() {
+            if !is_outage(&error) {
+                return Err(error);
+            }
+            tracing::warn!(%error, "sessions can be read, but nothing can be written yet");
         }
-        let local = site.stores.local.ids();
         let state = State {
             open: HashMap::new(),
             busy: HashSet::new(),
             cache: Cache::new(cache_bytes),
-            unchecked: (local.map_err(|error| Error::io("list the sessions", error))?).into(),
+            unchecked: Journal::ids(&*site.stores.local)?.into(),
         };
         let shared = Arc::new_cyclic(|this: &Weak<Self>| {
             let this = this.clone();
@@ -111,7 +104,8 @@ impl Shared {
 
     fn keep_beating(&self) {
         let (site, mut is_failing) = (&self.site, false);
-        let mut due = Instant::now() + site.lease / LOOKS * 2;
+        let mut due =
+            Instant::now() + (site.lease / LOOKS * 2).saturating_sub(site.pulse.silence());
         while !(self.stopped).wait_for(due.saturating_duration_since(Instant::now())) {
             let began = Instant::now();
             let beaten = site.pulse.beat();
@@ -336,6 +330,12 @@ impl Shared {
             }
         }
         Some(Instant::now())
+    }
+
+    /// For a session that has just been put in the directory.
+    pub(crate) fn upload(&self, id: &SessionId) -> Result<()> {
+        let _turn = self.turn_when_closed(id)?;
+        self.site.patiently(|| self.check(id))
     }
 
     /// Uploads a session that was written without the bucket.

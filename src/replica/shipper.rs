@@ -236,7 +236,6 @@ impl Shipper {
                     (false, false) => Next::Rest,
                 });
             }
-            site.check_writable()?;
             work.tenure = site.bucket.claim_for_upload(id, journal, progress.synced)?;
             let shipped = work.tenure.as_ref().map_or(progress.synced, Tenure::high);
             self.note_shipped(shipped, progress.synced);

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, select};
@@ -12,7 +12,6 @@ use super::head::Head;
 use super::mirror::Stores;
 use super::objects::is_outage;
 use super::peers::{Beat, LOOKS, Peers};
-use super::probe;
 use super::pulse::Pulse;
 use super::settings::Replication;
 use crate::error::{Error, Result};
@@ -21,6 +20,8 @@ use crate::threads::{Latch, Pools};
 
 /// Each makes one request at a time, and holds at most one pack.
 const THREADS: usize = 32;
+/// How often a host tries for a head that others keep changing.
+pub(super) const MOST_RACES: usize = 16;
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 pub(super) struct Site {
@@ -36,7 +37,6 @@ pub(super) struct Site {
     pub(super) closing: Latch,
     /// Some session is still marked as this run's, for another host to go on with.
     pub(super) leaves_work: AtomicBool,
-    is_checked: AtomicBool,
 }
 
 /// Marks the sessions that a run may hold, so that others can find them after its death.
@@ -59,19 +59,9 @@ impl Site {
             resumes_turns,
             closing: Latch::default(),
             leaves_work: AtomicBool::new(false),
-            is_checked: AtomicBool::new(false),
             bucket,
             stores,
         }))
-    }
-
-    /// Probes the bucket, unless it has passed already.
-    pub(super) fn check_writable(&self) -> Result<()> {
-        if !self.is_checked.load(SeqCst) {
-            probe::check_writable(&self.bucket)?;
-            self.is_checked.store(true, SeqCst);
-        }
-        Ok(())
     }
 
     /// The other host that holds this session, if it is alive.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::backup::Backup;
 use super::bucket::Bucket;
 use super::mirror::Stores;
+use super::probe::Probed;
 use super::settings::{Replication, ReplicationMode};
 use super::shared::Shared;
 use super::site::Site;
@@ -15,34 +16,12 @@ use crate::journal::{Options, Store};
 
 const LEASES: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(3600);
 
-#[derive(Clone)]
 pub(crate) enum Replica {
     Shared(Arc<Shared>),
     Backup(Arc<Backup>),
 }
 
 impl Replica {
-    pub(crate) fn shared(&self) -> Option<&Arc<Shared>> {
-        match self {
-            Self::Shared(shared) => Some(shared),
-            Self::Backup(_) => None,
-        }
-    }
-
-    pub(crate) fn backup(&self) -> Option<&Arc<Backup>> {
-        match self {
-            Self::Backup(backup) => Some(backup),
-            Self::Shared(_) => None,
-        }
-    }
-
-    /// For when every session is closed. It fails if a shared bucket lacks records.
-    pub(crate) fn finish_shutdown(&self) -> Result<()> {
-        self.backup().inspect(|backup| backup.shut_down());
-        self.shared()
-            .map_or(Ok(()), |shared| shared.finish_shutdown())
-    }
-
     pub(crate) fn start(
         settings: &Replication,
         local: &Arc<dyn Store>,
@@ -59,19 +38,23 @@ impl Replica {
                 "the advertised URL must be ws://HOST:PORT or wss://HOST:PORT",
             ));
         }
+        let probed = Arc::new(Probed::new(Arc::clone(&settings.objects)));
         let stores = Stores {
-            bucket: Bucket::new(Arc::clone(&settings.objects), &settings.url),
+            bucket: Bucket::new(probed.clone(), &settings.url),
             local: Arc::clone(local),
             options: options.clone(),
             is_read_only,
         };
         let site = Site::new(settings, stores, resumes_turns)?;
         match settings.mode {
-            ReplicationMode::Shared => Shared::start(site, settings.cache_bytes).map(Self::Shared),
+            ReplicationMode::Shared => {
+                (probed.check_format()).map_err(|cause| site.bucket.failed(cause))?;
+                Shared::start(site, settings.cache_bytes).map(Self::Shared)
+            }
             ReplicationMode::Backup if is_read_only => {
                 Err(Error::invalid("a read-only host makes no backup"))
             }
-            ReplicationMode::Backup => Backup::start(site).map(Self::Backup),
+            ReplicationMode::Backup => Backup::start(site, probed).map(Self::Backup),
         }
     }
 }

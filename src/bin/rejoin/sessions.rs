@@ -16,7 +16,7 @@ use crate::store::Source;
 use crate::transcript::Transcript;
 
 pub fn read_only(dir: &Path) -> Result<Host> {
-    Ok(Host::builder().read_only(true).open(dir)?)
+    Source::Directory(dir.to_owned()).open(true)
 }
 
 /// A whole id, or a prefix of only one.

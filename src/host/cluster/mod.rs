@@ -1,8 +1,9 @@
 //! A host among others that share a bucket.
 //!
-//! The files, each of which uses only those before it: `listing`, `vouching`, `uplink`,
-//! `questions`, `joining`.
+//! The files, each of which uses only those before it: `listing`, `in_bucket`, `vouching`,
+//! `uplink`, `questions`, `joining`.
 
+pub(super) mod in_bucket;
 mod joining;
 pub(super) mod listing;
 mod questions;

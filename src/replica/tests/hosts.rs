@@ -71,6 +71,39 @@ fn a_store_that_ignores_conditions_is_refused() {
 }
 
 #[test]
+fn a_host_that_starts_while_writes_time_out_reads_and_probes_before_its_first_write() {
+    let contents = Arc::<Contents>::default();
+    let first = node(&contents);
+    let session = first.host.create("/").unwrap();
+    ask(&session, "increment").unwrap();
+    first.host.shutdown().unwrap();
+
+    for ignores_conditions in [true, false] {
+        let way = Arc::new(Way {
+            contents: Arc::clone(&contents),
+            holds_writes: true.into(),
+            ignores_conditions,
+            ..Way::default()
+        });
+        let (dir, before) = (tempfile::tempdir().unwrap(), contents.0.lock().clone());
+        let host = start(&way, &dir, hasty).unwrap();
+        let copy = host.open(session.id()).unwrap();
+        assert_eq!(copy.high_watermark(), session.high_watermark());
+        let error = host.create("/").unwrap_err();
+        assert!(error.to_string().contains("writes time out"), "{error}");
+
+        way.holds_writes.store(false, SeqCst);
+        if ignores_conditions {
+            let error = ask(&copy, "increment").unwrap_err();
+            assert!(error.to_string().contains("conditional writes"), "{error}");
+            assert!(*contents.0.lock() == before);
+        } else {
+            assert_eq!(ask(&copy, "increment").unwrap(), "count: 2");
+        }
+    }
+}
+
+#[test]
 fn a_holder_that_is_cut_off_is_replaced_and_writes_no_more() {
     let contents = Arc::default();
     let (first, second) = (node_with(&contents, hasty), node(&contents));

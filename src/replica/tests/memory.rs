@@ -62,6 +62,7 @@ impl Objects for Contents {
 pub(super) struct Way {
     pub(super) contents: Arc<Contents>,
     pub(super) is_cut: AtomicBool,
+    pub(super) holds_writes: AtomicBool,
     pub(super) ignores_conditions: bool,
     /// Those about sessions, which leaves out heartbeats.
     pub(super) requests: AtomicUsize,
@@ -96,6 +97,9 @@ impl Objects for Way {
     }
 
     fn put(&self, key: &str, bytes: &[u8], condition: Condition<'_>) -> io::Result<Option<String>> {
+        if self.holds_writes.load(SeqCst) {
+            return Err(io::Error::new(OUTAGE, "writes time out"));
+        }
         let condition = if self.ignores_conditions {
             Condition::None
         } else {

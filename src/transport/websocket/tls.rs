@@ -102,7 +102,18 @@ pub(crate) fn provider() -> Result<Arc<CryptoProvider>> {
     Ok(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
 }
 
-/// The client's side. It trusts the system's roots, or those in `SSL_CERT_FILE`.
+/// The system's roots, or those in `SSL_CERT_FILE`.
+pub(crate) fn trusted_roots() -> Result<Vec<CertificateDer<'static>>> {
+    let found = rustls_native_certs::load_native_certs();
+    if found.certs.is_empty() {
+        let cause = found.errors.first().map(|error| format!(": {error}"));
+        let cause = cause.unwrap_or_else(|| "; install the system's, or set SSL_CERT_FILE".into());
+        return Err(Error::Invalid(format!("no certificate is trusted{cause}")));
+    }
+    Ok(found.certs)
+}
+
+/// The client's side.
 pub(super) struct Connector {
     config: Arc<ClientConfig>,
     name: ServerName<'static>,
@@ -112,16 +123,8 @@ impl Connector {
     pub(super) fn new(host: &str) -> Result<Self> {
         let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
             .map_err(|_| Error::Invalid(format!("{host:?} is not a host's name")))?;
-        let (mut roots, found) = (
-            RootCertStore::empty(),
-            rustls_native_certs::load_native_certs(),
-        );
-        roots.add_parsable_certificates(found.certs);
-        if roots.is_empty() {
-            let cause = found.errors.first().map(|error| format!(": {error}"));
-            let cause = cause.unwrap_or_default();
-            return Err(Error::Invalid(format!("no certificate is trusted{cause}")));
-        }
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(trusted_roots()?);
         let config = ClientConfig::builder_with_provider(provider()?)
             .with_safe_default_protocol_versions()
             .map_err(Error::invalid)?

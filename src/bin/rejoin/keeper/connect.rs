@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use rejoin::client::{Client, Endpoint};
-use rejoin::{Error, Host, Offset};
+use rejoin::{Error, Offset};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::files::{Keeper, PATIENCE, eventually, flags};
@@ -163,7 +163,7 @@ fn keeper_in_use(
 
 /// Only its holder can load a session that is open.
 fn holds_a_session(keeper: &Keeper) -> Result<bool> {
-    let sessions = Host::builder().read_only(true).open(&keeper.dir)?.list()?;
+    let sessions = crate::sessions::read_only(&keeper.dir)?.list()?;
     Ok(sessions.iter().filter(|info| info.is_open).any(|info| {
         let past_the_end = info.high_watermark.map_or(Offset::FIRST, Offset::next);
         matches!(

@@ -1,0 +1,99 @@
+//! Sessions that are kept in a shared bucket, of which the host's own store is a cache.
+
+use std::sync::Arc;
+
+use super::listing;
+use crate::error::{Error, Result};
+use crate::host::info::SessionInfo;
+use crate::host::local::Local;
+use crate::host::stored::{Progress, Stored};
+use crate::id::SessionId;
+use crate::journal::{Draft, Entry, Journal};
+use crate::replica::Shared;
+
+pub(in crate::host) struct InBucket {
+    pub(in crate::host) shared: Arc<Shared>,
+    pub(in crate::host) cache: Local,
+}
+
+impl Stored for InBucket {
+    fn ids(&self) -> Result<Vec<SessionId>> {
+        self.shared.bucket().ids()
+    }
+
+    fn list(&self) -> Result<Vec<SessionInfo>> {
+        listing::all(&self.shared)
+    }
+
+    fn info(&self, id: &SessionId) -> Result<SessionInfo> {
+        match self.cache.loaded(id) {
+            Some(loaded) if !loaded.is_copy() => self.cache.info(id),
+            _ => listing::info(&self.shared, id),
+        }
+    }
+
+    fn verify(&self, id: &SessionId, progress: Progress<'_>) -> Result<u64> {
+        self.shared.verify(id, progress)
+    }
+
+    fn create(&self, id: &SessionId, first: &Entry<'_>) -> Result<Arc<Journal>> {
+        self.shared.create(id, first)
+    }
+
+    fn publish(&self, id: &SessionId, draft: Draft) -> Result<()> {
+        if self.info(id).is_ok() {
+            return Err(Error::Invalid(format!("the session {id} exists already")));
+        }
+        let store = &*self.cache.store;
+        draft.publish(store)?;
+        (self.shared.upload(id)).inspect_err(|_| drop(Journal::delete(store, id)))
+    }
+
+    fn open(&self, id: &SessionId) -> Result<Arc<Journal>> {
+        self.shared.open(id)
+    }
+
+    fn catch_up(&self, id: &SessionId) -> Result<()> {
+        if !self.cache.loaded(id).is_some_and(|loaded| loaded.is_copy()) {
+            return Ok(());
+        }
+        match self.shared.catch_up(id) {
+            Err(outage @ Error::Io { .. }) => Err(outage),
+            // Any other failure unloads it when it is next refreshed.
+            _ => Ok(()),
+        }
+    }
+
+    fn check_repairable(&self) -> Result<()> {
+        Err(Error::invalid("a session in a bucket cannot be repaired"))
+    }
+
+    fn delete(&self, id: &SessionId, _: Option<&Journal>) -> Result<()> {
+        self.shared.delete(id, None).map(drop)
+    }
+
+    fn is_unused(&self, info: &SessionInfo) -> bool {
+        let head = self.shared.bucket().live_head(&info.id);
+        !info.is_open && head.is_ok_and(|tagged| !tagged.head.about.unfinished)
+    }
+
+    fn delete_if_unchanged(&self, info: &SessionInfo) -> Result<bool> {
+        let registry = self.cache.registry()?;
+        let claim = registry.claim_if_idle(&info.id)?;
+        let Some((_claim, high)) = claim.zip(info.high_watermark) else {
+            return Ok(false);
+        };
+        match self.shared.delete(&info.id, Some(high.0)) {
+            Err(Error::UnknownSession) => Ok(false),
+            deleted => deleted,
+        }
+    }
+
+    fn begin_shutdown(&self) {
+        self.shared.begin_shutdown();
+    }
+
+    fn finish_shutdown(&self) -> Result<()> {
+        self.shared.finish_shutdown()
+    }
+}
