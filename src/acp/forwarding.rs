@@ -19,10 +19,11 @@ use super::responses;
 use crate::error::{Error, Result, RpcError};
 use crate::host::uplink::{Heard, Uplink};
 use crate::id::{SessionId, TurnId};
+use crate::journal::Journal;
 use crate::jsonrpc::{self, Reason};
 use crate::random::random_hex;
 use crate::replica::{Beat, Shared};
-use crate::session::Session;
+use crate::session::{Session, latest_if_any_unfinished};
 use crate::threads::{self, Latch};
 
 type Serve = fn(Request, &mut Reply) -> Result<()>;
@@ -42,7 +43,14 @@ pub(super) fn serve(mut request: Request, reply: &mut Reply, serve_here: Serve) 
         connection.prompts.lock().cancel_queued(&id);
     }
     let is_held = |session: Session| !session.loaded.is_copy() && !is_in_doubt(&session);
-    if !connection.workers.is_busy_with(&id) && request.host().loaded(&id).is_some_and(is_held) {
+    let is_next = || {
+        let is_behind = connection
+            .prompts
+            .lock()
+            .has_stranded(&id, None, shared.run());
+        !is_behind && !connection.workers.is_busy_with(&id)
+    };
+    if request.host().loaded(&id).is_some_and(is_held) && is_next() {
         return serve_here(request, reply);
     }
     if ends_turns {
@@ -82,6 +90,30 @@ pub(super) fn serve(mut request: Request, reply: &mut Reply, serve_here: Serve) 
     deferred
 }
 
+/// Has a live holder delete its session, so that it ends its turns and attaches in good order.
+/// `None` if there is none that answers; a deletion here then fences it.
+pub(super) fn delete_at_holder(request: &Request, id: &SessionId) -> Option<Result<Value>> {
+    let (host, grant) = (request.host(), &request.grant);
+    let shared = host
+        .inner
+        .shared()
+        .filter(|_| !grant.is_relayed && !host.inner.read_only)?;
+    let holder = shared.holder(id).ok()?.filter(|own| own.url.is_some())?;
+    let mut uplink = Uplink::open(shared, &holder, grant, host.limits(), shared.closing()).ok()?;
+    (uplink.request(&request.name, request.params.clone(), json!({}))).ok()?;
+    loop {
+        if let Heard::Response(response) = uplink.next(shared.closing()).ok()? {
+            let response = checked(response).ok()?;
+            // What is left is the copy here.
+            return Some(
+                response
+                    .inspect(|_| drop(host.delete(id)))
+                    .map_err(Error::Rpc),
+            );
+        }
+    }
+}
+
 fn needs_holder(request: &Request) -> bool {
     match request.method {
         Method::Prompt | Method::Cancel | Method::Configure | Method::Close => true,
@@ -93,6 +125,11 @@ fn needs_holder(request: &Request) -> bool {
 
 fn is_in_doubt(session: &Session) -> bool {
     (session.loaded.journal().link()).is_some_and(|link| link.is_in_doubt())
+}
+
+/// Whether a turn is open, or would be resumed.
+fn has_work(journal: &Journal) -> Result<bool> {
+    Ok(!journal.open_turns().is_empty() || latest_if_any_unfinished(journal)?.is_some())
 }
 
 struct Errand {
@@ -120,9 +157,10 @@ impl Errand {
         let mut is_on_worker = sent.is_none();
         let mut failing_since = None;
         let failure = loop {
-            let delivered = sent
-                .take()
-                .map_or_else(|| self.deliver(), |sent| Ok(Some(sent)));
+            let delivered = sent.take().map_or_else(
+                || self.deliver(failing_since.is_none()),
+                |sent| Ok(Some(sent)),
+            );
             let failure = match delivered {
                 Ok(None) => return self.serve_here(reply),
                 Ok(Some(sent)) if is_on_worker && self.key.is_some() => {
@@ -184,8 +222,17 @@ impl Errand {
     }
 
     /// `None` if it is to be served here.
-    fn deliver(&self) -> Result<Option<Sent>> {
-        let Some((session, holder)) = self.locate()? else {
+    fn deliver(&self, is_first_try: bool) -> Result<Option<Sent>> {
+        let located = match self.last_known().filter(|_| is_first_try) {
+            Some(known) => Some(known),
+            None => self.locate()?,
+        };
+        self.await_earlier_prompts(
+            located
+                .as_ref()
+                .map_or(self.shared.run(), |(_, to)| &to.run),
+        )?;
+        let Some((session, holder)) = located else {
             return Ok(None);
         };
         let Request {
@@ -214,7 +261,7 @@ impl Errand {
                 response: None,
             };
             if let Some(key) = &self.key {
-                self.await_turn(&mut sent, key)?;
+                self.await_turn(&mut sent, key, &holder.run)?;
             }
             Ok(Some(sent))
         };
@@ -222,7 +269,33 @@ impl Errand {
         self.shared.standing_still(&self.id, send)
     }
 
-    fn await_turn(&self, sent: &mut Sent, key: &PromptKey) -> Result<()> {
+    /// A cancel must not wait for the bucket, so it first goes where the session last was.
+    fn last_known(&self) -> Option<(Session, Beat)> {
+        let copy = (self.request.host().loaded(&self.id))
+            .filter(|session| self.request.method == Method::Cancel && session.loaded.is_copy())?;
+        Some((copy, self.reachable_holder().ok()??))
+    }
+
+    /// What another host has passed on goes no further.
+    fn reachable_holder(&self) -> Result<Option<Beat>> {
+        let holder = self.shared.last_holder(&self.id)?;
+        Ok(holder.filter(|holder| holder.url.is_some() && !self.request.grant.is_relayed))
+    }
+
+    /// Prompts that a dead holder had are sent to its successor in their order.
+    fn await_earlier_prompts(&self, run: &str) -> Result<()> {
+        let (Some(key), began) = (&self.key, Instant::now()) else {
+            return Ok(());
+        };
+        let prompts = &self.request.connection.prompts;
+        let is_early = || prompts.lock().has_stranded(&self.id, Some(key), run);
+        while is_early() && began.elapsed() < self.shared.lease() {
+            self.shared.pause(self.cancelled.channel())?;
+        }
+        Ok(())
+    }
+
+    fn await_turn(&self, sent: &mut Sent, key: &PromptKey, run: &str) -> Result<()> {
         loop {
             match sent.uplink.next(&never())? {
                 Heard::Call { method, params, .. } if method == ACCEPTED => {
@@ -232,7 +305,7 @@ impl Errand {
                         .connection
                         .prompts
                         .lock()
-                        .note_forwarded(key, turn);
+                        .note_forwarded(key, turn, run);
                     return Ok(());
                 }
                 Heard::Response(response) => {
@@ -248,13 +321,6 @@ impl Errand {
     fn locate(&self) -> Result<Option<(Session, Beat)>> {
         let (request, began) = (&self.request, Instant::now());
         let cancelled = self.cancelled.channel();
-        let reachable = || {
-            // What another host has passed on goes no further.
-            let holder = self.shared.last_holder(&self.id)?;
-            Ok::<_, Error>(
-                holder.filter(|holder| holder.url.is_some() && !request.grant.is_relayed),
-            )
-        };
         loop {
             let session = request.open_for_agent(&self.id, cancelled)?;
             if !session.loaded.is_copy() {
@@ -264,13 +330,18 @@ impl Errand {
                 }
                 drop(session);
                 self.shared.pause_for_bucket(began, cancelled)?;
-            } else if let Some(holder) = reachable()? {
+            } else if let Some(holder) = self.reachable_holder()? {
                 return Ok(Some((session, holder)));
-            } else if matches!(request.method, Method::Cancel | Method::Close) {
+            } else if request.grant.is_relayed && request.method == Method::Cancel {
+                // Its sender is to look again.
+                return Err(Error::Locked(self.id.clone()));
+            } else if matches!(request.method, Method::Cancel | Method::Close)
+                && !has_work(session.loaded.journal())?
+            {
                 return Ok(None);
             } else {
                 match session.loaded.take_over(cancelled) {
-                    Err(Error::Locked(_)) if reachable()?.is_some() => {}
+                    Err(Error::Locked(_)) if self.reachable_holder()?.is_some() => {}
                     taken => return taken.map(|()| None),
                 }
             }

@@ -183,6 +183,11 @@ fn delete(request: Request, reply: &mut Reply) -> Result<()> {
     prompting::cancel(&request)?;
     let id = request.session_id()?;
     request.defer(Lane::Session(id.clone()), reply, move |request, reply| {
+        #[cfg(feature = "s3")]
+        if let Some(result) = super::forwarding::delete_at_holder(&request, &id) {
+            reply.send(result);
+            return Ok(());
+        }
         let in_agent = agents_copy(&request, &id);
         request.host().delete(&id)?;
         reply.send(

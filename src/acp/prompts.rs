@@ -21,9 +21,9 @@ enum Stage {
     /// It waits for its session to be opened. A cancel sets the latch.
     Queued(Arc<Latch>),
     Started(PromptHandle),
-    /// Its turn runs on another host, which is told when the latch is set.
+    /// Its turn runs on the host with this run, which is told when the latch is set.
     #[cfg(feature = "s3")]
-    Forwarded(Arc<Latch>, TurnId),
+    Forwarded(Arc<Latch>, TurnId, String),
 }
 
 impl Prompts {
@@ -53,25 +53,40 @@ impl Prompts {
         let turn = match self.by_request.remove(key) {
             Some((session, Stage::Started(turn))) => (session, turn.id()),
             #[cfg(feature = "s3")]
-            Some((session, Stage::Forwarded(_, turn))) => (session, turn),
+            Some((session, Stage::Forwarded(_, turn, _))) => (session, turn),
             _ => return,
         };
         self.turns.remove(&turn);
     }
 
     #[cfg(feature = "s3")]
-    pub(super) fn note_forwarded(&mut self, key: &PromptKey, turn: TurnId) {
+    pub(super) fn note_forwarded(&mut self, key: &PromptKey, turn: TurnId, run: &str) {
         if let Some((session, stage)) = self.by_request.get(key)
-            && let Stage::Queued(cancelled) | Stage::Forwarded(cancelled, _) = stage
+            && let Stage::Queued(cancelled) | Stage::Forwarded(cancelled, ..) = stage
         {
             let (session, stage) = (
                 session.clone(),
-                Stage::Forwarded(Arc::clone(cancelled), turn),
+                Stage::Forwarded(Arc::clone(cancelled), turn, run.to_owned()),
             );
             self.forget(key);
             self.turns.insert((session.clone(), turn));
             self.by_request.insert(key.clone(), (session, stage));
         }
+    }
+
+    /// Whether a prompt that came before `key` was last sent to another host than this run.
+    #[cfg(feature = "s3")]
+    pub(super) fn has_stranded(
+        &self,
+        session: &SessionId,
+        key: Option<&PromptKey>,
+        run: &str,
+    ) -> bool {
+        self.by_request.iter().any(|(other, (own, stage))| {
+            matches!(stage, Stage::Forwarded(.., to) if to != run)
+                && own == session
+                && key.is_none_or(|key| other.1 < key.1)
+        })
     }
 
     pub(super) fn cancel_request(&self, request: &str) {
@@ -83,7 +98,7 @@ impl Prompts {
                 Stage::Queued(cancelled) => cancelled.set(),
                 Stage::Started(turn) => turn.cancel(),
                 #[cfg(feature = "s3")]
-                Stage::Forwarded(cancelled, _) => cancelled.set(),
+                Stage::Forwarded(cancelled, ..) => cancelled.set(),
             }
         }
     }

@@ -101,7 +101,14 @@ impl Host {
         if let Some(shared) = self.inner.shared() {
             let after = query.after.clone().map(|place| (place.ts, place.id));
             let wanted = |info: &SessionInfo| info.error.is_none() && query.admits(info);
-            let (sessions, next) = listing::page(shared, query.cwd, after, query.size, wanted)?;
+            let (sessions, next) = listing::page(
+                shared,
+                &self.inner.local,
+                query.cwd,
+                after,
+                query.size,
+                wanted,
+            )?;
             let next = next.map(|(ts, id)| Place { ts, id });
             return Ok(Page { sessions, next });
         }

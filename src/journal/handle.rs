@@ -243,6 +243,22 @@ impl Journal {
         Ok(state.continues(epoch, offset))
     }
 
+    /// A reader that comes from the writer's host may be ahead of a copy. This waits for what it
+    /// has read, and is [`Error::Diverged`] if that is lost.
+    pub(crate) fn overtake(&self, epoch: Option<&Epoch>, offset: u64) -> Result<()> {
+        let is_behind = || self.is_copy() && self.high() < offset;
+        let Some(link) = self.link().filter(|_| is_behind()) else {
+            return Ok(());
+        };
+        let has_ended = |epoch| self.contents.with_state(|state| state.has_ended(epoch));
+        link.fill_until(&|| !is_behind() || epoch.is_some_and(has_ended))?;
+        if epoch.is_some() && is_behind() {
+            let high_watermark = Offset(self.high());
+            return Err(Error::Diverged { high_watermark });
+        }
+        Ok(())
+    }
+
     /// A cursor whose first record is `offset`, which is at most one past the watermark.
     pub(crate) fn cursor(&self, offset: u64) -> Result<Cursor> {
         Cursor::seek(&self.contents, offset)

@@ -26,6 +26,11 @@ pub(crate) trait Link: Send + Sync {
         Ok(())
     }
 
+    /// Fills this copy until `is_enough`, for as long as a live writer may yet make that true.
+    fn fill_until(&self, _is_enough: &dyn Fn() -> bool) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes this copy the session's writer, unless a live host is. It may wait for a lease, or
     /// until `cancelled` disconnects.
     fn take(&self, _cancelled: &Receiver<()>) -> Result<()> {

@@ -28,6 +28,7 @@ pub(super) fn watch(site: &Arc<Site>, adopt: &Adopt) {
             let listed = keys.iter().filter_map(|key| key.strip_prefix(HOSTS));
             runs = listed.map(str::to_owned).collect();
             runs.retain(|run| *run != site.pulse.run);
+            site.peers.watch(&runs);
         }
         let is_dead = |run: &&String| matches!(site.peers.look(run), Ok(None));
         let dead: Vec<String> = runs.iter().filter(is_dead).cloned().collect();

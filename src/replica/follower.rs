@@ -272,6 +272,19 @@ impl Link for Follower {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
+    fn fill_until(&self, is_enough: &dyn Fn() -> bool) -> Result<()> {
+        let began = Instant::now();
+        loop {
+            // Asked first, since a holder ships its last records before it goes.
+            let may_grow = self.last_holder()?.is_some() && began.elapsed() < self.site.lease;
+            self.catch_up()?;
+            if is_enough() || !may_grow {
+                return Ok(());
+            }
+            self.site.pause(&crossbeam_channel::never())?;
+        }
+    }
+
     /// A holder is known to be alive only by a beat that comes after the request.
     fn take(&self, cancelled: &Receiver<()>) -> Result<()> {
         if self.site.stores.is_read_only {

@@ -37,6 +37,23 @@ pub(crate) struct Head {
     pub(super) listed: u64,
     /// The first epoch of each deleted session that had this id.
     pub(super) deleted: Vec<Epoch>,
+    /// What the bucket had of a deleted session, until the id is used again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) once_had: Option<Reach>,
+}
+
+/// Which records of a session there are.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Reach {
+    pub(super) high: u64,
+    pub(super) epochs: Vec<Opening>,
+}
+
+impl Reach {
+    /// Whether it has the record at `offset` of a journal with these epochs.
+    pub(super) fn has(&self, epochs: &[Opening], offset: u64) -> bool {
+        offset <= self.high && epoch_at(&self.epochs, offset) == epoch_at(epochs, offset)
+    }
 }
 
 /// The place after a slot.

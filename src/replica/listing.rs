@@ -77,6 +77,18 @@ impl Bucket {
         for read in readers {
             listed.append(&mut read.recv().unwrap_or(Err(Error::Closed))?);
         }
+        // A session may have moved to the front since the keys were read. The front has no page
+        // before it, so there its old entry stands in.
+        let mut seen = BTreeSet::new();
+        for entry in &mut listed {
+            entry.head.take_if(|head| {
+                head.as_ref().is_ok_and(|head| {
+                    let counts =
+                        head.listed == entry.ts || (after.is_none() && head.listed > entry.ts);
+                    !counts || !seen.insert(entry.id.clone())
+                })
+            });
+        }
         Ok(listed)
     }
 
@@ -94,9 +106,7 @@ impl Bucket {
         if tidies && head.as_ref().is_some_and(is_past) {
             drop(self.delete(&key(list, ts, &id)));
         }
-        let head = head
-            .filter(|head| head.listed == ts && head.exists())
-            .map(Ok);
+        let head = head.filter(Head::exists).map(Ok);
         Ok(Listed { ts, id, head })
     }
 }

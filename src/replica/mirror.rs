@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::batch::Batch;
 use super::bucket::{Bucket, MOST_RESTARTS, Tagged, slot_key};
-use super::head::{Position, epoch_at};
+use super::head::{Position, Reach};
 use super::tenure::{Claim, Tenure, is_lost, is_of_a_holder};
 use crate::error::{Error, Result};
 use crate::id::SessionId;
@@ -33,6 +33,8 @@ pub(super) enum Standing {
     /// The bucket has no session with its id.
     Absent,
     Deleted,
+    /// It was written without the bucket, which never had all of it, and has deleted it.
+    Outlived,
     /// The bucket has all of it.
     Within(Position),
     /// What the bucket lacks was never acknowledged.
@@ -55,23 +57,33 @@ impl Bucket {
         let Some(mut tagged) = self.head(id)? else {
             return Ok(Standing::Absent);
         };
-        let (mut epochs, mut stored) = (tagged.head.epochs.clone(), tagged.head.high);
-        if tagged.head.exists() && stored < high {
+        let mut stored = Reach {
+            high: tagged.head.high,
+            epochs: tagged.head.epochs.clone(),
+        };
+        if !tagged.head.exists() {
+            stored = tagged.head.once_had.clone().unwrap_or_default();
+        } else if stored.high < high {
             let tail = self.tail(id, tagged.head.packed)?;
-            (epochs, stored, tagged) = (tail.epochs(), tail.end().high, tail.tagged);
+            (stored.epochs, stored.high, tagged) = (tail.epochs(), tail.end().high, tail.tagged);
         }
-        let has = |offset| offset <= stored && epoch_at(&epochs, offset) == epoch_at(&own, offset);
+        let has = |offset| stored.has(&own, offset);
         let ends = own.iter().skip(1).map(|next| next.start - 1).chain([high]);
         let mut lacking = own.iter().zip(ends).filter(|(_, last)| !has(*last));
+        let lacks_nothing_promised = lacking.all(|(epoch, _)| is_of_a_holder(&epoch.id));
         Ok(if tagged.head.has_deleted(&own) {
-            Standing::Deleted
+            match (lacks_nothing_promised, tagged.head.exists()) {
+                (true, _) => Standing::Deleted,
+                (false, false) => Standing::Outlived,
+                (false, true) => Standing::Forked,
+            }
         } else if !tagged.head.exists() {
             Standing::Absent
         } else if has(high) {
             Standing::Within(tagged.head.packed)
-        } else if lacking.all(|(epoch, _)| is_of_a_holder(&epoch.id)) {
+        } else if lacks_nothing_promised {
             Standing::Unacknowledged
-        } else if stored < high && has(stored) {
+        } else if stored.high < high && has(stored.high) {
             Standing::Ahead(Box::new(tagged))
         } else {
             Standing::Forked
@@ -90,7 +102,7 @@ impl Bucket {
         let claim = Claim::new(None)?;
         let tenure = match self.standing(id, journal, high)? {
             Standing::Within(_) => return Ok(None),
-            Standing::Deleted => return Err(Error::UnknownSession),
+            Standing::Deleted | Standing::Outlived => return Err(Error::UnknownSession),
             Standing::Absent => Some(Tenure::found(self, id, &claim, journal, high)?),
             Standing::Ahead(seen) if seen.head.owner.is_none() => {
                 Some(Tenure::take(self, id, &claim, &seen)?)
@@ -163,6 +175,11 @@ impl Stores {
                 journal.close()?;
                 journal.delete_closed()?;
                 self.download(id, false)
+            }
+            Standing::Outlived => {
+                journal.close()?;
+                tracing::warn!(session = %id, "it is deleted from the bucket, but the directory keeps records that the bucket never had");
+                Err(Error::UnknownSession)
             }
             _ if self.is_read_only => Err(Error::Invalid(format!(
                 "the directory has records of session {id} that the bucket lacks"

@@ -1,6 +1,7 @@
 //! The other hosts, as their heartbeats show them. Only progress depends on what is judged here.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use ed25519_dalek::{Signature, VerifyingKey};
@@ -37,6 +38,8 @@ pub(super) struct Peers {
     bucket: Bucket,
     lease: Duration,
     sightings: Mutex<HashMap<String, Sighting>>,
+    /// Some thread keeps looking at every host, so no look could find anything newer.
+    is_watched: AtomicBool,
 }
 
 struct Sighting {
@@ -77,6 +80,7 @@ impl Peers {
             bucket: bucket.clone(),
             lease,
             sightings: Mutex::default(),
+            is_watched: AtomicBool::new(false),
         }
     }
 
@@ -117,9 +121,17 @@ impl Peers {
         Ok(beat)
     }
 
-    /// Like `look`, but a recent one will do.
+    /// From now on the caller keeps looking at these runs, which are all that there are.
+    pub(super) fn watch(&self, runs: &[String]) {
+        self.sightings.lock().retain(|run, _| runs.contains(run));
+        self.is_watched.store(true, SeqCst);
+    }
+
+    /// Like `look`, but a recent one will do. While the hosts are watched that is the latest, so
+    /// that they still reach each other when the bucket is gone.
     pub(super) fn glance(&self, run: &str) -> Result<Option<Beat>> {
-        let is_recent = |sighting: &&Sighting| sighting.at.elapsed() < self.lease / 3;
+        let is_watched = self.is_watched.load(SeqCst);
+        let is_recent = |sighting: &&Sighting| is_watched || sighting.at.elapsed() < self.lease / 3;
         let recent = (self.sightings.lock().get(run))
             .filter(is_recent)
             .map(Sighting::if_alive);

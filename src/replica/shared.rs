@@ -160,6 +160,11 @@ impl Shared {
             .map_or(Ok(None), |open| open.last_holder())
     }
 
+    /// The other host that holds a session, open here or not, if that is alive.
+    pub(crate) fn holder(&self, id: &SessionId) -> Result<Option<Beat>> {
+        self.site.holder(&self.site.bucket.live_head(id)?.head)
+    }
+
     /// Runs `call` while no record comes into an open copy.
     pub(crate) fn standing_still<T>(&self, id: &SessionId, call: impl FnOnce() -> T) -> T {
         match self.follower(id) {

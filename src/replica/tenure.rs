@@ -6,7 +6,7 @@
 
 use super::batch::Batch;
 use super::bucket::{Bucket, Tagged, pack_key, slot_key};
-use super::head::{About, Head, Pack, Position, epoch_at};
+use super::head::{About, Head, Pack, Position, Reach, epoch_at};
 use super::listing::entries;
 use super::objects::Condition;
 use crate::error::{Error, Result};
@@ -93,7 +93,7 @@ impl Tenure {
                 head.packs = bucket.write_packs(id, head.generation, journal, 1, high)?;
                 head.bytes = head.packs.iter().map(|pack| pack.bytes).sum();
                 (head.packed.high, head.high, head.epochs) = (high, high, epochs);
-                head.about = About::of(journal, high)?;
+                (head.about, head.once_had) = (About::of(journal, high)?, None);
                 head.listed = head.about.ts.max(head.listed + 1);
                 for key in entries(id, &head) {
                     bucket.put(&key, &[])?;
@@ -356,6 +356,10 @@ impl Tenure {
             },
             listed: old.listed,
             deleted: old.deleted.iter().cloned().chain(first).collect(),
+            once_had: Some(Reach {
+                high: self.high(),
+                epochs: self.epochs.clone(),
+            }),
             ..Head::default()
         })?;
         // Whoever lists the sessions deletes an entry that is left.

@@ -168,6 +168,7 @@ impl Session {
 
     /// The attach algorithm after admission: register first, and only then read the watermark.
     pub(crate) fn subscribe(&self, grant: Grant, attach: &Attach) -> Result<Subscription> {
+        (self.loaded.journal()).overtake(attach.epoch.as_ref(), attach.from.0 - 1)?;
         let registration = self.register(grant, attach)?;
         self.loaded.refresh()?;
         registration.start(attach)

@@ -10,7 +10,7 @@ use rejoin::serde_json::{Value, json};
 use rustix::process::Signal;
 
 use crate::editor::Editor;
-use crate::world::{World, eventually, feed, signal};
+use crate::world::{World, eventually, feed, signal, this_test_as};
 
 fn new_store() -> String {
     format!("s3://sessions/{}", fastrand::u64(..))
@@ -44,9 +44,16 @@ impl Node {
         ]);
         adjust(serve.arg("--socket").arg(&socket).args(flags));
         Self {
-            client: Editor::on_socket(&mut serve, &socket).initialize(),
+            client: Editor::on_socket(&mut serve, &socket)
+                .initialize_with(json!({"elicitation": {"form": {}}})),
             world,
         }
+    }
+
+    fn wrapping(store: &str) -> Self {
+        Self::start_with(store, &[], |serve| {
+            serve.arg("--").args(this_test_as("scripted::agent"));
+        })
     }
 
     fn signal(&self, which: Signal) {
@@ -57,6 +64,12 @@ impl Node {
         self.signal(Signal::KILL);
         self.client.child.wait().unwrap();
         std::fs::remove_dir_all(&self.world.dir).unwrap();
+    }
+
+    /// A message that has come, or will.
+    fn ever(&mut self, wanted: impl Fn(&Value) -> bool) -> Value {
+        let earlier = self.client.inbox.iter().find(|message| wanted(message));
+        (earlier.cloned()).unwrap_or_else(|| self.client.until(wanted))
     }
 
     fn prompt_with_key(&mut self, session: &str, text: &str) -> u64 {
@@ -224,6 +237,75 @@ fn a_turn_whose_host_and_disk_are_lost_is_closed_or_resumed_by_another() {
 
 #[test]
 #[ignore = "needs an S3 server"]
+fn a_wrapped_agents_form_is_filled_in_at_another_host() {
+    let store = new_store();
+    let (mut holder, mut other) = (Node::wrapping(&store), Node::wrapping(&store));
+    let session = holder.client.create();
+    other.client.load(&session);
+    let ask = json!(["ask", "elicitation/create", {"sessionId": "SESSION", "mode": "form"}]);
+    holder.client.start_script(&session, json!([ask]));
+    let form = other.ever(|message| message["method"] == "elicitation/create");
+    (other.client).post(json!({"id": form["id"], "result": {"action": "accept"}}));
+    holder.client.hear("accept");
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn waiting_prompts_keep_their_order_through_a_takeover() {
+    let store = new_store();
+    let (mut holder, mut other) = (Node::wrapping(&store), Node::wrapping(&store));
+    let session = holder.client.create();
+    other.client.load(&session);
+    (other.client).start_script(&session, json!([["say", "0"], ["await", "never"]]));
+    for number in 1..=6 {
+        (other.client).start_script(&session, json!([["say", number.to_string()]]));
+    }
+    other.client.hear("0");
+    holder.lose();
+    for number in 1..=6 {
+        other.client.hear(&number.to_string());
+    }
+    let said = other.client.said();
+    assert!(said.ends_with("123456"), "{said}");
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn a_cancel_that_finds_the_holder_gone_keeps_the_turn_from_going_on() {
+    let (store, flags) = (new_store(), ["--resume-turns", "--lease", "600"]);
+    let (mut holder, mut other) = (Node::start(&store, &flags), Node::start(&store, &flags));
+    let session = holder.client.create();
+    holder.client.prompt(&session, "stream 100000 20");
+    holder.client.hear("5 ");
+    holder.signal(Signal::TERM);
+    holder.client.child.wait().unwrap();
+    let cancel = json!({"method": "session/cancel", "params": {"sessionId": session}});
+    other.client.post(cancel);
+    eventually(|| outcomes(&store, &session) == ["orphaned", "cancelled"]);
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn a_deletion_at_another_host_ends_the_holders_turn_as_one_at_home_does() {
+    let store = new_store();
+    let (mut holder, mut other) = (Node::start(&store, &[]), Node::start(&store, &[]));
+    let session = holder.client.create();
+    other.client.load(&session);
+    let streaming = holder.client.prompt(&session, "stream 100000 20");
+    holder.client.hear("5 ");
+    let deleted = (other.client).call("session/delete", json!({"sessionId": session}));
+    assert_eq!(deleted["result"], json!({}));
+    let answer = holder.client.response(streaming);
+    assert_eq!(answer["result"]["stopReason"], "cancelled", "{answer}");
+    for node in [&mut holder, &mut other] {
+        let is_closing = |message: &Value| message["method"] == "_raxol/session.closed";
+        assert_eq!(node.ever(is_closing)["params"]["reason"], "deleted");
+        assert!(!node.world.dir.join(&session).exists());
+    }
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
 fn a_paused_holder_is_replaced_and_then_passes_prompts_on() {
     let store = new_store();
     let (mut sleeper, mut other) = (Node::start(&store, &[]), Node::start(&store, &[]));
@@ -332,6 +414,27 @@ fn in_an_outage_a_cancel_works_and_nothing_is_acknowledged() {
 
 #[test]
 #[ignore = "needs an S3 server"]
+fn a_cancel_reaches_the_holder_from_a_host_that_has_lost_the_bucket() {
+    let (store, (endpoint, is_cut)) = (new_store(), cuttable_endpoint());
+    let mut holder = Node::start(&store, &[]);
+    let mut other = Node::start_with(&store, &[], |serve| {
+        serve.env("AWS_ENDPOINT_URL", &endpoint);
+    });
+    let session = holder.client.create();
+    other.client.load(&session);
+    let streaming = other.client.prompt(&session, "stream 100000 20");
+    other.client.hear("5 ");
+    is_cut.store(true, SeqCst);
+    // More than a third of a lease.
+    holder.client.hear("150 ");
+    let cancel = json!({"method": "session/cancel", "params": {"sessionId": session}});
+    other.client.post(cancel);
+    let answer = other.client.response(streaming);
+    assert_eq!(answer["result"]["stopReason"], "cancelled", "{answer}");
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
 fn the_commands_work_on_a_bucket() {
     let (store, world) = (new_store(), World::new());
     let mut editor = world.editor_with(&["--store", &store, "--store-mode", "backup"]);
@@ -345,6 +448,13 @@ fn the_commands_work_on_a_bucket() {
     let export = ["export", &sessions[0], "--format", "jsonl"];
     assert_eq!(on_bucket(&export), world.ok(&export, ""));
     assert_eq!(on_bucket(&["verify", "--json"]).lines().count(), 2);
+    let fork = on_bucket(&["fork", &sessions[0]]);
+    assert_eq!(outcomes(&store, fork.trim()).len(), 1);
+    on_bucket(&["rm", fork.trim()]);
+    let exported = on_bucket(&export);
+    on_bucket(&["rm", &sessions[0]]);
+    World::new().ok(&["import", "-", "--store", &store], &exported);
+    assert_eq!(outcomes(&store, &sessions[0]).len(), 1);
     on_bucket(&["rm", &sessions[0]]);
     assert!(on_bucket(&["prune", "--max-size", "1B"]).contains(&sessions[1]));
     assert_eq!(on_bucket(&["ls", "--json"]), "");

@@ -12,7 +12,7 @@ use bytesize::ByteSize;
 use console::style;
 use indicatif::{ProgressBar, ProgressFinish};
 use rejoin::access::{Keyring, PrivateKey};
-use rejoin::{Error, Export, Host, Import, Match, Search, SessionId};
+use rejoin::{Error, Export, Import, Match, Search, SessionId};
 use serde_json::{Value, json};
 
 use crate::keeper::{Keeper, Request, Route};
@@ -82,9 +82,9 @@ fn shown_match(found: &Match, id: &str) -> String {
     )
 }
 
-pub fn fork(dir: &Path, args: &args::Fork) -> Result<()> {
-    let original = sessions::resolve(&sessions::read_only(dir)?, &args.session)?;
-    let host = Host::builder().open(dir)?;
+pub fn fork(source: &Source, args: &args::Fork) -> Result<()> {
+    let original = sessions::resolve(&source.open(true)?, &args.session)?;
+    let host = source.open(false)?;
     let fork = host.fork(&original, args.turn, progress())?;
     print_id(&fork, args.json)
 }
@@ -171,7 +171,7 @@ fn replace_file(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<
     written
 }
 
-pub fn import(dir: &Path, args: &args::Import) -> Result<()> {
+pub fn import(source: &Source, args: &args::Import) -> Result<()> {
     let demands = match &args.keyring {
         Some(path) => Import::new().signed_by(Keyring::load(path)?),
         None => Import::new(),
@@ -181,7 +181,7 @@ pub fn import(dir: &Path, args: &args::Import) -> Result<()> {
         true => Box::new(io::stdin().lock()),
         false => Box::new(File::open(&args.file).with_context(failed)?),
     };
-    let host = Host::builder().open(dir)?;
+    let host = source.open(false)?;
     let imported = host.import(file, &demands, progress());
     print_id(&imported.with_context(failed)?, args.json)
 }

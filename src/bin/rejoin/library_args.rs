@@ -27,6 +27,8 @@ pub struct Search {
 
 #[derive(Args)]
 pub struct Fork {
+    #[command(flatten)]
+    pub bucket: crate::store::Bucket,
     /// A session id, or a unique prefix of one
     pub session: String,
     /// The last turn to keep, counted from 1 [default: all]
@@ -72,6 +74,8 @@ pub struct Export {
 
 #[derive(Args)]
 pub struct Import {
+    #[command(flatten)]
+    pub bucket: crate::store::Bucket,
     /// JSON lines or an archive, or - for stdin
     pub file: PathBuf,
     /// Take only an archive that one of these keys has signed

@@ -87,9 +87,9 @@ fn run(cli: Cli) -> Result<()> {
         Command::Ls { bucket, cwd, json } => listing::list(&bucket.or(dir)?, cwd.as_deref(), *json),
         Command::Log(args) => sessions::log(&args.bucket.or(dir)?, args),
         Command::Search(args) => library::search(&dir()?, args),
-        Command::Fork(args) => library::fork(&dir()?, args),
+        Command::Fork(args) => library::fork(&args.bucket.or(dir)?, args),
         Command::Export(args) => library::export(&args.bucket.or(dir)?, args),
-        Command::Import(args) => library::import(&dir()?, args),
+        Command::Import(args) => library::import(&args.bucket.or(dir)?, args),
         Command::Prune(args) => library::prune(&args.bucket.or(dir)?, args),
         Command::Verify {
             bucket,

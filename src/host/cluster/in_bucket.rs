@@ -22,7 +22,7 @@ impl Stored for InBucket {
     }
 
     fn list(&self) -> Result<Vec<SessionInfo>> {
-        listing::all(&self.shared)
+        listing::all(&self.shared, &self.cache)
     }
 
     fn info(&self, id: &SessionId) -> Result<SessionInfo> {

@@ -5,6 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use crate::error::{Error, Result};
 use crate::host::info::{SessionInfo, SessionState};
+use crate::host::local::Local;
 use crate::id::{Offset, SessionId};
 use crate::replica::{Head, Shared};
 
@@ -42,12 +43,26 @@ fn described(shared: &Shared, id: &SessionId, head: Head) -> Result<SessionInfo>
     })
 }
 
+/// A head is up to a second late, and a host's own clients must see what they have just changed.
+fn freshened(cache: &Local, listed: SessionInfo) -> SessionInfo {
+    let held = cache.loaded(&listed.id).filter(|loaded| !loaded.is_copy());
+    match held.map(|held| SessionInfo::read(&listed.id, held.journal(), listed.bytes)) {
+        // The time is its place in the list.
+        Some(Ok(own)) => SessionInfo {
+            updated: listed.updated,
+            ..own
+        },
+        _ => listed,
+    }
+}
+
 /// An entry's time and session.
 type Place = (u64, SessionId);
 
 /// Up to `size` sessions that are `wanted`, the newest first, and where the next page begins.
 pub(in crate::host) fn page(
     shared: &Shared,
+    cache: &Local,
     cwd: Option<&Path>,
     mut after: Option<Place>,
     size: usize,
@@ -60,7 +75,7 @@ pub(in crate::host) fn page(
         let is_last = entries.len() <= size;
         for entry in entries {
             let info = match entry.head {
-                Some(Ok(head)) => Some(described(shared, &entry.id, head)?),
+                Some(Ok(head)) => Some(freshened(cache, described(shared, &entry.id, head)?)),
                 Some(Err(flaw)) => Some(SessionInfo::damaged(&entry.id, flaw, 0)),
                 None => None,
             };
@@ -78,11 +93,11 @@ pub(in crate::host) fn page(
     Ok((sessions, after))
 }
 
-pub(in crate::host) fn all(shared: &Shared) -> Result<Vec<SessionInfo>> {
-    let (mut sessions, mut next) = page(shared, None, None, 500, |_| true)?;
+pub(in crate::host) fn all(shared: &Shared, cache: &Local) -> Result<Vec<SessionInfo>> {
+    let (mut sessions, mut next) = page(shared, cache, None, None, 500, |_| true)?;
     while next.is_some() {
         let more;
-        (more, next) = page(shared, None, next, 500, |_| true)?;
+        (more, next) = page(shared, cache, None, next, 500, |_| true)?;
         sessions.extend(more);
     }
     Ok(sessions)

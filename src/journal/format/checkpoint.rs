@@ -217,6 +217,13 @@ impl Checkpoint {
         })
     }
 
+    /// Whether the epoch is known, and a later one has begun.
+    pub(crate) fn has_ended(&self, epoch: &Epoch) -> bool {
+        let own = epoch.as_str().split('.').next();
+        let mut earlier = self.epochs.iter().rev().skip(1);
+        earlier.any(|opening| Some(opening.id.as_str()) == own)
+    }
+
     pub(crate) fn epoch(&self) -> Epoch {
         self.epochs[self.epochs.len() - 1].id.clone()
     }

@@ -115,6 +115,8 @@ fn a_holder_that_is_cut_off_is_replaced_and_writes_no_more() {
     let error = ask(&old, "increment").unwrap_err();
     assert!(error.to_string().contains("the cable is cut"), "{error}");
     let lost = Attach::from_offset(old.high_watermark().next()).epoch(old.epoch());
+    let before_the_takeover = second.host.attach(new.id(), lost.clone());
+    assert!(matches!(before_the_takeover, Err(Error::Diverged { .. })));
     assert_eq!(ask(&new, "increment").unwrap(), "count: 2");
     assert!(matches!(
         second.host.attach(new.id(), lost),
@@ -124,6 +126,46 @@ fn a_holder_that_is_cut_off_is_replaced_and_writes_no_more() {
     first.way.is_cut.store(false, SeqCst);
     assert!(ask(&old, "increment").is_err());
     assert_eq!(ask(&new, "get").unwrap(), "count: 2");
+}
+
+#[test]
+fn a_reader_that_is_ahead_of_the_bucket_resumes_on_another_host() {
+    let contents = Arc::default();
+    let (first, second) = (node(&contents), node(&contents));
+    let session = first.host.create("/").unwrap();
+    for _ in 0..2 {
+        let seen = session.append("test", "1").unwrap();
+        let resumed = Attach::from_offset(seen.next()).epoch(session.epoch());
+        let subscription = second.host.attach(session.id(), resumed).unwrap();
+        assert_eq!(subscription.high_watermark(), seen);
+    }
+}
+
+#[test]
+fn a_deletion_in_the_bucket_removes_only_local_records_that_it_had() {
+    for goes_on in [false, true] {
+        let (contents, dir) = (Arc::default(), tempfile::tempdir().unwrap());
+        let local = || Host::builder().open(dir.path()).unwrap();
+        let id = local().create("/").unwrap().id().clone();
+        let shared = || start(&Way::to(&contents), &dir, hasty).unwrap();
+        shared().open(&id).unwrap();
+        node(&contents).host.delete(&id).unwrap();
+        if goes_on {
+            local().open(&id).unwrap().append("test", "1").unwrap();
+        }
+        assert!(matches!(shared().open(&id), Err(Error::UnknownSession)));
+        assert_eq!(local().verify(&id, |_, _| {}).ok(), goes_on.then_some(2));
+    }
+}
+
+#[test]
+fn a_host_lists_its_own_changes_at_once() {
+    let node = node(&Arc::default());
+    let session = node.host.create("/").unwrap();
+    for title in ["one", "two"] {
+        session.set_title(title).unwrap();
+        assert_eq!(node.host.list().unwrap()[0].title.as_deref(), Some(title));
+    }
 }
 
 #[test]
@@ -214,6 +256,24 @@ fn a_page_of_the_list_costs_the_same_however_many_sessions_there_are() {
         node.way.requests.load(SeqCst) - before
     };
     assert_eq!([1_000, 100_000].map(requests_among), [52, 52]);
+}
+
+#[test]
+fn a_session_that_moves_to_the_front_during_a_list_is_in_it_once() {
+    let (contents, id) = (Arc::<Contents>::default(), "moving".parse().unwrap());
+    let mut head = Head {
+        high: 1,
+        ..Head::default()
+    };
+    for listed in 1..=3 {
+        head.listed = listed;
+        let entries = listing::entries(&id, &head).into_iter();
+        let seen = entries.filter(|_| listed < 3).map(|key| (key, Vec::new()));
+        contents.0.lock().extend(seen);
+    }
+    (contents.0.lock()).insert(format!("heads/{id}"), to_json(&head).unwrap());
+    let listed = node(&contents).host.list().unwrap();
+    assert!(listed.iter().map(|info| &info.id).eq([&id]));
 }
 
 #[test]
