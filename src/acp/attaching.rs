@@ -205,7 +205,7 @@ fn subscribe(request: &Request, session: &Session, grant: Grant) -> Result<Subsc
         responses::is_offered(&offers, method, params)
     }));
     attach.is_remote = connection.info.is_remote();
-    attach.wakeup = Some(connection.outbox.wakeup.clone());
+    attach.wakeup = Some(connection.outbox.woken.waker(session.id()));
     let subscription = session.subscribe(grant, &attach)?;
     connection.note_attach(session.id(), subscription.detacher())?;
     Ok(subscription)

@@ -36,8 +36,6 @@ pub(super) struct Feed {
     held: VecDeque<Held>,
     /// The epoch that the client was last told.
     epoch: Epoch,
-    /// Nothing was left to send at the last look.
-    is_idle: bool,
     /// The wire ids of the questions and requests that were sent.
     asked: HashMap<u64, u64>,
     /// The questions among those.
@@ -66,7 +64,6 @@ impl Feed {
             response: Some(response),
             responds_first: is_new,
             held: VecDeque::new(),
-            is_idle: false,
             asked: HashMap::new(),
             questions: BTreeMap::new(),
             repeated: VecDeque::new(),
@@ -76,7 +73,6 @@ impl Feed {
 
     pub(super) fn hold(&mut self, line: Held) {
         self.held.push_back(line);
-        self.is_idle = false;
     }
 
     /// Takes over the lines that an earlier attach was holding.
@@ -95,13 +91,9 @@ impl Feed {
 
     /// Adds about one batch to `out`. `Idle` means that the pump is woken when there is more.
     pub(super) fn fill(&mut self, connection: &Connection, out: &mut Vec<u8>) -> Progress {
-        // All of a connection's attaches wake one pump, which must not look into thousands.
-        if !self.subscription.take_wakeup() && self.is_idle {
-            return Progress::Idle;
-        }
+        self.subscription.take_wakeup();
         let start = out.len();
         let progress = self.add_batch(connection, out);
-        self.is_idle = matches!(progress, Progress::Idle);
         if self.epoch != *self.subscription.epoch() && self.audience == Audience::OffsetAware {
             // Another process has begun to write. The client learns that ahead of its records.
             self.epoch = self.subscription.epoch().clone();

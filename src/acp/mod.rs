@@ -6,9 +6,9 @@
 //! pump and nothing else.
 //!
 //! The files, each of which uses only those before it: `method`, `rider`, `frames`, `merge`,
-//! `stock`, `responses`, `service`, `prompts`, `projector`, `outbox`, `workers`, `connection`,
-//! `editor`, `feed`, `pump`, `request`, `attaching`, `prompting`, `managing`, `methods`, `v1`, `v2`,
-//! `reader`, `serve`.
+//! `stock`, `responses`, `service`, `prompts`, `projector`, `woken`, `outbox`, `workers`,
+//! `connection`, `editor`, `feed`, `pump`, `request`, `attaching`, `prompting`, `managing`,
+//! `forwarding`, `methods`, `v1`, `v2`, `reader`, `serve`.
 //!
 //! Lock order: a connection's `prompts` comes before a session's locks. Its other locks are taken
 //! alone.
@@ -39,6 +39,7 @@ mod stock;
 mod v1;
 #[cfg(feature = "acp-v2")]
 mod v2;
+mod woken;
 mod workers;
 
 pub(crate) use self::serve::serve;

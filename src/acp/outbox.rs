@@ -9,8 +9,10 @@ use serde_json::Value;
 
 use super::projector::Projector;
 use super::prompts::PromptKey;
+use super::woken::Woken;
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Offset, SessionId};
+use crate::journal::Wake;
 use crate::session::{Detacher, Subscription};
 use crate::threads::Permit;
 use crate::{json, jsonrpc};
@@ -114,24 +116,20 @@ impl Drop for Charge {
 #[derive(Clone)]
 pub(super) struct Outbox {
     queue: Sender<Out>,
-    pub(super) wakeup: Sender<()>,
+    pub(super) woken: Arc<Woken>,
     backlog: Arc<Backlog>,
 }
 
 impl Outbox {
-    /// Also returns the other ends of the queue and of the pump's wake-ups.
-    pub(super) fn new() -> (Self, Receiver<Out>, Receiver<()>) {
+    /// The calling thread is the pump, and is given the other end of the queue.
+    pub(super) fn new() -> (Self, Receiver<Out>) {
         let (queue, queued) = crossbeam_channel::unbounded();
-        let (wakeup, wakeups) = crossbeam_channel::bounded(1);
-        (
-            Self {
-                queue,
-                wakeup,
-                backlog: Arc::default(),
-            },
-            queued,
-            wakeups,
-        )
+        let outbox = Self {
+            queue,
+            woken: Woken::new(),
+            backlog: Arc::default(),
+        };
+        (outbox, queued)
     }
 
     pub(super) fn post(&self, out: Out) {
@@ -141,7 +139,7 @@ impl Outbox {
     }
 
     pub(super) fn wake_pump(&self) {
-        let _ = self.wakeup.try_send(());
+        self.woken.wake();
     }
 
     /// Answers what could not be accepted as a request.

@@ -1,11 +1,11 @@
 //! The one thread that writes to a connection. It gathers whatever is ready into large writes, and
 //! never polls.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::io;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, select};
+use crossbeam_channel::Receiver;
 
 use super::connection::Connection;
 use super::feed::{BATCH_BYTES, Feed, Progress, release};
@@ -13,7 +13,6 @@ use super::outbox::Out;
 use crate::id::SessionId;
 use crate::jsonrpc::Sink;
 use crate::session::CloseReason;
-use crate::threads::alarm;
 
 /// How long a connection that is ending waits for replies that are still being worked on.
 const LAST_REPLIES: Duration = Duration::from_secs(2);
@@ -24,6 +23,8 @@ pub(super) struct Pump<'a> {
     out: Vec<u8>,
     /// Each session's attach, and behind it those that replace it once its load is answered.
     feeds: HashMap<SessionId, VecDeque<Feed>>,
+    /// The sessions that may have something to send. There may be thousands of others.
+    due: HashSet<SessionId>,
     input_ended: bool,
     /// History has been sent since the last sleep. Live records seldom need the room that it took.
     has_replayed: bool,
@@ -36,13 +37,14 @@ impl<'a> Pump<'a> {
             sink,
             out: Vec::new(),
             feeds: HashMap::new(),
+            due: HashSet::new(),
             input_ended: false,
             has_replayed: false,
         }
     }
 
-    pub(super) fn run(mut self, queue: Receiver<Out>, wakeups: &Receiver<()>) -> io::Result<()> {
-        let pumped = self.pump(&queue, wakeups);
+    pub(super) fn run(mut self, queue: Receiver<Out>) -> io::Result<()> {
+        let pumped = self.pump(&queue);
         self.sink.close();
         if pumped.is_err() {
             self.await_last_words(&queue);
@@ -67,21 +69,22 @@ impl<'a> Pump<'a> {
 
     fn enqueue(&mut self, feed: Feed) {
         self.has_replayed = true;
+        self.due.insert(feed.session().clone());
         self.feeds
             .entry(feed.session().clone())
             .or_default()
             .push_back(feed);
     }
 
-    fn pump(&mut self, queue: &Receiver<Out>, wakeups: &Receiver<()>) -> io::Result<()> {
+    fn pump(&mut self, queue: &Receiver<Out>) -> io::Result<()> {
         let connection = self.connection;
-        let (closed, never) = (&connection.host().inner.closed, crossbeam_channel::never());
+        let (closed, woken) = (&connection.host().inner.closed, &connection.outbox.woken);
         let mut give_up = None;
         loop {
+            woken.clear();
             // These are read before the pass, so that whatever they wait for is in the pass.
             let is_closed = closed.is_set();
             let is_settled = connection.workers.are_done() && connection.agent_workers.are_done();
-            let _stale = wakeups.try_recv();
             let mut busy = false;
             for out in queue.try_iter().take(1024) {
                 self.accept(out)?;
@@ -109,11 +112,7 @@ impl<'a> Pump<'a> {
                 self.out = Vec::new();
             }
             self.out.shrink_to(2 * BATCH_BYTES);
-            select! {
-                recv(wakeups) -> _ => {}
-                recv(if is_closed { &never } else { closed.channel() }) -> _ => {}
-                recv(alarm(ping.into_iter().chain(give_up).min())) -> _ => {}
-            }
+            woken.wait(ping.into_iter().chain(give_up).min());
         }
     }
 
@@ -122,7 +121,10 @@ impl<'a> Pump<'a> {
             Out::Now(line) => self.out.extend(line.text.bytes()),
             Out::Held(session, held) => {
                 match self.feeds.get_mut(&session).and_then(VecDeque::back_mut) {
-                    Some(feed) => feed.hold(held),
+                    Some(feed) => {
+                        feed.hold(held);
+                        self.due.insert(session);
+                    }
                     None => release(self.connection, &mut self.out, held),
                 }
             }
@@ -141,40 +143,51 @@ impl<'a> Pump<'a> {
         }
     }
 
-    /// Gives each session one batch. Returns whether any has more.
+    /// Gives each session that is due one batch. Returns whether any has more.
     fn fill(&mut self) -> io::Result<bool> {
+        let mut due = std::mem::take(&mut self.due);
+        self.connection.outbox.woken.move_to(&mut due);
+        let mut written = Ok(());
+        due.retain(|session| {
+            let has_more = written.is_ok() && self.fill_from(session);
+            if written.is_ok() && self.out.len() >= BATCH_BYTES {
+                written = self.flush();
+            }
+            has_more
+        });
+        self.due = due;
+        written.map(|()| !self.due.is_empty())
+    }
+
+    /// Returns whether it has more.
+    fn fill_from(&mut self, session: &SessionId) -> bool {
         let (connection, out) = (self.connection, &mut self.out);
-        let mut busy = false;
-        for feeds in self.feeds.values_mut() {
-            let is_replaced = feeds.len() > 1;
-            let progress = match feeds.front_mut() {
-                Some(feed) if is_replaced && feed.has_responded() => {
-                    Progress::Ended(CloseReason::Detached)
-                }
-                Some(feed) => feed.fill(connection, out),
-                None => Progress::Idle,
-            };
-            busy |= !matches!(progress, Progress::Idle);
-            if let Progress::Ended(reason) = progress
-                && let Some(feed) = feeds.pop_front()
-            {
-                let held = feed.end(connection, out, reason, is_replaced);
-                match feeds.front_mut() {
-                    Some(next) => next.inherit(held),
-                    None => {
-                        for line in held {
-                            release(connection, out, line);
-                        }
+        let Some(feeds) = self.feeds.get_mut(session) else {
+            return false;
+        };
+        let is_replaced = feeds.len() > 1;
+        let progress = match feeds.front_mut() {
+            Some(feed) if is_replaced && feed.has_responded() => {
+                Progress::Ended(CloseReason::Detached)
+            }
+            Some(feed) => feed.fill(connection, out),
+            None => Progress::Idle,
+        };
+        if let Progress::Ended(reason) = progress
+            && let Some(feed) = feeds.pop_front()
+        {
+            let held = feed.end(connection, out, reason, is_replaced);
+            match feeds.front_mut() {
+                Some(next) => next.inherit(held),
+                None => {
+                    self.feeds.remove(session);
+                    for line in held {
+                        release(connection, out, line);
                     }
                 }
             }
-            if out.len() >= BATCH_BYTES {
-                self.sink.write(out)?;
-                out.clear();
-            }
         }
-        self.feeds.retain(|_, feeds| !feeds.is_empty());
-        Ok(busy)
+        !matches!(progress, Progress::Idle)
     }
 
     fn flush(&mut self) -> io::Result<()> {

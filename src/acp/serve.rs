@@ -19,13 +19,14 @@ pub(crate) fn serve(
     source: impl Source + 'static,
     sink: &mut dyn Sink,
 ) -> Result<()> {
-    let (outbox, queue, wakeups) = Outbox::new();
+    let (outbox, queue) = Outbox::new();
+    service.host.inner.wake_when_closed(outbox.woken.clone());
     let connection = Connection::new(service, info, outbox);
     // A read cannot be interrupted on every transport, so the reader is not waited for, and must
     // not keep the host.
     let weak = Arc::downgrade(&connection);
     threads::spawn("reader", move || reader::run(&weak, source))?;
-    let pumped = Pump::new(&connection, sink).run(queue, &wakeups);
+    let pumped = Pump::new(&connection, sink).run(queue);
     if connection.info.at_end == AtEnd::ShutDown {
         service.host.shutdown()?;
     }

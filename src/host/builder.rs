@@ -233,6 +233,7 @@ impl HostBuilder {
             admission: self.admission,
             read_only: self.read_only,
             closed: Latch::default(),
+            on_closed: Mutex::default(),
             store,
             stored,
             local,

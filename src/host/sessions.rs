@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -21,7 +21,7 @@ use super::stored::Stored;
 use crate::access::{AccessRequest, Admission, Funnel, Peer, Transport};
 use crate::error::{Error, Result};
 use crate::id::SessionId;
-use crate::journal::{self, Entry, Journal, Options, Repair, Store, Taint};
+use crate::journal::{self, Entry, Journal, Options, Repair, Store, Taint, Wake};
 use crate::limits::Limits;
 use crate::random::new_session_id;
 use crate::session::{
@@ -64,6 +64,7 @@ pub(crate) struct Inner {
     pub(crate) read_only: bool,
     /// Set when a shutdown has finished.
     pub(crate) closed: Latch,
+    pub(super) on_closed: Mutex<Vec<Weak<dyn Wake>>>,
     pub(crate) store: Arc<dyn Store>,
     pub(super) stored: Arc<dyn Stored>,
     /// With a shared bucket, it is only a cache.
@@ -332,6 +333,13 @@ impl Inner {
         self.shared.as_ref()
     }
 
+    /// For a thread that cannot `select!` on `closed`, and looks at that after this call.
+    pub(crate) fn wake_when_closed(&self, sleeper: Arc<dyn Wake>) {
+        let mut sleepers = self.on_closed.lock();
+        sleepers.retain(|other| other.strong_count() > 0);
+        sleepers.push(Arc::downgrade(&sleeper));
+    }
+
     pub(super) fn pruner(&self) -> Pruner {
         Pruner {
             stored: self.stored.clone(),
@@ -417,6 +425,9 @@ impl Inner {
             }
             self.env.pools.stop();
             self.closed.set();
+            for sleeper in self.on_closed.lock().iter().filter_map(Weak::upgrade) {
+                sleeper.wake();
+            }
         }
         self.closed.wait();
         self.env.loss.get().cloned().map_or(Ok(()), Err)

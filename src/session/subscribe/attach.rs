@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam_channel::Sender;
 use serde_json::Value;
 
 use crate::access::{Actor, Capability};
 use crate::id::{Epoch, Offset};
+use crate::journal::Wake;
 
 /// It is given a method and its params.
 pub(crate) type Serves = Arc<dyn Fn(&str, &Value) -> bool + Send + Sync>;
@@ -24,8 +24,8 @@ pub struct Attach {
     pub(crate) actor: Option<Actor>,
     pub(crate) is_remote: bool,
     pub(crate) serves: Option<Serves>,
-    /// Lets one thread wait on many subscriptions.
-    pub(crate) wakeup: Option<Sender<()>>,
+    /// For a thread that waits on many subscriptions. It is woken once for each `take_wakeup`.
+    pub(crate) wakeup: Option<Arc<dyn Wake>>,
     pub(super) spin: Duration,
 }
 

@@ -3,8 +3,8 @@
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::Sender;
 use serde::{Deserialize, Serialize};
@@ -53,11 +53,12 @@ pub(crate) struct Subscriber {
     pub(super) position: AtomicU64,
     /// Set when there is something to look at besides records.
     pub(super) attention: AtomicBool,
-    /// Set by every wake-up, for a thread that shares `wakeup` among many subscribers.
+    /// `shared_wakeup` has been woken, and has yet to look here.
     pub(super) is_woken: AtomicBool,
     closed: OnceLock<CloseReason>,
     serves: Option<Serves>,
     wakeup: Sender<()>,
+    shared_wakeup: Option<Arc<dyn Wake>>,
     /// We keep both ends, so a write never raises SIGPIPE.
     descriptor: OnceLock<(UnixStream, UnixStream)>,
 }
@@ -75,6 +76,7 @@ impl Subscriber {
             closed: OnceLock::new(),
             serves: attach.serves.clone(),
             wakeup,
+            shared_wakeup: attach.wakeup.clone(),
             descriptor: OnceLock::new(),
         }
     }
@@ -128,7 +130,12 @@ impl Subscriber {
 
 impl Wake for Subscriber {
     fn wake(&self) {
-        self.is_woken.store(true, Ordering::SeqCst);
+        if let Some(shared) = &self.shared_wakeup {
+            if !self.is_woken.swap(true, Ordering::SeqCst) {
+                shared.wake();
+            }
+            return;
+        }
         // If either is full, it holds a wake-up already.
         let _ = self.wakeup.try_send(());
         if let Some(mut writable) = self.descriptor.get().map(|(_, writable)| writable) {

@@ -92,10 +92,7 @@ impl Registration {
         grant: Grant,
         attach: &Attach,
     ) -> Result<Self> {
-        let (wakeup, ready) = match &attach.wakeup {
-            Some(shared) => (shared.clone(), crossbeam_channel::never()),
-            None => crossbeam_channel::bounded(1),
-        };
+        let (wakeup, ready) = crossbeam_channel::bounded(1);
         let subscriber = Arc::new(Subscriber::new(grant, attach, wakeup));
         subscribers.register(&subscriber, lease)?;
         subscriber.wake();
@@ -274,10 +271,9 @@ impl Subscription {
         }
     }
 
-    /// Whether it was woken since this was last asked.
-    pub(crate) fn take_wakeup(&self) -> bool {
-        let is_woken = &self.subscriber().is_woken;
-        is_woken.load(SeqCst) && is_woken.swap(false, SeqCst)
+    /// Whatever comes from now on wakes the attach's shared `wakeup` again.
+    pub(crate) fn take_wakeup(&self) {
+        self.subscriber().is_woken.swap(false, SeqCst);
     }
 
     fn subscriber(&self) -> &Arc<Subscriber> {
