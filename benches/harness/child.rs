@@ -14,6 +14,7 @@ use rejoin::serde_json::{self, Value, json};
 use rejoin::{Host, Server};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::cases::streams;
 use super::client::Client;
 use super::stamps::stamped;
 use super::workload::Streamer;
@@ -42,7 +43,9 @@ pub fn play(role: &str, arguments: &[String]) -> Result<()> {
             let updates = ticker.stdout.take().ok_or("no pipe")?;
             Err(Command::new("cat").stdin(updates).exec().into())
         }
-        ("streams", [dir, count]) => super::cases::streams::host_them(dir, count.parse()?),
+        ("streams", [dir, count]) => streams::host_them(dir, count.parse()?, false),
+        ("aged-streams", [dir, count]) => streams::host_them(dir, count.parse()?, true),
+        ("bare-streams", [dir, count]) => streams::sync_files(dir, count.parse()?),
         _ => Err(format!("no such role: {role}").into()),
     }
 }

@@ -146,9 +146,10 @@ fn bare_map(count: usize) -> Result<Sample> {
 fn paced(case: Case, per_second: u32) -> Case {
     let count = move || scaled(2 * per_second as usize);
     let ours = move || paced_append(Host::builder(), per_second);
-    case.with(OURS, ours).with(WRITE, move || {
-        with_file(count(), |file| paced_write(file, per_second, count()))
-    })
+    let write = move || with_file(count(), |file| paced_write(file, per_second, count()));
+    // What the machine's own stalls make of a call that does nothing.
+    let nothing = move || pace::service(per_second, count(), |_| Ok(()));
+    (case.with(OURS, ours).with(WRITE, write)).with("empty call", nothing)
 }
 
 fn paced_write(mut file: &File, per_second: u32, count: usize) -> Result<Sample> {
