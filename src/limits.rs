@@ -35,7 +35,8 @@ pub struct Limits {
     /// Agents that hold a thread, abandoned ones included: 4,096. One that is
     /// [suspended](crate::Agent::suspend) holds none, and is never refused one.
     pub agent_threads: usize,
-    /// Threads that sync and allocate for all sessions, while there is that much to do: 32.
+    /// Threads that sync and allocate for all sessions, while there is that much to do: 32. As many
+    /// again do the syncs that nobody waits for.
     pub disk_threads: usize,
     /// Turn threads in the host, abandoned ones included: 8,192.
     pub turn_threads: usize,

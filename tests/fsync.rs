@@ -77,8 +77,6 @@ fn a_directory_syncs_every_file_and_name_that_it_acknowledges() {
     let mut session = None;
     let created = [
         "mark.rj",
-        "segment-00000000.rj.tmp",
-        "draft",
         "checkpoint.rj.tmp",
         "draft",
         "segment-00000000.rj",
@@ -87,13 +85,10 @@ fn a_directory_syncs_every_file_and_name_that_it_acknowledges() {
     assert_synced_in_order(&created, || session = host.create("/").ok());
     let session = session.unwrap();
     let id = session.id().as_str();
-    assert_synced_in_order(
-        &["segment-00000001.rj.tmp", id, "segment-00000001.rj"],
-        || {
-            session.append("note", &"1".repeat(100_000)).unwrap();
-            session.sync().unwrap();
-        },
-    );
+    assert_synced_in_order(&["segment-00000001.rj", id], || {
+        session.append("note", &"1".repeat(100_000)).unwrap();
+        session.sync().unwrap();
+    });
     assert_synced_in_order(&["checkpoint.rj.tmp", id, "sessions"], || {
         host.delete(session.id()).unwrap()
     });

@@ -68,7 +68,7 @@ fn rule_17_ending_many_turns_leaves_nothing_behind() {
     drop(session);
     // The host keeps two threads in each of its pools, and its directory open.
     let ([threads, descriptors], _) = before;
-    eventually(|| held() == ([threads + 4, descriptors + 1], 0));
+    eventually(|| held() == ([threads + 6, descriptors + 1], 0));
     drop(host);
     eventually(|| held() == before);
 }

@@ -37,7 +37,7 @@ fn a_quiet_session_holds_no_thread_and_its_agent_keeps_its_state() {
         .unwrap();
     let start = Instant::now();
     // Two for each of the host's pools, and the held turn's own.
-    while threads() != before + 5 || host.stats().turn_threads != 1 {
+    while threads() != before + 7 || host.stats().turn_threads != 1 {
         assert!(
             start.elapsed() < Duration::from_secs(60),
             "{} threads",

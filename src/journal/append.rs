@@ -9,7 +9,7 @@ use super::format::frame;
 use super::format::header::SEGMENT_START;
 use super::options::Options;
 use super::prealloc::Prealloc;
-use super::prefault::Prefaulter;
+use super::prefault::{self, Prefaulter};
 use super::record::{Entry, Record, Taint};
 use crate::error::{Error, Result};
 use crate::id::Offset;
@@ -173,8 +173,10 @@ impl Background {
         let (weak, mut flusher) = (appender.clone(), Flusher::new(committer));
         let flush = move || {
             let appender = Appender::if_open(&weak)?;
-            flusher.step(&appender.committer, &appender.prealloc, || {
-                appender.wake_prefault()
+            flusher.step(&appender.committer, || {
+                if prefault::is_due(&appender.contents.tail.lock()) {
+                    appender.wake_prefault();
+                }
             })
         };
         let (weak, mut prefaulter) = (appender.clone(), Prefaulter::default());
@@ -186,7 +188,11 @@ impl Background {
             None
         };
         Self {
-            flush: pools.background_task(flush),
+            // With strict durability the readers wait for it.
+            flush: match committer.options.is_strict() {
+                true => pools.disk_task(flush),
+                false => pools.flush_task(flush),
+            },
             prefault: pools.disk_task(prefault),
         }
     }

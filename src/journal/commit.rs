@@ -231,7 +231,8 @@ impl Committer {
             } else {
                 end
             };
-            contents.files.sync(&map, start..reach)?;
+            map.release(start..end);
+            contents.files.sync_in_pieces(&map, start..reach)?;
             bytes += end - start;
             if number < to.segment {
                 contents.retire_segment(number, &map);
@@ -242,6 +243,9 @@ impl Committer {
                 map.set_large_pages(false);
                 map.split_page(end - 1);
             }
+        }
+        if to.segment > from.segment {
+            contents.files.sync_names()?;
         }
         let meters = &self.options.syncs;
         meters.records.add(to.high - from.high);

@@ -15,6 +15,9 @@ use super::format::mark::{MARK_LEN, Mark, MarkFile};
 use crate::error::{Error, Result};
 use crate::id::{Offset, SessionId};
 
+/// Smaller pieces cost a stream some of the disk's speed.
+const PIECE_BYTES: usize = 4 << 20;
+
 pub(super) struct Files {
     pub(super) id: SessionId,
     pub(super) folder: Box<dyn Folder>,
@@ -70,6 +73,20 @@ impl Files {
 
     pub(super) fn sync(&self, map: &Map, range: Range<usize>) -> Result<()> {
         self.folder.sync(map, range).map_err(self.failed("sync"))
+    }
+
+    /// Another session's sync then queues behind one piece of a stream, and not behind all of it.
+    pub(super) fn sync_in_pieces(&self, map: &Map, mut range: Range<usize>) -> Result<()> {
+        while map.is_file() && range.len() > PIECE_BYTES {
+            let end = (range.start + 1).next_multiple_of(PIECE_BYTES);
+            self.sync(map, range.start..end)?;
+            range.start = end;
+        }
+        self.sync(map, range)
+    }
+
+    pub(super) fn sync_names(&self) -> Result<()> {
+        self.folder.sync_names().map_err(self.failed("sync"))
     }
 
     pub(super) fn failed(&self, verb: &'static str) -> impl Fn(io::Error) -> Error + '_ {
@@ -132,10 +149,12 @@ impl Files {
         }
     }
 
+    /// An appender may be waiting for this, so nothing is synced. The header goes to disk with the
+    /// first record, whose sector it shares, and then the caller must sync the names.
     pub(super) fn create_segment(&self, number: usize, len: usize) -> Result<Arc<Map>> {
         let name = segment_name(number);
         self.folder
-            .install(&name, &segment_header(number, len), len)
+            .install_unsynced(&name, &segment_header(number, len), len)
             .map_err(self.failed("grow"))?;
         let map = self
             .folder

@@ -1,10 +1,9 @@
-//! Syncs in the background, and stores a checkpoint after each change of segment.
+//! Syncs in the background, and stores a checkpoint after a change of segment.
 
 use std::time::{Duration, Instant};
 
 use super::commit::{Committer, Position};
 use super::format::frame;
-use super::prealloc::Prealloc;
 use super::prefault::SMALLEST_WINDOW;
 use crate::threads::unix_millis;
 
@@ -13,6 +12,9 @@ const SYNC_INTERVAL: Duration = Duration::from_millis(50);
 /// Polling goes on for this many quiet intervals, so that a steady trickle of appends makes no
 /// system calls.
 const QUIET_INTERVALS: u32 = 10;
+/// A checkpoint costs three syncs, and spares an opening only the reading of what it covers. So it
+/// waits for full segments of this part of the largest.
+const CHECKPOINT_DIVISOR: usize = 256;
 
 pub(super) struct Flusher {
     flushed: u64,
@@ -39,7 +41,6 @@ impl Flusher {
     pub(super) fn step(
         &mut self,
         committer: &Committer,
-        prealloc: &Prealloc,
         flushed: impl FnOnce(),
     ) -> Option<Instant> {
         let now = Instant::now();
@@ -51,7 +52,8 @@ impl Flusher {
         let pause = self.flush(committer, unix_millis());
         if pause.is_some() {
             if !is_strict {
-                clear_the_way(committer, prealloc, flushed);
+                clear_the_way(committer);
+                flushed();
             }
             self.disk_is_slow = now.elapsed() > SYNC_INTERVAL / 2;
             self.quiet_intervals = 0;
@@ -68,14 +70,20 @@ impl Flusher {
 
     /// If there was anything to flush, returns how long after `now_ms` the next flush is due.
     pub(super) fn flush(&mut self, committer: &Committer, now_ms: u64) -> Option<Duration> {
-        let (high, segment) = committer
-            .contents
-            .with_state(|state| (state.high, state.last_segment()));
+        let (high, segment, unchecked) = committer.contents.with_state(|state| {
+            let last = state.last_segment();
+            let full = &state.segments[self.checkpointed_segment..last];
+            let bytes: usize = full.iter().map(|extent| extent.end).sum();
+            (state.high, last, bytes)
+        });
         if self.flushed == high {
             return None;
         }
-        let has_rolled = std::mem::replace(&mut self.checkpointed_segment, segment) != segment;
-        let short = if has_rolled {
+        let needs_checkpoint = unchecked > committer.options.largest_segment / CHECKPOINT_DIVISOR;
+        if needs_checkpoint {
+            self.checkpointed_segment = segment;
+        }
+        let short = if needs_checkpoint {
             None
         } else {
             self.short_of_the_last_page(committer, now_ms)
@@ -83,7 +91,7 @@ impl Flusher {
         self.flushed = short.map_or(high, |(stop, _)| stop.high);
         let synced = match short {
             Some((stop, _)) => committer.sync_no_further_than(stop),
-            None if has_rolled => committer.checkpoint(),
+            None if needs_checkpoint => committer.checkpoint(),
             None => committer.sync_to(high),
         };
         // A failed sync has poisoned the journal, and a missed checkpoint only makes recovery read
@@ -136,14 +144,9 @@ impl Flusher {
     }
 }
 
-fn clear_the_way(committer: &Committer, prealloc: &Prealloc, cleared: impl FnOnce()) {
-    let (map, number, at) = committer.contents.last_segment();
+fn clear_the_way(committer: &Committer) {
+    let (map, _, at) = committer.contents.last_segment();
     // The sync may have write-protected the page that the next record goes to, and a split unmaps
     // those after it.
     map.prefault(at..map.len().min(at + SMALLEST_WINDOW));
-    cleared();
-    if map.has_large_pages() {
-        // A stream keeps the disk busy but for this moment.
-        prealloc.prepare(&committer.contents.files, number + 1);
-    }
 }

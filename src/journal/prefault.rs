@@ -4,15 +4,13 @@ use std::ops::Range;
 
 use super::backend::map::Map;
 use super::commit::Committer;
+use super::contents::Tail;
 use super::prealloc::Prealloc;
 
 /// How far ahead of the appender pages are faulted in after a sync.
 pub(super) const SMALLEST_WINDOW: usize = 32 << 10;
 /// And at most, at other times.
 const LARGEST_WINDOW: usize = 4 << 20;
-/// Half of a segment this small is too little time to make the next, if the disk stalls. The first
-/// is left out, since most sessions never outgrow it.
-const SHORT_LIVED: usize = 256 << 10;
 
 #[derive(Default)]
 pub(super) struct Prefaulter {
@@ -33,7 +31,7 @@ impl Prefaulter {
         let map = tail.end.map.clone();
         let number = tail.end.state.last_segment();
         let at = tail.end.state.end();
-        let window = (map.len() / 2).min(LARGEST_WINDOW);
+        let window = window_of(&map);
         tail.wake_at = at + window / 2;
         drop(tail);
         armed();
@@ -44,9 +42,7 @@ impl Prefaulter {
         }
         self.prefault(number, &map, at..map.len().min(at + window));
         let is_near_the_end = at + window > map.len();
-        let is_short_lived = number > 0 && map.len() <= SHORT_LIVED;
-        let is_due = (is_short_lived || at > map.len() / 2) && !map.has_large_pages();
-        if (is_near_the_end || is_due)
+        if at > map.len() / 2
             && let Some(next) = prealloc.prepare(&contents.files, number + 1)
             && is_near_the_end
         {
@@ -68,4 +64,13 @@ impl Prefaulter {
             self.faulted = (number, range.end);
         }
     }
+}
+
+fn window_of(map: &Map) -> usize {
+    (map.len() / 2).min(LARGEST_WINDOW)
+}
+
+/// Whether the appender has gone a good part of the way to where it would wake the prefault itself.
+pub(super) fn is_due(tail: &Tail) -> bool {
+    tail.wake_at < tail.end.state.end() + window_of(&tail.end.map) * 3 / 8
 }

@@ -139,7 +139,7 @@ fn discard_tail(files: &Files, end: &End) -> Result<()> {
                 .map_err(files.failed("discard the tail of"))?;
         }
     }
-    files.folder.sync_names().map_err(files.failed("sync"))
+    files.sync_names()
 }
 
 impl End {

@@ -23,10 +23,12 @@ const KEPT_FREE: usize = 2;
 /// How long any further free thread waits for a task before it ends.
 const LINGER: Duration = Duration::from_millis(200);
 
-/// A host's shared threads. They are two pools, so that a disk that hangs holds up no cancel.
+/// A host's shared threads. They are three pools, so that a disk that hangs holds up no cancel,
+/// and the syncs that nobody waits for hold up no answer.
 pub(crate) struct Pools {
     control: Arc<Pool>,
     disk: Arc<Pool>,
+    flush: Arc<Pool>,
 }
 
 /// Work that is done again and again, and never on two threads at once.
@@ -43,10 +45,13 @@ impl Pools {
         let pools = Self {
             control: Pool::new("control", CONTROL_THREADS),
             disk: Pool::new("disk", disk_threads),
+            flush: Pool::new("flush", disk_threads),
         };
         for pool in [&pools.control, &pools.disk] {
-            pool.add_thread(&mut pool.state.lock())?;
+            pool.add_thread(&mut pool.state.lock(), || {})?;
         }
+        // It starts the pool's other threads, which inherit its priority.
+        (pools.flush).add_thread(&mut pools.flush.state.lock(), give_way)?;
         Ok(pools)
     }
 
@@ -61,8 +66,14 @@ impl Pools {
     }
 
     /// A task that may wait for the disk, and gives way to those of `disk_task`.
+    #[cfg(any(test, feature = "s3"))]
     pub(crate) fn background_task(&self, step: impl Step) -> Task {
         self.disk.task(Queue::Background, step)
+    }
+
+    /// A task that may wait for the disk, and gives way to other threads that want a core.
+    pub(crate) fn flush_task(&self, step: impl Step) -> Task {
+        self.flush.task(Queue::Background, step)
     }
 
     /// Lets the running tasks return, and joins the threads. No task runs afterwards.
@@ -74,9 +85,8 @@ impl Pools {
 
     /// Like `stop`, but leaves the threads to the caller.
     pub(crate) fn dismiss(&self) -> Vec<JoinHandle<()>> {
-        let mut threads = self.control.dismiss();
-        threads.append(&mut self.disk.dismiss());
-        threads
+        let pools = [&self.control, &self.disk, &self.flush];
+        pools.iter().flat_map(|pool| pool.dismiss()).collect()
     }
 }
 
@@ -177,9 +187,12 @@ impl Pool {
         }))
     }
 
-    fn add_thread(self: &Arc<Self>, state: &mut State) -> Result<()> {
+    fn add_thread(self: &Arc<Self>, state: &mut State, prepare: fn()) -> Result<()> {
         let pool = Arc::clone(self);
-        state.threads.push(spawn(self.role, move || pool.serve())?);
+        state.threads.push(spawn(self.role, move || {
+            prepare();
+            pool.serve();
+        })?);
         Ok(())
     }
 
@@ -212,7 +225,7 @@ impl Pool {
         state.pass_on();
         if state.busy == state.threads.len() && state.busy < self.most_threads {
             // If the system has no thread to give, the tasks take turns on those that there are.
-            drop(self.add_thread(state));
+            drop(self.add_thread(state, || {}));
         }
         let due = MutexGuard::unlocked(state, || {
             entry.is_woken.swap(false, SeqCst);
@@ -244,6 +257,14 @@ impl Pool {
         drop(waiting);
         threads
     }
+}
+
+/// Each of a thousand streams' syncs wakes its thread twice, and would take the core from whoever
+/// delivers the records. This leaves it a third of another thread's share. Only on Linux is a
+/// priority the thread's own.
+fn give_way() {
+    #[cfg(target_os = "linux")]
+    let _at_worst_slower = rustix::process::nice(5);
 }
 
 fn sleep(state: &mut MutexGuard<'_, State>, until: Option<Instant>) {

@@ -155,7 +155,7 @@ fn threads_and_descriptors_return_to_where_they_were() {
         });
         // The main thread, the signals', the door's, the two listeners', and two in each of the host's pools.
         eventually(|| {
-            footprint(pid)[0] == 9
+            footprint(pid)[0] == 11
                 && rest.is_none_or(|descriptors| footprint(pid)[1] <= descriptors)
         });
         let [threads, descriptors, memory] = footprint(pid);

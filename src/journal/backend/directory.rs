@@ -132,6 +132,13 @@ impl Subdirectory {
         Ok(rustix::fs::openat(&self.handle, name, flags, Mode::RUSR | Mode::WUSR)?.into())
     }
 
+    fn new_file(&self, name: &str, start: &[u8], len: usize) -> io::Result<File> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW;
+        let mut file = self.file(name, flags)?;
+        allocate(&file, len as u64)?;
+        file.write_all(start).map(|()| file)
+    }
+
     fn path(&self) -> PathBuf {
         self.place.root.path.join(&*self.place.name.lock())
     }
@@ -190,13 +197,11 @@ impl Folder for Subdirectory {
     }
 
     fn create(&self, name: &str, start: &[u8], len: usize) -> io::Result<()> {
-        let mut file = self.file(
-            name,
-            OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW,
-        )?;
-        allocate(&file, len as u64)?;
-        file.write_all(start)?;
-        file.sync_all()
+        self.new_file(name, start, len)?.sync_all()
+    }
+
+    fn create_unsynced(&self, name: &str, start: &[u8], len: usize) -> io::Result<()> {
+        self.new_file(name, start, len).map(drop)
     }
 
     fn reserve(&self, name: &str) -> io::Result<()> {

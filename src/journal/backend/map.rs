@@ -15,6 +15,9 @@ use memmap2::{Advice, MmapOptions, MmapRaw};
 /// The size of a large page where the small one is 4 KiB.
 #[cfg(target_os = "linux")]
 const LARGE_PAGE: usize = 2 << 20;
+/// So many are not worth unmapping ahead of a sync.
+#[cfg(target_os = "linux")]
+const FEW_PAGES: usize = 8;
 
 #[derive(Debug)]
 pub(crate) struct Map {
@@ -81,7 +84,7 @@ impl Map {
     }
 
     /// Like `bytes`, if they are UTF-8. Most text is ASCII, which is quicker to recognize.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn text(&self, range: Range<usize>) -> Option<&str> {
         let bytes = self.bytes(range)?;
         if is_ascii(bytes) {
@@ -254,6 +257,29 @@ impl Map {
         }
     }
 
+    /// Unmaps the pages that lie wholly in `range`, if they are many. They stay in the cache, and
+    /// dirty. A sync would interrupt the appender's core once for each, and this does once for all.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    pub(crate) fn release(&self, range: Range<usize>) {
+        #[cfg(target_os = "linux")]
+        {
+            let page = rustix::param::page_size();
+            // The appender may be in the last page, which would go whole.
+            let last = if self.has_large_pages() && range.end > LARGE_PAGE {
+                LARGE_PAGE
+            } else {
+                page
+            };
+            let (start, end) = (range.start.next_multiple_of(page), range.end / last * last);
+            if self.is_file && start + FEW_PAGES * page < end && end <= self.len() {
+                let advice = memmap2::UncheckedAdvice::DontNeed;
+                // SAFETY: the pages lie in the mapping, which is a file's and shared, so whoever
+                // touches them next finds the same bytes.
+                drop(unsafe { self.raw.unchecked_advise_range(advice, start, end - start) });
+            }
+        }
+    }
+
     /// If the page at `at` is large and clean, breaks it into small ones. They stay in the cache.
     #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
     pub(crate) fn split_page(&self, at: usize) {
@@ -274,7 +300,7 @@ impl Map {
 
 /// With no early exit and no loop over the last few bytes, it takes half the time of
 /// `<[u8]>::is_ascii` on a record.
-#[inline]
+#[inline(always)]
 fn is_ascii(bytes: &[u8]) -> bool {
     let Some(last) = bytes.last_chunk::<16>() else {
         return bytes.is_ascii();

@@ -34,6 +34,10 @@ pub(crate) trait Folder: Send + Sync {
     /// Makes a file of `len` bytes, really allocated, that holds `start` and then zeros, and syncs
     /// its content.
     fn create(&self, name: &str, start: &[u8], len: usize) -> io::Result<()>;
+    /// Like `create`, but it may leave the file to the first `sync` of the sector that `start` is in.
+    fn create_unsynced(&self, name: &str, start: &[u8], len: usize) -> io::Result<()> {
+        self.create(name, start, len)
+    }
     /// Allocates what a copy has left as holes, since a store into one on a full disk is `SIGBUS`.
     fn reserve(&self, _name: &str) -> io::Result<()> {
         Ok(())
@@ -56,14 +60,21 @@ pub(crate) trait Folder: Send + Sync {
 impl dyn Folder + '_ {
     /// Makes or replaces a file, so that a crash leaves the old one or the whole new one.
     pub(crate) fn install(&self, name: &str, start: &[u8], len: usize) -> io::Result<()> {
+        self.put_in_place(name, |temporary| self.create(temporary, start, len))?;
+        self.sync_names()
+    }
+
+    /// Like `install`, but waits for no sync. A power cut may leave anything under the name.
+    pub(crate) fn install_unsynced(&self, name: &str, start: &[u8], len: usize) -> io::Result<()> {
+        self.put_in_place(name, |temporary| {
+            self.create_unsynced(temporary, start, len)
+        })
+    }
+
+    fn put_in_place(&self, name: &str, create: impl Fn(&str) -> io::Result<()>) -> io::Result<()> {
         let temporary = format!("{name}.tmp");
-        let placed = self
-            .create(&temporary, start, len)
-            .and_then(|()| self.rename(&temporary, name));
-        if placed.is_err() {
-            // Give back what was allocated; the first error is the one to report.
-            drop(self.remove(&temporary));
-        }
-        placed.and_then(|()| self.sync_names())
+        let placed = create(&temporary).and_then(|()| self.rename(&temporary, name));
+        // Give back what was allocated; the first error is the one to report.
+        placed.inspect_err(|_| drop(self.remove(&temporary)))
     }
 }

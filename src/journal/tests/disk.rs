@@ -270,6 +270,25 @@ struct Handle {
 }
 
 impl Handle {
+    fn new_file(&self, name: &str, start: &[u8], len: usize, syncs: bool) -> io::Result<()> {
+        self.disk.call("create", |state, cut_short| {
+            if state.is_full {
+                return Err(rustix::io::Errno::NOSPC.into());
+            }
+            let mut file = File {
+                live: Arc::new(Map::anonymous(start, len)?),
+                durable: vec![0; len],
+            };
+
+            file.write_back(0..start.len(), || syncs && !cut_short);
+            state.folders[self.folder]
+                .names
+                .set(name, Some(state.files.len()));
+            state.files.push(file);
+            Ok(())
+        })
+    }
+
     fn in_folder<T>(
         &self,
         call: &'static str,
@@ -322,22 +341,11 @@ impl Folder for Handle {
     }
 
     fn create(&self, name: &str, start: &[u8], len: usize) -> io::Result<()> {
-        self.disk.call("create", |state, cut_short| {
-            if state.is_full {
-                return Err(rustix::io::Errno::NOSPC.into());
-            }
-            let mut file = File {
-                live: Arc::new(Map::anonymous(start, len)?),
-                durable: vec![0; len],
-            };
+        self.new_file(name, start, len, true)
+    }
 
-            file.write_back(0..start.len(), || !cut_short);
-            state.folders[self.folder]
-                .names
-                .set(name, Some(state.files.len()));
-            state.files.push(file);
-            Ok(())
-        })
+    fn create_unsynced(&self, name: &str, start: &[u8], len: usize) -> io::Result<()> {
+        self.new_file(name, start, len, false)
     }
 
     fn map(&self, name: &str, _writable: bool) -> io::Result<Arc<Map>> {

@@ -123,10 +123,17 @@ struct Stage {
 
 impl Stage {
     fn on(disk: Slow) -> Self {
+        Self::with(disk, Limits::default(), false)
+    }
+
+    fn with(disk: Slow, limits: Limits, syncs_in_background: bool) -> Self {
         let (given, turns) = unbounded();
         let builder = Host::builder().agent("puppet", move |_| Ok(Puppet(given.clone())));
         Self {
-            host: builder.on(Box::new(disk.clone()), small()),
+            host: builder
+                .limits(limits)
+                .build(Box::new(disk.clone()), None, small(), syncs_in_background)
+                .unwrap(),
             disk,
             turns,
         }
@@ -193,6 +200,38 @@ fn rule_12_a_cancel_does_not_wait_for_its_own_turns_new_segment() {
         hooked.recv_timeout(PATIENCE).unwrap();
     });
     assert!(matches!(handle.wait(), Err(Error::Cancelled)));
+}
+
+#[test]
+fn an_append_waits_for_no_sync_though_it_needs_new_segments() {
+    for call in ["sync", "sync_names"] {
+        let stage = Stage::with(Slow::default(), Limits::default(), true);
+        let session = stage.host.create("/").unwrap();
+        let (hold, (done, returned)) = (stage.disk.hold_next(call), bounded(1));
+        let payload = format!("\"{}\"", "x".repeat(2000));
+        std::thread::spawn(move || {
+            let appended = (0..20).try_for_each(|_| session.append("test", &payload).map(drop));
+            done.send(appended.map(|()| session))
+        });
+        let _loaded = returned.recv_timeout(PATIENCE).unwrap().unwrap();
+        hold.wait();
+    }
+}
+
+#[test]
+fn background_syncs_that_hang_take_no_thread_from_an_answer() {
+    let limits = Limits {
+        disk_threads: 1,
+        ..Limits::default()
+    };
+    let stage = Stage::with(Slow::default(), limits, true);
+    let [stuck, other] = [(); 2].map(|()| stage.host.create("/").unwrap());
+    let sync = stage.disk.hold_next("sync");
+    stuck.append("test", "1").unwrap();
+    sync.wait();
+    let (quick, turn) = stage.begin(&other);
+    turn.answer("quick");
+    assert!(quick.wait_timeout(PATIENCE).unwrap().is_ok());
 }
 
 #[test]
