@@ -143,7 +143,9 @@ impl Appender {
         let sealed_at = self.write_frame(tail, &seal);
         tail.end.state.note_seal(sealed_at);
         tail.end.map = map;
-        tail.wake_at = 0;
+        // A resting flusher has asked for a wake-up by 0.
+        let next_wake_at = std::mem::take(&mut tail.next_wake_at);
+        tail.wake_at = if tail.wake_at == 0 { 0 } else { next_wake_at };
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -16,6 +17,9 @@ use crate::threads::Task;
 
 /// A process may have only 65,530 maps, so a full segment below this size is not kept mapped.
 const KEPT_SEGMENT_BYTES: usize = 4 << 20;
+/// To wake more than these takes longer than the lead that the appender is then given.
+const FEW_SLEEPERS: usize = 16;
+const APPENDERS_LEAD: Duration = Duration::from_micros(30);
 
 pub(super) struct Contents {
     pub(super) files: Files,
@@ -31,6 +35,8 @@ pub(super) struct Tail {
     pub(super) end: End,
     /// An append that ends past this position wakes the task that works ahead of it.
     pub(super) wake_at: usize,
+    /// The same for the next segment. It is 0 until that has pages faulted in.
+    pub(super) next_wake_at: usize,
     pub(super) access: Access,
 }
 
@@ -48,10 +54,14 @@ impl Contents {
         watermark.advance(end.state.high);
         let wake_sleepers = options.pools.as_ref().map(|pools| {
             let watermark = Arc::clone(&watermark);
-            let mut scratch = Vec::new();
+            let (mut scratch, mut has_paused) = (Vec::new(), false);
             pools.control_task(move || {
                 // With no core free, this thread has taken the appender's, and the readers would
-                // keep it.
+                // keep it. A yield may be refused, so before many of them it leaves the core.
+                has_paused = !has_paused && watermark.sleepers() > FEW_SLEEPERS;
+                if has_paused {
+                    return Some(Instant::now() + APPENDERS_LEAD);
+                }
                 std::thread::yield_now();
                 watermark.wake_all(&mut scratch);
                 None
@@ -66,6 +76,7 @@ impl Contents {
             tail: Mutex::new(Tail {
                 end,
                 wake_at: 0,
+                next_wake_at: 0,
                 access,
             }),
             watermark,

@@ -49,7 +49,12 @@ impl Prefaulter {
             if is_streaming {
                 next.set_large_pages(true);
             }
-            self.prefault(number + 1, &next, 0..next.len().min(window));
+            let ahead = next.len().min(window);
+            self.prefault(number + 1, &next, 0..ahead);
+            let mut tail = contents.tail.lock();
+            if tail.end.state.last_segment() == number {
+                tail.next_wake_at = ahead / 2;
+            }
         }
     }
 

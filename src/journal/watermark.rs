@@ -63,6 +63,10 @@ impl Watermark {
         Sleepers::None
     }
 
+    pub(super) fn sleepers(&self) -> usize {
+        self.parked.lock().len()
+    }
+
     /// Wakes every parked reader. `scratch` is empty, and is passed in so that neither list is
     /// allocated again.
     pub(super) fn wake_all(&self, scratch: &mut Vec<Arc<dyn Wake>>) {
