@@ -11,6 +11,8 @@ use rejoin::Host;
 
 /// The last part of the name of each file or folder that was synced.
 static SYNCED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+/// Held by a test while it reads that.
+static ALONE: Mutex<()> = Mutex::new(());
 
 fn note(path: &str) {
     let name = path.rsplit('/').next().unwrap();
@@ -70,6 +72,7 @@ fn assert_synced_in_order(expected: &[&str], during: impl FnOnce()) {
 
 #[test]
 fn a_directory_syncs_every_file_and_name_that_it_acknowledges() {
+    let _alone = ALONE.lock();
     let scratch = tempfile::tempdir().unwrap();
     let host = Host::builder()
         .open(scratch.path().join("sessions"))
@@ -91,5 +94,64 @@ fn a_directory_syncs_every_file_and_name_that_it_acknowledges() {
     });
     assert_synced_in_order(&["checkpoint.rj.tmp", id, "sessions"], || {
         host.delete(session.id()).unwrap()
+    });
+}
+
+/// Makes this thread, and those that it starts, see a file system such as NFS 3.
+fn lose_fallocate() {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+    let step = |code: u32, k: u32, jf: u8| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf,
+        k,
+    };
+    let mut steps = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ, libc::SYS_fallocate as u32, 1),
+        step(
+            BPF_RET,
+            libc::SECCOMP_RET_ERRNO | libc::EOPNOTSUPP as u32,
+            0,
+        ),
+        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+    ];
+    let program = libc::sock_fprog {
+        len: steps.len() as u16,
+        filter: steps.as_mut_ptr(),
+    };
+    // SAFETY: the program outlives the call, which copies it.
+    unsafe {
+        assert_eq!(
+            libc::prctl(
+                libc::PR_SET_NO_NEW_PRIVS,
+                1_usize,
+                0_usize,
+                0_usize,
+                0_usize
+            ),
+            0
+        );
+        assert_eq!(
+            libc::prctl(
+                libc::PR_SET_SECCOMP,
+                libc::SECCOMP_MODE_FILTER as usize,
+                &raw const program
+            ),
+            0
+        );
+    }
+}
+
+#[test]
+fn without_fallocate_a_segment_has_its_whole_length_on_disk_before_its_records() {
+    let _alone = ALONE.lock();
+    lose_fallocate();
+    let scratch = tempfile::tempdir().unwrap();
+    let host = Host::builder().open(scratch.path()).unwrap();
+    let session = host.create("/").unwrap();
+    assert_synced_in_order(&["segment-00000001.rj.tmp", "segment-00000001.rj"], || {
+        session.append("note", &"1".repeat(100_000)).unwrap();
+        session.sync().unwrap();
     });
 }

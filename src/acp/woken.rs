@@ -17,7 +17,7 @@ use crate::journal::Wake;
 pub(super) struct Woken {
     pump: Thread,
     is_set: AtomicBool,
-    /// An attach is in it at most once.
+    /// An attach is in it at most twice: from before the pump last looked at it, and from after.
     sessions: Mutex<Vec<SessionId>>,
 }
 
@@ -35,7 +35,7 @@ impl Woken {
 
     pub(super) fn waker(self: &Arc<Self>, session: &SessionId) -> Arc<dyn Wake> {
         // Every waker holds the list, so with this much room an append never has it grow.
-        self.sessions.lock().reserve(Arc::strong_count(self));
+        self.sessions.lock().reserve(2 * Arc::strong_count(self));
         Arc::new(Waker(Arc::clone(self), session.clone()))
     }
 

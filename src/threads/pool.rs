@@ -24,7 +24,7 @@ const KEPT_FREE: usize = 2;
 const LINGER: Duration = Duration::from_millis(200);
 
 /// A host's shared threads. They are three pools, so that a disk that hangs holds up no cancel,
-/// and the syncs that nobody waits for hold up no answer.
+/// and the syncs that nobody waits for take no thread from an answer.
 pub(crate) struct Pools {
     control: Arc<Pool>,
     disk: Arc<Pool>,

@@ -175,6 +175,33 @@ fn a_torn_tail_is_dropped_without_an_error() {
 }
 
 #[test]
+fn a_new_segment_that_missed_the_disk_is_a_torn_tail() {
+    let leftovers: [fn(&mut Vec<u8>); 3] = [
+        Vec::clear,
+        |bytes| bytes.truncate(512),
+        |bytes| bytes.fill(0),
+    ];
+    for leave in leftovers {
+        let stored = Stored::new();
+        // With a new session's mark only the checkpoint is promised, which ends a segment earlier.
+        let other = stored.host();
+        let new = stored
+            .dir
+            .path()
+            .join(other.create("/").unwrap().id().as_str());
+        fs::copy(new.join("mark.rj"), stored.file("mark.rj")).unwrap();
+        stored.edit(&segment(2), leave);
+        let records = history(&other, &stored.id);
+        assert_eq!(records[..20], original()[..20]);
+        assert!(!records.contains(&original()[20]));
+        assert_eq!(
+            ask(&other.open(&stored.id).unwrap(), "increment").get(..6),
+            Some("count:")
+        );
+    }
+}
+
+#[test]
 fn records_after_the_damage_can_still_be_read() {
     let stored = Stored::new();
     stored.flip_record(5);

@@ -363,6 +363,9 @@ fn allocate(file: &File, len: u64) -> io::Result<()> {
                 &mut io::repeat(0).take(len.saturating_sub(present)),
                 &mut file,
             )?;
+            // Here the length on disk grows only as pages are written back, and a segment that is
+            // shorter than its header says is refused.
+            file.sync_all()?;
             file.rewind()
         }
         allocated => Ok(allocated?),

@@ -91,6 +91,7 @@ impl Folder for SlowFolder {
         names() -> io::Result<Vec<String>>;
         size(name: &str) -> io::Result<u64>;
         create(name: &str, start: &[u8], len: usize) -> io::Result<()>;
+        create_unsynced(name: &str, start: &[u8], len: usize) -> io::Result<()>;
         map(name: &str, writable: bool) -> io::Result<Arc<Map>>;
         sync(map: &Map, range: Range<usize>) -> io::Result<()>;
         rename(from: &str, to: &str) -> io::Result<()>;
@@ -184,7 +185,7 @@ fn rule_12_a_cancel_does_not_wait_for_another_turns_sync() {
 fn rule_12_a_cancel_does_not_wait_for_its_own_turns_new_segment() {
     let stage = Stage::on(Slow::default());
     let (handle, turn) = stage.begin(&stage.host.create("/").unwrap());
-    let roll = stage.disk.hold_next("create");
+    let roll = stage.disk.hold_next("create_unsynced");
     let hooked = await_hook(turn, |work| drop(work.say(&"x".repeat(2000))));
     roll.wait();
 
@@ -204,7 +205,7 @@ fn rule_12_a_cancel_does_not_wait_for_its_own_turns_new_segment() {
 
 #[test]
 fn an_append_waits_for_no_sync_though_it_needs_new_segments() {
-    for call in ["sync", "sync_names"] {
+    for call in ["sync", "sync_names", "create"] {
         let stage = Stage::with(Slow::default(), Limits::default(), true);
         let session = stage.host.create("/").unwrap();
         let (hold, (done, returned)) = (stage.disk.hold_next(call), bounded(1));
