@@ -53,6 +53,18 @@ fn a_shared_session_is_joined_over_tls_by_those_who_trust_the_certificate() {
         String::from_utf8_lossy(&refused.stderr).contains("certificate"),
         "{refused:?}"
     );
+
+    let unusable = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
+    std::fs::write(&trusted, unusable).unwrap();
+    let mut rootless = attach();
+    rootless
+        .env("SSL_CERT_FILE", &trusted)
+        .env_remove("SSL_CERT_DIR");
+    let refused = feed(&mut rootless, "");
+    assert!(
+        String::from_utf8_lossy(&refused.stderr).contains("no certificate is trusted"),
+        "{refused:?}"
+    );
 }
 
 #[test]

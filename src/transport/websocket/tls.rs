@@ -104,7 +104,9 @@ pub(crate) fn provider() -> Result<Arc<CryptoProvider>> {
 
 /// The system's roots, or those in `SSL_CERT_FILE`.
 pub(crate) fn trusted_roots() -> Result<Vec<CertificateDer<'static>>> {
-    let found = rustls_native_certs::load_native_certs();
+    let mut found = rustls_native_certs::load_native_certs();
+    let mut usable = RootCertStore::empty();
+    found.certs.retain(|root| usable.add(root.clone()).is_ok());
     if found.certs.is_empty() {
         let cause = found.errors.first().map(|error| format!(": {error}"));
         let cause = cause.unwrap_or_else(|| "; install the system's, or set SSL_CERT_FILE".into());
