@@ -201,7 +201,6 @@ impl HostBuilder {
             pools,
             ..options
         };
-        let index = index.map(Arc::new);
         #[cfg(feature = "s3")]
         let start = |own| Replica::start(own, &store, &options, self.read_only, self.resumes_turns);
         #[cfg(feature = "s3")]
@@ -211,11 +210,11 @@ impl HostBuilder {
             None => (None, None),
         };
         let local = Local {
-            store: Arc::clone(&store),
-            options: options.clone(),
+            store,
+            options,
             is_read_only: self.read_only,
             registry: Arc::downgrade(&registry),
-            index: index.clone(),
+            index: index.map(Arc::new),
             #[cfg(feature = "s3")]
             backup,
         };
@@ -234,15 +233,12 @@ impl HostBuilder {
             read_only: self.read_only,
             closed: Latch::default(),
             on_closed: Mutex::default(),
-            store,
             stored,
             local,
             #[cfg(feature = "s3")]
             shared,
             pruning: Mutex::default(),
-            options,
             registry,
-            index,
             creating: Creating::default(),
             last_listing: Mutex::default(),
             env,

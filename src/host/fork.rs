@@ -70,7 +70,7 @@ impl Host {
         });
         let moved = moved.transpose()?;
         let fork = new_session_id()?;
-        let mut draft = Draft::new(&*inner.store, &fork, &inner.options)?;
+        let mut draft = Draft::new(inner.store(), &fork, &inner.local.options)?;
         let mut cursor = original.cursor(1)?;
         while cursor.offset() <= last && cursor.has_next() {
             let record = cursor.read()?;

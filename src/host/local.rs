@@ -21,6 +21,7 @@ pub(super) struct Local {
     pub(super) options: Options,
     pub(super) is_read_only: bool,
     pub(super) registry: Weak<Registry>,
+    /// Only a directory has one.
     pub(super) index: Option<Arc<Index>>,
     #[cfg(feature = "s3")]
     pub(super) backup: Option<Arc<Backup>>,
@@ -139,8 +140,9 @@ impl Stored for Local {
     }
 
     fn delete_if_unchanged(&self, info: &SessionInfo) -> Result<bool> {
-        let high = self.journal(&info.id).map(|journal| Offset(journal.high()));
-        if high.ok() != info.high_watermark {
+        let is_as_seen =
+            |journal: Arc<Journal>| Some(Offset(journal.high())) == info.high_watermark;
+        if !self.journal(&info.id).is_ok_and(is_as_seen) {
             return Ok(false);
         }
         let registry = self.registry()?;

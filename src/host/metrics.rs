@@ -39,7 +39,7 @@ impl Host {
     /// # Ok::<(), rejoin::Error>(())
     /// ```
     pub fn metrics(&self) -> Metrics {
-        let (syncs, meters) = (&self.inner.options.syncs, &self.inner.env.meters);
+        let (syncs, meters) = (&self.inner.local.options.syncs, &self.inner.env.meters);
         Metrics {
             stats: self.stats(),
             appended_records: syncs.records.read(),

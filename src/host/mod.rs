@@ -1,8 +1,8 @@
 //! The public front: create, open, list, attach and shut down. It knows nothing of wire formats.
 //!
 //! The files, each of which uses only those before it: `info`, `index`, `registry`, `stored`,
-//! `local`, `retention`, `creating`, `sessions` (which has `Host`), `builder`, `create`, `resume`, `paging`,
-//! `stats`, `metrics`, `fork`, `transfer`, `search`.
+//! `local`, `retention`, `creating`, `sessions` (which has `Host`), `builder`, `create`, `resume`,
+//! `paging`, `stats`, `metrics`, `fork`, `transfer`, `search`.
 
 mod builder;
 #[cfg(feature = "s3")]

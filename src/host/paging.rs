@@ -112,7 +112,7 @@ impl Host {
             let next = next.map(|(ts, id)| Place { ts, id });
             return Ok(Page { sessions, next });
         }
-        let index = self.inner.index.as_ref();
+        let index = self.inner.local.index.as_ref();
         let mut snapshot = index.and_then(|index| index.snapshot());
         if let Some(index) = index.filter(|_| snapshot.is_none())
             && self.ids()?.len() >= FEWEST_INDEXED
@@ -159,7 +159,7 @@ impl<'a> Pager<'a> {
 
     fn run(mut self) -> Result<Page, Failure> {
         let inner = &self.host.inner;
-        let Some((index, snapshot)) = inner.index.as_ref().zip(self.snapshot) else {
+        let Some((index, snapshot)) = inner.local.index.as_ref().zip(self.snapshot) else {
             return self.run_without_index();
         };
         self.recent = snapshot.changes()?;

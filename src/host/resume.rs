@@ -52,7 +52,7 @@ impl Host {
     }
 
     fn resume_one(&self, id: &SessionId, source: &Arc<AgentSource>) -> Result<()> {
-        let journal = Journal::open_read_only(&*self.inner.store, id)?;
+        let journal = Journal::open_read_only(self.inner.store(), id)?;
         let Some((_, latest)) = latest_if_any_unfinished(&journal)? else {
             return Ok(());
         };

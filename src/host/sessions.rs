@@ -21,7 +21,7 @@ use super::stored::Stored;
 use crate::access::{AccessRequest, Admission, Funnel, Peer, Transport};
 use crate::error::{Error, Result};
 use crate::id::SessionId;
-use crate::journal::{self, Entry, Journal, Options, Repair, Store, Taint, Wake};
+use crate::journal::{self, Entry, Journal, Repair, Store, Taint, Wake};
 use crate::limits::Limits;
 use crate::random::new_session_id;
 use crate::session::{
@@ -65,18 +65,14 @@ pub(crate) struct Inner {
     /// Set when a shutdown has finished.
     pub(crate) closed: Latch,
     pub(super) on_closed: Mutex<Vec<Weak<dyn Wake>>>,
-    pub(crate) store: Arc<dyn Store>,
     pub(super) stored: Arc<dyn Stored>,
     /// With a shared bucket, it is only a cache.
     pub(super) local: Local,
     #[cfg(feature = "s3")]
     pub(super) shared: Option<Arc<crate::replica::Shared>>,
     pub(super) pruning: Mutex<Option<Schedule>>,
-    pub(super) options: Options,
     pub(super) registry: Arc<Registry>,
     pub(super) creating: Creating,
-    /// Only a directory has one.
-    pub(super) index: Option<Arc<Index>>,
     /// With no index, what the first page of a list found, for the pages that follow.
     pub(super) last_listing: Mutex<Option<HashMap<SessionId, entry::Entry>>>,
 }
@@ -137,7 +133,7 @@ impl Host {
         })
         .map_err(Error::invalid)?;
         let session = inner.registry.get_or_load(&id, || {
-            let modified_before = inner.index.as_ref().map(|index| index.modified());
+            let modified_before = inner.local.index.as_ref().map(|index| index.modified());
             let first = Entry::new(kind::SESSION_CREATED, Taint::System, &created);
             let journal = inner.stored.create(&id, &first)?;
             let loaded = inner.load(&id, &journal, modified_before);
@@ -286,10 +282,10 @@ impl Host {
         inner.stored.check_repairable()?;
         let _claim = inner.registry.evict(id, CloseReason::Failed)?;
         journal::repair(
-            &*inner.store,
+            inner.store(),
             id,
             kind::RECORD_LOST,
-            &inner.options,
+            &inner.local.options,
             &mut progress,
         )
     }
@@ -328,6 +324,10 @@ impl Host {
 }
 
 impl Inner {
+    pub(crate) fn store(&self) -> &dyn Store {
+        &*self.local.store
+    }
+
     #[cfg(feature = "s3")]
     pub(crate) fn shared(&self) -> Option<&Arc<crate::replica::Shared>> {
         self.shared.as_ref()
@@ -355,7 +355,7 @@ impl Inner {
         journal: &Arc<Journal>,
         modified_before: Option<u64>,
     ) -> Result<Session> {
-        let index = self.index.clone().filter(|_| !self.read_only);
+        let index = self.local.index.clone().filter(|_| !self.read_only);
         let session = Session::load(
             id,
             Arc::clone(journal),

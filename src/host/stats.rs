@@ -59,7 +59,7 @@ impl Host {
             turns_agent_down: meters.turns(Outcome::AgentDown),
             turns_orphaned: meters.turns(Outcome::Orphaned),
             denials: inner.funnel.denials(),
-            syncs: inner.options.syncs.micros.read().count(),
+            syncs: inner.local.options.syncs.micros.read().count(),
         }
     }
 }

@@ -91,7 +91,7 @@ impl Events {
 
     /// `None` if it is old, goes on in another turn, or was asked for by a person.
     fn outcome(&self, id: &SessionId, offset: u64) -> Option<String> {
-        let journal = Journal::open_read_only(&*self.host.inner.store, id).ok()?;
+        let journal = Journal::open_read_only(self.host.inner.store(), id).ok()?;
         let read = journal.with_record(offset, |record| {
             let ending: Value = serde_json::from_str(record.payload()).ok()?;
             let is_news = record.ts() >= self.since

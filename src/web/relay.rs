@@ -215,7 +215,7 @@ impl Relay {
             "session.info" => self.gateway.describe(&self.admit_to(params)?)?,
             "session.history" => {
                 let id = self.admit_to(params)?;
-                let journal = Journal::open_read_only(&*self.gateway.host().inner.store, &id)?;
+                let journal = Journal::open_read_only(self.gateway.host().inner.store(), &id)?;
                 return history::page(&journal, &id, params["before"].as_u64());
             }
             _ => return Err(RpcError::method_not_found().into()),

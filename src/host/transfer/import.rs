@@ -81,7 +81,7 @@ impl Host {
         }
         let header = read_header(&lines.line).map_err(|flaw| lines.flawed(flaw))?;
         let mut importer = Importer {
-            draft: Draft::new(&*inner.store, &header.session_id, &inner.options)?,
+            draft: Draft::new(inner.store(), &header.session_id, &inner.local.options)?,
             limits: self.limits(),
             entered: 0,
         };
