@@ -23,7 +23,8 @@
 //! fields which ACP adds later pass through. It turns on the `preserve_order` feature of
 //! `serde_json`, which Cargo then does for your whole program.
 
-// What only a replica calls is dead without one. A build with the feature finds what nothing calls.
+// The core has no `cfg` for a bucket, so its hooks are unused without one. A build with the feature
+// finds what nothing calls.
 #![cfg_attr(not(feature = "s3"), allow(dead_code, unused_imports))]
 
 pub mod access;

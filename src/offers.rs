@@ -18,7 +18,6 @@ impl Offers {
         Self(json!({"_meta": {VENDOR: {"editor": false, "extensions": false}}}))
     }
 
-    #[cfg(feature = "s3")]
     pub(crate) fn with_forms(mut self) -> Self {
         self.0["elicitation"] = json!({"form": {}});
         self

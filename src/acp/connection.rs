@@ -21,8 +21,6 @@ use crate::jsonrpc::Pending;
 use crate::offers::Offers;
 use crate::session::{AgentSource, ClientRequest, Detacher, Question};
 use crate::threads::Quota;
-#[cfg(feature = "s3")]
-use crate::{access::Admission, host::vouching};
 
 /// What a request that waits for a worker costs beside its params.
 const DEFERRED_OVERHEAD: usize = 512;
@@ -189,14 +187,9 @@ impl Connection {
     ) -> Result<Grant> {
         let request =
             AccessRequest::new(session, &self.info.peer).with_rider(&rider.capability, rider.from);
-        let (inner, admission) = (&self.host().inner, self.info.admission.clone());
-        #[cfg(feature = "s3")]
-        let admission = match inner.shared() {
-            Some(shared) if request.capability().is_some_and(vouching::is_voucher) => {
-                Admission::Custom(Arc::new(vouching::Vouched(Arc::clone(shared))))
-            }
-            _ => admission,
-        };
+        let inner = &self.host().inner;
+        let admission = inner.catalog.admission_of_hosts(&request);
+        let admission = admission.unwrap_or_else(|| self.info.admission.clone());
         let grant = inner.funnel.admit(&admission, &request)?;
         if let Some(id) = session.and_then(|id| id.parse().ok()) {
             self.check_filter(&id)?;

@@ -29,8 +29,11 @@ use crate::threads::{self, Latch};
 type Serve = fn(Request, &mut Reply) -> Result<()>;
 
 /// `serve_here` is given what needs no holder, and what this host turns out to hold.
-pub(super) fn serve(mut request: Request, reply: &mut Reply, serve_here: Serve) -> Result<()> {
+pub(super) fn route(mut request: Request, reply: &mut Reply, serve_here: Serve) -> Result<()> {
     let shared = request.host().inner.shared().cloned();
+    if shared.is_some() && request.method == Method::Delete {
+        return delete(request, reply, serve_here);
+    }
     let Some(shared) = shared.filter(|_| needs_holder(&request)) else {
         return serve_here(request, reply);
     };
@@ -121,9 +124,22 @@ pub(super) fn serve(mut request: Request, reply: &mut Reply, serve_here: Serve) 
     deferred
 }
 
+fn delete(mut request: Request, reply: &mut Reply, serve_here: Serve) -> Result<()> {
+    prompting::cancel(&request)?;
+    let id = request.session_id()?;
+    request.has_waited = true;
+    request.defer(Lane::Session(id.clone()), reply, move |request, reply| {
+        let Some(result) = delete_at_holder(&request, &id) else {
+            return serve_here(request, reply);
+        };
+        reply.send(result);
+        Ok(())
+    })
+}
+
 /// Has a live holder delete its session, so that it ends its turns and attaches in good order.
 /// `None` if there is none that answers; a deletion here then fences it.
-pub(super) fn delete_at_holder(request: &Request, id: &SessionId) -> Option<Result<Value>> {
+fn delete_at_holder(request: &Request, id: &SessionId) -> Option<Result<Value>> {
     let (host, grant) = (request.host(), &request.grant);
     let shared = host
         .inner

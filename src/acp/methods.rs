@@ -10,12 +10,13 @@ use super::method::Method;
 use super::outbox::{Reply, Then};
 use super::request::{Request, session_name};
 use super::rider::Rider;
+use super::routing::route;
 use super::{attaching, managing, prompting, responses};
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Offset, SessionId};
 use crate::jsonrpc;
 use crate::offers::Offers;
-use crate::session::{Call, Session, kind};
+use crate::session::{Aim, Call, Session, kind};
 use crate::threads::contain;
 
 /// The first `initialize` is answered before the next line is read, unless the agent takes longer
@@ -95,11 +96,10 @@ pub(super) fn cancel_request(
 ) -> Result<()> {
     let id =
         jsonrpc::cancelled_id(params).ok_or_else(|| Error::invalid("`requestId` is missing"))?;
-    #[cfg(feature = "s3")]
     for (session, turn) in connection.prompts.lock().forwarded(id) {
         // This host may be the one that takes the session over.
         let cancels = &connection.host().inner.env.early_cancels;
-        cancels.note(session, crate::session::Aim::Only(turn));
+        cancels.note(session, Aim::Only(turn));
     }
     connection.prompts.lock().cancel_request(id);
     reply.send(Ok(json!({})));
@@ -133,10 +133,7 @@ pub(super) fn serve(mut request: Request, reply: &mut Reply) -> Result<()> {
     if matches!(request.method, Method::Prompt | Method::Configure) {
         strip_setup(&mut request);
     }
-    #[cfg(feature = "s3")]
-    return super::forwarding::serve(request, reply, serve_here);
-    #[cfg(not(feature = "s3"))]
-    serve_here(request, reply)
+    route(request, reply, serve_here)
 }
 
 fn serve_here(request: Request, reply: &mut Reply) -> Result<()> {
@@ -180,12 +177,8 @@ fn list(request: Request, reply: &mut Reply) -> Result<()> {
 fn delete(request: Request, reply: &mut Reply) -> Result<()> {
     prompting::cancel(&request)?;
     let id = request.session_id()?;
-    request.defer(Lane::Session(id.clone()), reply, move |request, reply| {
-        #[cfg(feature = "s3")]
-        if let Some(result) = super::forwarding::delete_at_holder(&request, &id) {
-            reply.send(result);
-            return Ok(());
-        }
+    let lane = Lane::Session(id.clone());
+    let remove = move |request: Request, reply: &mut Reply| {
         let in_agent = agents_copy(&request, &id);
         request.host().delete(&id)?;
         reply.send(
@@ -194,7 +187,11 @@ fn delete(request: Request, reply: &mut Reply) -> Result<()> {
                 .map(|()| json!({})),
         );
         Ok(())
-    })
+    };
+    match request.has_waited {
+        true => remove(request, reply),
+        false => request.defer(lane, reply, remove),
+    }
 }
 
 /// What deletes a wrapped agent's own copy of the session, once ours is gone.

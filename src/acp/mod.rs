@@ -8,7 +8,7 @@
 //! The files, each of which uses only those before it: `method`, `rider`, `frames`, `merge`,
 //! `stock`, `responses`, `service`, `prompts`, `projector`, `woken`, `outbox`, `workers`,
 //! `connection`, `editor`, `feed`, `outgoing`, `pump`, `request`, `attaching`, `prompting`,
-//! `managing`, `forwarding`, `methods`, `v1`, `v2`, `reader`, `serve`.
+//! `managing`, `forwarding`, `routing`, `methods`, `v1`, `v2`, `reader`, `serve`.
 //!
 //! Lock order: a connection's `prompts` comes before a session's locks. Its other locks are taken
 //! alone.
@@ -34,6 +34,7 @@ mod reader;
 mod request;
 mod responses;
 pub(crate) mod rider;
+mod routing;
 mod serve;
 mod service;
 mod stock;

@@ -16,7 +16,6 @@ pub(super) struct Prompts {
     turns: HashSet<(SessionId, TurnId)>,
     count: u64,
     /// Forwarded ones that a `session/cancel` covers.
-    #[cfg(feature = "s3")]
     stopped: HashSet<PromptKey>,
 }
 
@@ -25,7 +24,6 @@ enum Stage {
     Queued(Arc<Latch>),
     Started(PromptHandle),
     /// Its turn runs on the host with this run, which is told when the latch is set.
-    #[cfg(feature = "s3")]
     Forwarded(Arc<Latch>, TurnId, String),
 }
 
@@ -53,18 +51,15 @@ impl Prompts {
     }
 
     pub(super) fn forget(&mut self, key: &PromptKey) {
-        #[cfg(feature = "s3")]
         self.stopped.remove(key);
         let turn = match self.by_request.remove(key) {
             Some((session, Stage::Started(turn))) => (session, turn.id()),
-            #[cfg(feature = "s3")]
             Some((session, Stage::Forwarded(_, turn, _))) => (session, turn),
             _ => return,
         };
         self.turns.remove(&turn);
     }
 
-    #[cfg(feature = "s3")]
     pub(super) fn note_forwarded(&mut self, key: &PromptKey, turn: TurnId, run: &str) {
         if let Some((session, stage)) = self.by_request.get(key)
             && let Stage::Queued(cancelled) | Stage::Forwarded(cancelled, ..) = stage
@@ -85,7 +80,6 @@ impl Prompts {
 
     /// Keeps the forwarded prompts of a session from being sent again, to their holder's successor.
     /// That would run one whose key is free, and perhaps after it has had the cancel.
-    #[cfg(feature = "s3")]
     pub(super) fn stop_forwarded(&mut self, session: &SessionId, through: Option<TurnId>) {
         for (key, (_, stage)) in self.by_request.iter().filter(|(_, own)| own.0 == *session) {
             if let Stage::Forwarded(_, turn, _) = stage
@@ -96,13 +90,11 @@ impl Prompts {
         }
     }
 
-    #[cfg(feature = "s3")]
     pub(super) fn is_stopped(&self, key: &PromptKey) -> bool {
         self.stopped.contains(key)
     }
 
     /// The turns that a request has on other hosts.
-    #[cfg(feature = "s3")]
     pub(super) fn forwarded(&self, request: &str) -> impl Iterator<Item = (&SessionId, TurnId)> {
         let keys = (request.into(), 0)..=(request.into(), u64::MAX);
         (self.by_request.range(keys)).filter_map(|(_, (session, stage))| match stage {
@@ -112,7 +104,6 @@ impl Prompts {
     }
 
     /// Whether a prompt that came before `key` was last sent to another host than this run.
-    #[cfg(feature = "s3")]
     pub(super) fn has_stranded(
         &self,
         session: &SessionId,
@@ -127,7 +118,6 @@ impl Prompts {
     }
 
     /// The latest of this connection's turns in a session.
-    #[cfg(feature = "s3")]
     pub(super) fn last_turn(&self, session: &SessionId) -> Option<TurnId> {
         let own = self.turns.iter().filter(|(own, _)| own == session);
         own.map(|(_, turn)| *turn).max()
@@ -141,7 +131,6 @@ impl Prompts {
             match stage {
                 Stage::Queued(cancelled) => cancelled.set(),
                 Stage::Started(turn) => turn.cancel(),
-                #[cfg(feature = "s3")]
                 Stage::Forwarded(cancelled, ..) => cancelled.set(),
             }
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::info::SessionInfo;
 use super::page::{Page, PageQuery};
+use crate::access::{AccessRequest, Admission};
 use crate::error::Result;
 use crate::id::SessionId;
 use crate::journal::{Draft, Entry, Journal};
@@ -23,6 +24,10 @@ pub(crate) trait Catalog: Any + Send + Sync {
     fn verify(&self, id: &SessionId, progress: Progress<'_>) -> Result<u64>;
     /// Whether the host's own store is only a cache, in which a session is current once it is loaded.
     fn is_remote(&self) -> bool;
+    /// How to admit a request that claims to come from another host with the same sessions.
+    fn admission_of_hosts(&self, _: &AccessRequest) -> Option<Admission> {
+        None
+    }
 
     fn create(&self, id: &SessionId, first: &Entry<'_>) -> Result<Arc<Journal>>;
     /// Makes a session of a fork or an import.

@@ -23,7 +23,7 @@ mod transfer;
 
 pub use self::builder::HostBuilder;
 #[cfg(feature = "s3")]
-pub(crate) use self::cluster::{cancelling, uplink, vouching};
+pub(crate) use self::cluster::{cancelling, uplink};
 pub use self::metrics::Metrics;
 pub use self::retention::Retention;
 #[cfg(feature = "search")]

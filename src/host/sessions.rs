@@ -63,7 +63,7 @@ pub(crate) struct Inner {
     /// Set when a shutdown has finished.
     pub(crate) closed: Latch,
     pub(super) on_closed: Mutex<Vec<Weak<dyn Wake>>>,
-    pub(super) catalog: Arc<dyn Catalog>,
+    pub(crate) catalog: Arc<dyn Catalog>,
     /// The host's own store, which is only a cache if the catalogue is remote.
     pub(super) local: Arc<Local>,
     pub(super) pruning: Mutex<Option<Schedule>>,

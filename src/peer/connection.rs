@@ -103,7 +103,6 @@ impl Outgoing {
     }
 
     /// What is queued is still written. The server then ends the connection.
-    #[cfg(any(feature = "s3", feature = "web"))]
     pub(crate) fn close(&self) {
         self.writer.close();
     }

@@ -12,7 +12,6 @@ const MOST: usize = 4096;
 
 /// The prompts that a cancel is for.
 #[derive(Clone, Copy, PartialEq)]
-#[cfg_attr(not(feature = "s3"), expect(dead_code))]
 pub(crate) enum Aim {
     /// All of them, unless those up to this turn are over. Its sender knew of no later one.
     All(TurnId),

@@ -54,7 +54,6 @@ pub(crate) use self::agent::traits::CANNOT_RESUME;
 pub(crate) use self::agent::traits::Hidden;
 pub use self::agent::traits::{Agent, AgentFactory, Description};
 pub(crate) use self::agent::wrapper::{Editor, EditorReply, Launch, Wrapper};
-#[cfg(feature = "s3")]
 pub(crate) use self::early_cancels::Aim;
 pub(crate) use self::environment::Environment;
 pub use self::feed::change::{Change, ChangeKind, FeedEvent};

@@ -4,6 +4,8 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::listing;
+use super::vouching::{Vouched, is_voucher};
+use crate::access::{AccessRequest, Admission};
 use crate::catalog::{Catalog, Local, Page, PageQuery, Progress, SessionInfo};
 use crate::error::{Error, Result};
 use crate::host::sessions::Inner;
@@ -47,6 +49,11 @@ impl Catalog for InBucket {
 
     fn is_remote(&self) -> bool {
         true
+    }
+
+    fn admission_of_hosts(&self, request: &AccessRequest) -> Option<Admission> {
+        (request.capability().is_some_and(is_voucher))
+            .then(|| Admission::Custom(Arc::new(Vouched(Arc::clone(&self.shared)))))
     }
 
     fn info(&self, id: &SessionId) -> Result<SessionInfo> {

@@ -1,6 +1,6 @@
 //! A host among others that share a bucket.
 //!
-//! The files, each of which uses only those before it: `listing`, `in_bucket`, `vouching`,
+//! The files, each of which uses only those before it: `listing`, `vouching`, `in_bucket`,
 //! `uplink`, `cancelling`, `questions`, `joining`, `replicating`.
 
 pub(crate) mod cancelling;
@@ -10,4 +10,4 @@ mod listing;
 mod questions;
 mod replicating;
 pub(crate) mod uplink;
-pub(crate) mod vouching;
+mod vouching;
