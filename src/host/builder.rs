@@ -161,7 +161,11 @@ impl HostBuilder {
     /// Keeps sessions in a [store of your own](crate::store).
     pub fn open_store(self, store: impl crate::store::Store) -> Result<Host> {
         let store = Supplied::new(Box::new(store), !self.read_only);
-        self.build(Box::new(store), None, Options::default(), true)
+        let options = Options {
+            largest_segment: Supplied::LARGEST_SEGMENT,
+            ..Options::default()
+        };
+        self.build(Box::new(store), None, options, true)
     }
 
     /// A host whose journals do nothing in the background, so that a simulation decides every call.

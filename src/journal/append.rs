@@ -93,6 +93,7 @@ impl Appender {
     /// Makes the journal appendable, with `needed` bytes free.
     #[cold]
     fn extend(&self, tail: &mut Tail, needed: usize) -> Result<()> {
+        self.map_last(tail)?;
         if matches!(tail.access, Access::EpochUnstored) && tail.has_room(needed) {
             let map = self.write_epoch(tail, Files::stage_checkpoint)?;
             *self.contents.staged_epoch.lock() = Staged::Yes(map);
@@ -159,12 +160,22 @@ impl Appender {
 
     /// Makes the journal appendable, if it can be, with its epoch on disk.
     pub(super) fn store_epoch(&self, tail: &mut Tail) -> Result<()> {
+        self.map_last(tail)?;
         match &tail.access {
             Access::Appendable => self.contents.settle_epoch()?,
             Access::Refused(refusal) => return Err(refusal.clone()),
             Access::EpochUnstored => self.write_epoch(tail, Files::write_checkpoint)?,
         }
         tail.room_until = tail.end.map.len();
+        Ok(())
+    }
+
+    fn map_last(&self, tail: &mut Tail) -> Result<()> {
+        if tail.end.is_unread() && matches!(tail.access, Access::EpochUnstored) {
+            tail.end.map_last(&self.contents.files, true)?;
+            (self.contents).add_segment(tail.end.state.last_segment(), &tail.end.map);
+            tail.room_until = tail.end.unsettled_reach();
+        }
         Ok(())
     }
 

@@ -89,12 +89,10 @@ impl Contents {
                 None
             })
         });
+        let last = (!end.is_unread()).then(|| (end.state.last_segment(), Arc::clone(&end.map)));
         Arc::new(Self {
             files,
-            maps: Mutex::new(HashMap::from([(
-                end.state.last_segment(),
-                Arc::clone(&end.map),
-            )])),
+            maps: Mutex::new(last.into_iter().collect()),
             tail: Mutex::new(Tail {
                 room_until: match access {
                     Access::Appendable => end.map.len(),

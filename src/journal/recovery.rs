@@ -22,13 +22,16 @@ pub(super) const UNFINISHED: u64 = 1;
 /// The end of the unbroken prefix.
 pub(super) struct End {
     pub(super) state: Checkpoint,
-    /// The last segment of `state`.
+    /// The last segment of `state`. It is empty if that is [`unread`](Self::unread).
     pub(super) map: Arc<Map>,
 }
 
 /// Reads the checkpoint and whatever follows it, and changes nothing.
 pub(super) fn inspect(files: &Files) -> Result<End> {
     let (mark, stored, _) = read_state(files)?;
+    if End::is_certain(files, &stored, mark) {
+        return End::unread(files, stored);
+    }
     let mut end = End::at(files, stored, false)?;
     end.follow(files, mark)?;
     Ok(end)
@@ -56,6 +59,9 @@ pub(super) fn verify(files: &Files, progress: &mut dyn FnMut(u64, u64)) -> Resul
 /// work. It needs no free space. The caller holds the lock.
 pub(super) fn recover(files: &Files) -> Result<(End, bool)> {
     let (mark, stored, is_staged) = read_state(files)?;
+    if stored.closed && End::is_certain(files, &stored, mark) {
+        return Ok((End::unread(files, stored)?, false));
+    }
     let from_segment = stored.last_segment();
     let from = stored.end();
     let closed_at = stored.closed.then_some(stored.high);
@@ -184,6 +190,27 @@ impl End {
         Ok(Self { state, map })
     }
 
+    /// Whether the listing alone shows that nothing follows `state`.
+    fn is_certain(files: &Files, state: &Checkpoint, mark: Mark) -> bool {
+        let last = segment_name(state.last_segment());
+        mark.synced <= state.high && files.folder.ends_at(&last, state.end())
+    }
+
+    /// Leaves the last segment in the store until something is appended to it.
+    fn unread(files: &Files, state: Checkpoint) -> Result<Self> {
+        let map = Arc::new(Map::anonymous(&[], 0).map_err(files.failed("map a file of"))?);
+        Ok(Self { state, map })
+    }
+
+    pub(super) fn is_unread(&self) -> bool {
+        self.map.len() == 0
+    }
+
+    pub(super) fn map_last(&mut self, files: &Files, writable: bool) -> Result<()> {
+        self.map = Self::at(files, self.state.clone(), writable)?.map;
+        Ok(())
+    }
+
     /// How far an opening here may write before its epoch is on disk.
     pub(super) fn unsettled_reach(&self) -> usize {
         self.map.len().min(self.state.end() + UNSETTLED_BYTES)
@@ -191,6 +218,15 @@ impl End {
 
     /// Takes in what another process has appended since the last look.
     pub(super) fn refresh(&mut self, files: &Files) -> Result<()> {
+        if self.is_unread() {
+            let mark = files.mark()?;
+            files.names()?;
+            if Self::is_certain(files, &self.state, mark) {
+                return Ok(());
+            }
+            // Ahead of the mark's next reading, which brings a cursor's older copy up to date.
+            self.map_last(files, false)?;
+        }
         let mark = files.mark()?;
         if mark.synced > self.state.high || self.map.word(self.state.end()) != Some(0) {
             let (stored, high) = (files.checkpoint()?, self.state.high);

@@ -376,3 +376,35 @@ fn a_session_is_forked_and_imported_but_never_overwritten() {
         assert_eq!(reader(&store).verify(&copy, |_, _| {}).unwrap(), 42);
     }
 }
+
+#[test]
+fn listing_and_opening_a_long_session_read_only_what_they_show() {
+    let store = Fake::default();
+    let id = stored(&store, &long_notes(1000));
+    let read = || std::mem::take(&mut store.state().bytes_read);
+    read();
+    let (host, reader) = (host(&store), reader(&store));
+    let listed = host.list().unwrap();
+    assert_eq!(listed[0].high_watermark.unwrap().get(), 1001);
+    let (session, followed) = (host.open(&id).unwrap(), reader.open(&id).unwrap());
+    assert!(read() < 64 << 10);
+
+    session.append("note", "1").unwrap();
+    session.sync().unwrap();
+    assert_eq!(followed.high_watermark().get(), 1002);
+    assert!(read() < 3 << 20, "each needs the last segment, and no more");
+}
+
+#[test]
+fn one_record_costs_a_small_segment_wherever_it_is() {
+    let store = Fake::default();
+    let id = stored(&store, &long_notes(1000));
+    let host = host(&store);
+    for offset in [300, 600, 900] {
+        store.state().bytes_read = 0;
+        let from = Attach::from_offset(rejoin::Offset::new(offset));
+        let note = next_note(&mut host.attach(&id, from).unwrap());
+        assert!(note.starts_with(&format!(r#""note {} "#, offset - 2)));
+        assert!(store.state().bytes_read < (1 << 20) + (64 << 10));
+    }
+}

@@ -42,6 +42,11 @@ pub(crate) trait Folder: Send + Sync {
     fn reserve(&self, _name: &str) -> io::Result<()> {
         Ok(())
     }
+    /// Whether a file held just `len` bytes at the latest `names`. Only a folder whose `map` has to
+    /// read the whole file need say so.
+    fn ends_at(&self, _name: &str, _len: usize) -> bool {
+        false
+    }
     fn map(&self, name: &str, writable: bool) -> io::Result<Arc<Map>>;
     fn sync(&self, map: &Map, range: Range<usize>) -> io::Result<()>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;

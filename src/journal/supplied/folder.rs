@@ -222,6 +222,10 @@ impl Folder for Handle {
         Ok(*self.sizes.lock().get(name).ok_or(ErrorKind::NotFound)?)
     }
 
+    fn ends_at(&self, name: &str, len: usize) -> bool {
+        self.size(name).is_ok_and(|size| size == len as u64)
+    }
+
     fn create(&self, name: &str, start: &[u8], len: usize) -> io::Result<()> {
         let file = Unstored {
             map: Arc::new(Map::anonymous(start, len)?),

@@ -15,6 +15,9 @@ pub(crate) struct Supplied {
 }
 
 impl Supplied {
+    /// A segment is read whole, so this is the most that one record costs to read or to keep.
+    pub(crate) const LARGEST_SEGMENT: usize = 1 << 20;
+
     pub(crate) fn new(store: Box<dyn crate::store::Store>, is_writable: bool) -> Self {
         Self {
             connection: Connection::new(store),
