@@ -18,6 +18,7 @@ pub enum Flaw {
     ReplaceInPlace,
     SharedLock,
     LockOutlivesWriter,
+    AskingLocks,
     ReadFromStart,
     PanicInAppend,
 }
@@ -119,6 +120,9 @@ impl Store for Fake {
     }
 
     fn is_locked(&self, session: &SessionId) -> io::Result<bool> {
+        if self.state().flaw == Some(Flaw::AskingLocks) {
+            return Ok(self.lock(session)?.is_none());
+        }
         Ok(self.state().locked.contains(session))
     }
 }

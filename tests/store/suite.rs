@@ -47,6 +47,7 @@ fn each_flaw_is_caught_and_named() {
             Flaw::LockOutlivesWriter,
             "a lock that nobody holds was refused",
         ),
+        (Flaw::AskingLocks, "`is_locked` made a `lock` fail"),
         (Flaw::ReadFromStart, "a read from position 1"),
     ] {
         let failure = conformance::run(|| Ok(Fake::with(flaw))).unwrap_err();

@@ -29,6 +29,7 @@ pub fn run<S: Storage>(mut new: impl FnMut() -> std::io::Result<S>) -> Result<()
     check("separate sessions", &files::separate_sessions)?;
     check("reading during changes", &files::concurrent_reads)?;
     check("locks", &locks::exclusive)?;
+    check("asking about a lock", &locks::asking)?;
     check("racing for a lock", &locks::race)?;
     check("a session's life", &hosting::life)?;
     for seed in 0..12 {
