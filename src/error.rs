@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::id::{Offset, SessionId};
+use crate::id::{Offset, Owner, SessionId};
 
 /// A chain of sources may be a circle.
 const MOST_SOURCES: usize = 32;
@@ -249,6 +249,14 @@ impl FromStr for SessionId {
     /// Text that cannot be an id is an [`Error::UnknownSession`].
     fn from_str(text: &str) -> Result<Self> {
         Self::checked(text).ok_or(Error::UnknownSession)
+    }
+}
+
+impl FromStr for Owner {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::checked(text).ok_or_else(|| Error::invalid(Self::RULE))
     }
 }
 

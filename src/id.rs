@@ -1,9 +1,10 @@
-//! The names of sessions, records, turns and epochs.
+//! The names of sessions, owners, records, turns and epochs.
 
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 /// Names a session: 1 to 128 of `A-Z`, `a-z`, `0-9`, `_` and `-`, so it is safe as a file name and
 /// in JSON.
@@ -37,6 +38,45 @@ impl<'de> Deserialize<'de> for SessionId {
 }
 
 impl fmt::Display for SessionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// Whom a session belongs to, on a host with several [tenants](crate::Tenant): 1 to 128 bytes of
+/// text with no control characters. A session gets it when it is created, and keeps it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+pub struct Owner(Arc<str>);
+
+impl Owner {
+    pub(crate) const RULE: &str = "an owner's name is 1 to 128 bytes with no control characters";
+
+    pub(crate) fn checked(text: &str) -> Option<Self> {
+        ((1..=128).contains(&text.len()) && !text.contains(char::is_control))
+            .then(|| Self(text.into()))
+    }
+
+    /// The name as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Stands for it in an index or a key. Nobody can choose a name that has another's. It is never 0.
+    pub(crate) fn digest(&self) -> u64 {
+        let hash = Sha256::digest(self.0.as_bytes());
+        let push = |number: u64, byte: &u8| number << 8 | u64::from(*byte);
+        hash.iter().take(8).fold(0, push).max(1)
+    }
+}
+
+impl<'de> Deserialize<'de> for Owner {
+    fn deserialize<D: serde::Deserializer<'de>>(text: D) -> Result<Self, D::Error> {
+        Self::checked(&String::deserialize(text)?)
+            .ok_or_else(|| serde::de::Error::custom(Self::RULE))
+    }
+}
+
+impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
     }

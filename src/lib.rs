@@ -16,6 +16,7 @@
 //! | put an existing ACP agent behind all this | [`agents::ChildAgent`] |
 //! | fork, carry and prune sessions | [`Host::fork`], [`Host::export`], [`Retention`] |
 //! | share a session | [`access`] |
+//! | serve many customers from one host | [`Host::tenant`], [`access::Grant::for_tenant`] |
 //! | keep sessions in storage of your own | [`store`] |
 //!
 //! The API uses the types of two other crates on purpose, and exports both: [`crossbeam_channel`],
@@ -65,10 +66,10 @@ pub use {crossbeam_channel, serde_json};
 pub use self::catalog::{BackupInfo, SessionInfo, SessionState};
 pub use self::error::{BoxError, Error, Result, RpcError};
 pub use self::histogram::Histogram;
-pub use self::host::{Export, Host, HostBuilder, Import, Metrics, Retention, Stats};
+pub use self::host::{Export, Host, HostBuilder, Import, Metrics, Retention, Stats, Tenant};
 #[cfg(feature = "search")]
 pub use self::host::{Match, MatchSource, Search, Searched};
-pub use self::id::{Epoch, Offset, SessionId, TurnId};
+pub use self::id::{Epoch, Offset, Owner, SessionId, TurnId};
 pub use self::journal::{Durability, Record, RecordBuf, Repair, Taint};
 pub use self::limits::Limits;
 #[cfg(feature = "s3")]
@@ -82,6 +83,7 @@ pub use self::session::{
     RunningTurn, Session, StopReason, Subscription, ToolCall, Turn, Usage, Work, kind,
 };
 pub use self::session::{Change, ChangeKind, Feed, FeedEvent};
+pub use self::session::{OwnerMetrics, OwnerUsage};
 pub use self::threads::{on_thread_start, silence_panics};
 #[cfg(feature = "tls")]
 pub use self::transport::TlsIdentity;

@@ -69,6 +69,16 @@ pub struct Limits {
     pub ping_interval: Duration,
     /// Unread changes that a [`Feed`](crate::Feed) keeps: 16,384, which take about 1 MiB.
     pub feed_changes: usize,
+    /// The stored sessions of one [`Owner`](crate::Owner): 10,000.
+    pub sessions_per_owner: usize,
+    /// One owner's turns in this host that run, wait or were abandoned: 256. Whatever this says,
+    /// an owner gets at most half of `turn_threads`, and half of `agent_threads`.
+    pub turns_per_owner: usize,
+    /// The records in one owner's sessions: 10 GiB. At that size it gets no further session or
+    /// turn. A turn that is running goes on.
+    pub bytes_per_owner: u64,
+    /// Owners that have [metrics](crate::Metrics::owners) of their own: 100. The rest share one entry.
+    pub metered_owners: usize,
 }
 
 impl Default for Limits {
@@ -99,6 +109,10 @@ impl Default for Limits {
             guest_timeout: Duration::from_secs(10),
             ping_interval: Duration::from_secs(30),
             feed_changes: 16_384,
+            sessions_per_owner: 10_000,
+            turns_per_owner: 256,
+            bytes_per_owner: 10 << 30,
+            metered_owners: 100,
         }
     }
 }

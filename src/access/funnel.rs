@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, select};
 
-use super::grant::Grant;
+use super::grant::{Grant, TENANT_TOKEN};
+use super::operation::Operation;
 use super::policy::{AccessRequest, LocalPolicy, Policy};
 use crate::error::{BoxError, Error, Result};
 use crate::limits::Limits;
@@ -113,21 +114,35 @@ impl Funnel {
         let (running, is_built_in) = (Running(self.running.1.clone()), policy.is_built_in());
         let (answer, answered) = crossbeam_channel::bounded(1);
         let faulty = |flaw: &str| Err(Refusal::Denied(format!("the policy {flaw}")));
+        let owner = request.owner.clone();
         let run = move || {
-            let verdict = catch_unwind(AssertUnwindSafe(|| {
-                policy.authorize(&request).map_err(Refusal::from)
-            }));
+            let verdict = catch_unwind(AssertUnwindSafe(|| decide(&*policy, &request)));
             drop(running);
             drop(answer.send(verdict.unwrap_or_else(|_| faulty("panicked"))));
         };
         threads::spawn("policy", run).map_err(|error| Refusal::Undecided(undecided(&error)))?;
         select! {
             recv(answered) -> verdict => verdict.unwrap_or_else(|_| faulty("gave no answer")),
-            recv(too_late) -> _ => match is_built_in {
+            recv(too_late) -> _ => match is_built_in || owner.is_some_and(|own| own.is_awaited()) {
                 true => Err(Refusal::Undecided(undecided(&"the disk or the bucket is too slow"))),
                 false => faulty("took too long"),
             },
         }
+    }
+}
+
+/// It may read the session's owner, so it runs where the wait for it is bounded.
+fn decide(policy: &dyn Policy, request: &AccessRequest) -> Result<Grant, Refusal> {
+    let verdict = policy.authorize(request).map_err(Refusal::from);
+    let verdict = verdict.and_then(|grant| match grant.tenant() {
+        Some(tenant) if request.session().is_some() && request.owner() != Some(tenant) => {
+            Err(Refusal::Denied("the tenant has no such session".into()))
+        }
+        _ => Ok(grant),
+    });
+    match request.owner.as_ref().and_then(|owner| owner.failure()) {
+        Some(failure) => Err(Refusal::Undecided(undecided(failure))),
+        None => verdict,
     }
 }
 
@@ -148,6 +163,12 @@ fn well_formed(grant: Grant, request: &AccessRequest) -> Result<Grant, String> {
         "has no provenance"
     } else if grant.has_expired() {
         "has expired"
+    } else if grant.tenant().is_none() && grant.provenance().starts_with(TENANT_TOKEN) {
+        "comes from a tenant's token, and is not held to a tenant"
+    } else if grant.tenant().is_some() && request.operation() == Operation::Administer {
+        "is a tenant's, and the request needs the host's owner"
+    } else if grant.excepts(request.operation()) {
+        "excepts this operation"
     } else {
         return Ok(grant);
     };

@@ -1,12 +1,18 @@
 //! What a policy hands out.
 
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::operation::Operation;
 use crate::error::Error;
+use crate::id::Owner;
+
+/// How the provenance of a tenant's token begins.
+pub(super) const TENANT_TOKEN: &str = "tenant-token:";
 
 /// Who is acting. The journal names the actor of each prompt and each permission choice.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -65,6 +71,10 @@ pub struct Grant {
     provenance: String,
     expiry: Option<SystemTime>,
     lens: Option<Value>,
+    tenant: Option<Owner>,
+    folder: Option<PathBuf>,
+    /// One bit for each [`Operation`].
+    exceptions: u32,
     /// See [`for_guest`](Self::for_guest).
     pub(crate) is_guest: bool,
     /// Its holder may use the owner's agents, but has no say in how they are set up.
@@ -94,6 +104,9 @@ impl Grant {
             provenance,
             expiry: None,
             lens: None,
+            tenant: None,
+            folder: None,
+            exceptions: 0,
             is_delegate: false,
             is_relayed: false,
             only_cancels: false,
@@ -115,6 +128,35 @@ impl Grant {
         self
     }
 
+    /// Holds it to one owner's sessions. The sessions that its holder creates are that owner's,
+    /// and it lists no others. For a session of another owner or of none, or one that does not
+    /// exist, the grant is a denial.
+    ///
+    /// A tenant is a [guest](Self::for_guest) in its own sessions too: it never sets a folder, MCP
+    /// servers or anything else about the agent. A policy that narrows the grant of a tenant's
+    /// token, whose provenance is `tenant-token:<kid>`, must call this again, or the grant denies.
+    #[must_use]
+    pub fn for_tenant(mut self, owner: Owner) -> Self {
+        (self.tenant, self.is_guest, self.is_delegate) = (Some(owner), true, true);
+        self
+    }
+
+    /// The absolute path in which a tenant's new sessions work, in place of the
+    /// [server's](crate::Server::tenant_folder).
+    #[must_use]
+    pub fn in_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.folder = Some(folder.into());
+        self
+    }
+
+    /// Takes one operation out of what the scope allows. This is how a policy keeps it from a
+    /// client that is attached, whose requests are not put to the policy again.
+    #[must_use]
+    pub fn except(mut self, operation: Operation) -> Self {
+        self.exceptions |= 1 << operation as u32;
+        self
+    }
+
     /// Adds a value of the host's own, which the library carries and never reads.
     #[must_use]
     pub fn with_lens(mut self, lens: Value) -> Self {
@@ -125,6 +167,15 @@ impl Grant {
     /// The session that it is for, or `None` for the methods that name no session.
     pub fn session(&self) -> Option<&str> {
         self.session.as_deref()
+    }
+
+    /// The owner whose sessions it is held to.
+    pub fn tenant(&self) -> Option<&Owner> {
+        self.tenant.as_ref()
+    }
+
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref()
     }
 
     /// Who holds it.
@@ -157,6 +208,20 @@ impl Grant {
     pub(crate) fn has_expired(&self) -> bool {
         self.expiry
             .is_some_and(|expiry| SystemTime::now() >= expiry)
+    }
+
+    pub(super) fn excepts(&self, operation: Operation) -> bool {
+        self.exceptions & 1 << operation as u32 != 0
+    }
+
+    pub(crate) fn permits(&self, operation: Operation) -> bool {
+        let needed = match operation {
+            Operation::Attach | Operation::Fork | Operation::Status => Scope::Attach,
+            // It shows a tenant nothing that it could not read.
+            Operation::List if self.tenant.is_some() => Scope::Attach,
+            _ => Scope::Control,
+        };
+        self.allows(needed) && !self.excepts(operation)
     }
 
     pub(crate) fn allows(&self, needed: Scope) -> bool {

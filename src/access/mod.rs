@@ -8,7 +8,9 @@
 mod funnel;
 mod grant;
 mod keys;
+mod operation;
 mod policy;
+mod stored_owner;
 mod token;
 
 #[cfg(feature = "web")]
@@ -16,6 +18,7 @@ pub(crate) use self::funnel::undecided;
 pub(crate) use self::funnel::{Admission, Funnel};
 pub use self::grant::{Actor, Grant, Scope};
 pub use self::keys::{Keyring, PrivateKey};
+pub use self::operation::Operation;
 pub(crate) use self::policy::Capability;
 pub use self::policy::{AccessRequest, LocalPolicy, Peer, Policy, Transport};
 pub use self::token::{TokenBuilder, TokenError, TokenPolicy, verify_token};

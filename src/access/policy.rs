@@ -1,11 +1,14 @@
 //! What a policy is asked, and the default one.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use super::grant::{Actor, Grant, Scope};
-use crate::error::BoxError;
-use crate::id::Offset;
+use super::operation::Operation;
+use super::stored_owner::StoredOwner;
+use crate::error::{BoxError, Error};
+use crate::id::{Offset, Owner};
 
 /// Decides who gets in. It runs on a thread of its own: an error, a panic or a hang denies.
 ///
@@ -155,11 +158,14 @@ pub struct AccessRequest {
     actor: Option<Actor>,
     capability: Capability,
     from: Offset,
+    operation: Operation,
+    pub(super) owner: Option<Arc<AssertUnwindSafe<StoredOwner>>>,
 }
 
 impl AccessRequest {
-    /// A request by `peer`, with its token, from the first offset. The library makes its own; this
-    /// is for calling [`verify_token`](super::verify_token) or testing a policy.
+    /// A request by `peer`, with its token: to attach from the first offset, or with no session, to
+    /// administer. The library makes its own; this is for calling
+    /// [`verify_token`](super::verify_token) or testing a policy.
     pub fn new(session: Option<&str>, peer: &Peer) -> Self {
         let Peer {
             transport,
@@ -172,7 +178,30 @@ impl AccessRequest {
             actor,
             capability: bearer,
             from: Offset::FIRST,
+            operation: session.map_or(Operation::Administer, |_| Operation::Attach),
+            owner: None,
         }
+    }
+
+    /// Makes it a request for this operation.
+    #[must_use]
+    pub fn with_operation(mut self, operation: Operation) -> Self {
+        self.operation = operation;
+        self
+    }
+
+    /// Says whose the named session is.
+    #[must_use]
+    pub fn with_owner(self, owner: Owner) -> Self {
+        self.finding_owner(move || Ok(Some(owner.clone())))
+    }
+
+    pub(crate) fn finding_owner(
+        mut self,
+        find: impl Fn() -> Result<Option<Owner>, Error> + Send + Sync + 'static,
+    ) -> Self {
+        self.owner = Some(Arc::new(AssertUnwindSafe(StoredOwner::new(find))));
+        self
     }
 
     pub(crate) fn with_rider(mut self, capability: &Capability, from: Offset) -> Self {
@@ -183,11 +212,25 @@ impl AccessRequest {
         self
     }
 
-    /// The session as the client named it; it need not exist. `None` asks for the owner's rights:
-    /// to create and list sessions, to log in, to set MCP servers and to call the agent's own
-    /// methods.
+    /// The session as the client named it; it need not exist. It is `None` for the operations
+    /// that name none. A grant for those gives rights over all sessions, unless it is
+    /// [a tenant's](Grant::for_tenant).
     pub fn session(&self) -> Option<&str> {
         self.session.as_deref()
+    }
+
+    /// What the client asks to do.
+    pub fn operation(&self) -> Operation {
+        self.operation
+    }
+
+    /// The stored owner of the named session. It is `None` if the session has none, does not exist
+    /// or is too damaged to tell.
+    ///
+    /// The first call may read the disk or the bucket. If that fails, the request fails as the
+    /// host's own trouble, whatever the policy returns.
+    pub fn owner(&self) -> Option<&Owner> {
+        self.owner.as_ref()?.get()
     }
 
     /// How the client is connected.

@@ -1,4 +1,4 @@
-//! `RXC1.<claims>.<signature>`: a signed right to one session, for a limited time.
+//! `RXC1.<claims>.<signature>`: a signed right to one session or to one tenant's, for a limited time.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -11,11 +11,12 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::grant::{Actor, Grant, Scope};
+use super::grant::{Actor, Grant, Scope, TENANT_TOKEN};
 use super::keys::{Keyring, PrivateKey};
+use super::operation::Operation;
 use super::policy::{AccessRequest, Policy, Transport};
 use crate::error::{BoxError, Error, Result};
-use crate::id::SessionId;
+use crate::id::{Owner, SessionId};
 
 const PREFIX: &str = "RXC1.";
 const LONGEST: usize = 4096;
@@ -28,7 +29,18 @@ const MONTH: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Claims {
     kid: String,
-    sid: String,
+    #[serde(
+        default,
+        deserialize_with = "present",
+        skip_serializing_if = "Option::is_none"
+    )]
+    sid: Option<String>,
+    #[serde(
+        default,
+        deserialize_with = "present",
+        skip_serializing_if = "Option::is_none"
+    )]
+    tnt: Option<Owner>,
     act: BTreeMap<String, Box<RawValue>>,
     iat: u64,
     exp: u64,
@@ -60,7 +72,8 @@ fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 #[error("the token {0}")]
 pub struct TokenError(&'static str);
 
-/// Checks the token that `request` brings. It reads no file and no clock.
+/// Checks the token that `request` brings. It reads no keyring and no clock. Only for a tenant's
+/// token that is otherwise good does it ask for the session's [owner](AccessRequest::owner).
 pub fn verify_token(
     request: &AccessRequest,
     keyring: &Keyring,
@@ -80,7 +93,11 @@ pub fn verify_token(
     )?;
 
     require(
-        request.session() == Some(&claims.sid),
+        claims.sid.is_some() != claims.tnt.is_some(),
+        "must name either a session or a tenant",
+    )?;
+    require(
+        claims.tnt.is_some() || request.session() == claims.sid.as_deref(),
         "is for another session",
     )?;
     let actor = claims
@@ -117,14 +134,22 @@ pub fn verify_token(
         .map_or(Ok(Scope::Attach), |name| name.parse())
         .map_err(|_| TokenError("has an unknown scope"))?;
 
-    let grant = Grant::new(
-        Some(&claims.sid),
-        Actor::new(actor),
-        scope,
-        format!("token:{}", claims.kid),
-    );
-    let expiry = UNIX_EPOCH + Duration::from_secs(claims.exp);
-    Ok(grant.for_guest().with_expiry(expiry))
+    let grant = |kind: &str| {
+        let provenance = format!("{kind}{}", claims.kid);
+        Grant::new(request.session(), Actor::new(actor), scope, provenance)
+            .with_expiry(UNIX_EPOCH + Duration::from_secs(claims.exp))
+    };
+    let Some(tenant) = claims.tnt else {
+        return Ok(grant("token:").for_guest());
+    };
+    match request.session() {
+        Some(_) => require(request.owner() == Some(&tenant), "is for another tenant")?,
+        None => require(
+            matches!(request.operation(), Operation::Create | Operation::List),
+            "is a tenant's, and the request needs the host's owner",
+        )?,
+    }
+    Ok(grant(TENANT_TOKEN).for_tenant(tenant))
 }
 
 fn take_apart(token: &str) -> Option<(&str, Claims, Signature)> {
@@ -191,7 +216,8 @@ impl Policy for TokenPolicy {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct TokenBuilder {
-    session: SessionId,
+    session: Option<SessionId>,
+    tenant: Option<Owner>,
     actor: Actor,
     scope: Scope,
     lifetime: Duration,
@@ -202,8 +228,19 @@ pub struct TokenBuilder {
 impl TokenBuilder {
     /// A token for `actor` to this session.
     pub fn new(session: &SessionId, actor: Actor) -> Self {
+        Self::of(Some(session.clone()), None, actor)
+    }
+
+    /// A token for `actor` to all of this tenant's sessions. It lists them, and with
+    /// [`Scope::Control`] also creates and forks them.
+    pub fn for_tenant(tenant: &Owner, actor: Actor) -> Self {
+        Self::of(None, Some(tenant.clone()), actor)
+    }
+
+    fn of(session: Option<SessionId>, tenant: Option<Owner>, actor: Actor) -> Self {
         Self {
-            session: session.clone(),
+            session,
+            tenant,
             actor,
             scope: Scope::Attach,
             lifetime: HOUR / 4,
@@ -252,7 +289,8 @@ impl TokenBuilder {
         let now = crate::threads::unix_millis() / 1000;
         let claims = Claims {
             kid: key_id.to_owned(),
-            sid: self.session.to_string(),
+            sid: self.session.as_ref().map(SessionId::to_string),
+            tnt: self.tenant,
             act: BTreeMap::from([(
                 "id".to_owned(),
                 to_raw_value(self.actor.id()).map_err(Error::invalid)?,

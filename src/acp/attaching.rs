@@ -1,6 +1,6 @@
 //! The methods that attach a connection to a session: new, load and resume.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
@@ -12,17 +12,16 @@ use super::request::Request;
 use super::responses;
 use super::rider::{HistoryPolicy, Rider};
 use super::woken::Waker;
-use crate::access::{Grant, Scope};
+use crate::access::{Grant, Operation};
 use crate::error::{Error, Result};
 use crate::id::Offset;
+use crate::random::new_session_id;
 use crate::session::{Session, Subscription, VENDOR, kind, strip_setup};
 use crate::threads::unix_millis;
 use crate::transcript::Transcript;
 
 pub(super) fn create(mut request: Request, reply: &mut Reply) -> Result<()> {
-    let Some(Value::String(cwd)) = request.params.shift_remove("cwd") else {
-        return Err(Error::invalid("`cwd` must be a string"));
-    };
+    let cwd = take_folder(&mut request)?;
     if request
         .params
         .get("mcpServers")
@@ -32,12 +31,10 @@ pub(super) fn create(mut request: Request, reply: &mut Reply) -> Result<()> {
     }
     request.connection.check_room(None)?;
     let setup = std::mem::take(&mut request.params);
-    let (source, cwd) = (request.connection.source(), Path::new(&cwd));
+    let (source, host, grant) = (request.connection.source(), request.host(), &request.grant);
     let session = match &request.rider.retry_key {
-        Some(key) => request
-            .host()
-            .create_once(&source, cwd, setup, request.grant.actor(), key)?,
-        None => request.host().create_with(&source, cwd, setup)?,
+        Some(key) => host.create_once(&source, &cwd, setup, grant.tenant(), grant.actor(), key)?,
+        None => host.create_as(new_session_id()?, &source, &cwd, setup, grant.tenant())?,
     };
     request.rider = Rider {
         from: Offset::FIRST,
@@ -51,6 +48,21 @@ pub(super) fn create(mut request: Request, reply: &mut Reply) -> Result<()> {
         drop(request.host().delete(session.id()));
     }
     attached
+}
+
+/// A tenant has no say in it.
+fn take_folder(request: &mut Request) -> Result<PathBuf> {
+    let (named, grant) = (request.params.shift_remove("cwd"), &request.grant);
+    if grant.tenant().is_some() {
+        let servers = request.connection.service.tenant_folder.as_deref();
+        let given = grant.folder().or(servers).map(|folder| Ok(folder.into()));
+        let folder = given.unwrap_or_else(std::env::current_dir);
+        return folder.map_err(|error| Error::io("find the host's folder", error));
+    }
+    match named {
+        Some(Value::String(cwd)) => Ok(cwd.into()),
+        _ => Err(Error::invalid("`cwd` must be a string")),
+    }
 }
 
 /// It is answered as `session/new` is. A stock client gets only what follows the copied history.
@@ -80,7 +92,14 @@ pub(super) fn fork(mut request: Request, reply: &mut Reply) -> Result<()> {
         return Err(Error::invalid("`turn` must be a turn's id"));
     }
     let connection = &request.connection;
-    connection.admit(Some(original.as_str()), &request.rider, Scope::Attach)?;
+    let source = connection.admit(Some(original.as_str()), &request.rider, Operation::Fork)?;
+    // The fork will be the original's owner's, so a tenant cannot fork what it may only read.
+    if let Some(tenant) = request.grant.tenant()
+        && source.tenant() != Some(tenant)
+        && host.owner_of(&original)?.as_ref() != Some(tenant)
+    {
+        return Err(host.inner.funnel.deny("the tenant has no such session"));
+    }
     connection.check_room(None)?;
     let id = host.fork_into(&original, turn.as_u64(), cwd.as_deref(), &mut |_, _| {})?;
     let attached = host.open_to_read(&id).and_then(|session| {
@@ -116,10 +135,11 @@ fn start_forks_agent(request: &mut Request, session: &Session, cwd: Option<PathB
 }
 
 fn attach_to_new(request: &Request, session: &Session, reply: &mut Reply) -> Result<()> {
-    let grant =
-        request
-            .connection
-            .admit(Some(session.id().as_str()), &request.rider, Scope::Attach)?;
+    let grant = request.connection.admit(
+        Some(session.id().as_str()),
+        &request.rider,
+        Operation::Attach,
+    )?;
     let mut result = session.loaded.settings()?;
     result.shift_insert(0, "sessionId".to_owned(), session.id().as_str().into());
     let subscription = subscribe(request, session, grant)?;
@@ -188,7 +208,12 @@ fn remember_setup(request: &mut Request, session: &Session) -> Result<()> {
     } = request;
     let is_from_editor = params.get("cwd").is_some_and(Value::is_string)
         || params.get("mcpServers").is_some_and(Value::is_array);
-    if !is_from_editor || grant.is_guest || connection.admit(None, rider, Scope::Control).is_err() {
+    if !is_from_editor
+        || grant.is_guest
+        || connection
+            .admit(None, rider, Operation::Administer)
+            .is_err()
+    {
         return Ok(());
     }
     // Editors reconnect in any order, and the session stays with the launch that had it last.

@@ -13,7 +13,7 @@ use super::prompts::Prompts;
 use super::rider::Rider;
 use super::service::{ConnectionInfo, Service};
 use super::workers::Workers;
-use crate::access::{AccessRequest, Grant, Scope};
+use crate::access::{Grant, Operation, Scope};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::id::SessionId;
@@ -136,7 +136,7 @@ impl Connection {
 
     /// Whether it may act for the owner. It asks the funnel.
     pub(super) fn is_owner(&self, rider: &Rider) -> bool {
-        !self.info.is_remote() && self.admit(None, rider, Scope::Control).is_ok()
+        !self.info.is_remote() && self.admit(None, rider, Operation::Administer).is_ok()
     }
 
     /// The longest line that may come next, and the name of that limit.
@@ -183,10 +183,11 @@ impl Connection {
         &self,
         session: Option<&str>,
         rider: &Rider,
-        needed: Scope,
+        operation: Operation,
     ) -> Result<Grant> {
-        let request =
-            AccessRequest::new(session, &self.info.peer).with_rider(&rider.capability, rider.from);
+        let request = (self.host().inner.request(session, &self.info.peer))
+            .with_rider(&rider.capability, rider.from)
+            .with_operation(operation);
         let inner = &self.host().inner;
         let admission = inner.catalog.admission_of_hosts(&request);
         let admission = admission.unwrap_or_else(|| self.info.admission.clone());
@@ -197,7 +198,7 @@ impl Connection {
         if let Some(grant_expiry) = &self.info.grant_expiry {
             grant_expiry.extend(&grant);
         }
-        self.require(grant, needed)
+        self.require(grant, operation)
     }
 
     pub(super) fn check_filter(&self, session: &SessionId) -> Result<()> {
@@ -209,10 +210,15 @@ impl Connection {
     }
 
     /// The grant of a live attach settles the matter, for or against.
-    pub(super) fn authorize(&self, session: &str, rider: &Rider, needed: Scope) -> Result<Grant> {
+    pub(super) fn authorize(
+        &self,
+        session: &str,
+        rider: &Rider,
+        operation: Operation,
+    ) -> Result<Grant> {
         match session.parse().ok().and_then(|id| self.held_grant(&id)) {
-            Some(grant) => self.require(grant, needed),
-            None => self.admit(Some(session), rider, needed),
+            Some(grant) => self.require(grant, operation),
+            None => self.admit(Some(session), rider, operation),
         }
     }
 
@@ -226,15 +232,15 @@ impl Connection {
         loading.or_else(|| self.attached.lock().get(session)?.live_grant().cloned())
     }
 
-    fn require(&self, grant: Grant, needed: Scope) -> Result<Grant> {
-        if grant.allows(needed) {
+    fn require(&self, grant: Grant, operation: Operation) -> Result<Grant> {
+        if grant.permits(operation) {
             Ok(grant)
         } else {
             Err(self
                 .host()
                 .inner
                 .funnel
-                .deny("the grant's scope is too narrow"))
+                .deny("the grant does not allow this operation"))
         }
     }
 

@@ -1,7 +1,7 @@
 //! The methods that are served, and what each one needs. A new one does not compile until it says
 //! so.
 
-use crate::access::Scope;
+use crate::access::Operation;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Method {
@@ -30,14 +30,14 @@ pub(super) enum Method {
 pub(super) enum Need {
     /// It touches only what this connection has already.
     Nothing,
-    /// Control with no session named, which no token for a session gives.
-    AllSessions,
+    /// A grant with no session named, which no token for a session gives.
+    AllSessions(Operation),
     /// The same, and not as a delegate.
     Ownership,
     /// A new grant for the session, whatever the connection holds.
     Admission,
-    /// This scope in the session: that of the attach if there is one, else that of a new grant.
-    Scope(Scope),
+    /// This in the session: by the attach's grant if there is one, else by a new grant.
+    InSession(Operation),
 }
 
 impl Method {
@@ -73,17 +73,17 @@ impl Method {
             // Nobody has said what an unknown method does, so no token allows it, whichever session
             // it names.
             Self::Other => Need::Ownership,
-            Self::New | Self::Fork | Self::List => Need::AllSessions,
+            Self::New | Self::Fork => Need::AllSessions(Operation::Create),
+            Self::List => Need::AllSessions(Operation::List),
             Self::Load | Self::Resume | Self::OffsetLoad => Need::Admission,
-            Self::Status => Need::Scope(Scope::Attach),
-            Self::Prompt
-            | Self::Cancel
-            | Self::Configure
-            | Self::Close
-            | Self::Delete
-            | Self::SetTitle
-            | Self::Archive
-            | Self::Unarchive => Need::Scope(Scope::Control),
+            Self::Status => Need::InSession(Operation::Status),
+            Self::Prompt => Need::InSession(Operation::Prompt),
+            Self::Cancel => Need::InSession(Operation::Cancel),
+            Self::Configure => Need::InSession(Operation::Configure),
+            Self::Close => Need::InSession(Operation::Close),
+            Self::Delete => Need::InSession(Operation::Delete),
+            Self::SetTitle => Need::InSession(Operation::Rename),
+            Self::Archive | Self::Unarchive => Need::InSession(Operation::Archive),
         }
     }
 

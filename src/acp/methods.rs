@@ -161,14 +161,19 @@ fn serve_here(request: Request, reply: &mut Reply) -> Result<()> {
 pub(super) fn strip_setup(request: &mut Request) {
     request
         .params
-        .retain(|name, _| name != "cwd" && name != "mcpServers");
+        .retain(|name, _| !["cwd", "additionalDirectories", "mcpServers"].contains(&name.as_str()));
 }
 
 fn list(request: Request, reply: &mut Reply) -> Result<()> {
     let charge = reply.charge(UNANSWERED_LIST_BYTES);
     request.defer(Lane::Disk, reply, move |request, reply| {
         let (service, source) = (&request.connection.service, request.connection.source());
-        reply.send(responses::list(service, &source, &request.params));
+        reply.send(responses::list(
+            service,
+            &source,
+            request.grant.tenant(),
+            &request.params,
+        ));
         drop(charge);
         Ok(())
     })

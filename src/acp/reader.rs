@@ -15,7 +15,7 @@ use super::service::AtEnd;
 use super::v1::Version1;
 #[cfg(feature = "acp-v2")]
 use super::v2;
-use crate::access::{Admission, Scope};
+use crate::access::{Admission, Operation, Scope};
 use crate::error::{Error, Result, RpcError};
 use crate::jsonrpc::{Message, Reader, Rejection, Shape, Source};
 use crate::session::{Approval, Decision};
@@ -115,13 +115,17 @@ fn dispatch(
                 _ => methods::detach(connection, &params, reply),
             };
         }
-        Need::AllSessions => connection.admit(None, &rider, Scope::Control)?,
-        Need::Ownership => match connection.admit(None, &rider, Scope::Control)? {
+        Need::AllSessions(operation) => connection.admit(None, &rider, operation)?,
+        Need::Ownership => match connection.admit(None, &rider, Operation::Administer)? {
             grant if grant.is_delegate => return Err(Error::Denied),
             grant => grant,
         },
-        Need::Admission => connection.admit(Some(session_name(&params)?), &rider, Scope::Attach)?,
-        Need::Scope(needed) => connection.authorize(session_name(&params)?, &rider, needed)?,
+        Need::Admission => {
+            connection.admit(Some(session_name(&params)?), &rider, Operation::Attach)?
+        }
+        Need::InSession(operation) => {
+            connection.authorize(session_name(&params)?, &rider, operation)?
+        }
     };
     if grant.only_cancels && method != Method::Cancel {
         return Err(Error::Denied);
@@ -131,8 +135,8 @@ fn dispatch(
     }
     // The default policy admits nobody but the owner. Another's grant for one session may be a
     // guest's.
-    let has_owners_rights =
-        matches!(connection.info.admission, Admission::Local) || grant.session().is_none();
+    let has_owners_rights = matches!(connection.info.admission, Admission::Local)
+        || (grant.session().is_none() && grant.tenant().is_none());
     reply.is_for_owner = has_owners_rights && !connection.info.is_remote();
     let connection = Arc::clone(connection);
     Arc::clone(&dialect).serve(

@@ -73,6 +73,7 @@ impl Request {
         self.host().loaded(id).filter(|session| {
             session.loaded.is_judged()
                 && !session.loaded.has_unfinished()
+                && session.loaded.is_counted()
                 && !self.needs_description(session)
         })
     }

@@ -9,7 +9,7 @@ use super::service::Service;
 use crate::catalog::{PageQuery, Place, SessionInfo};
 use crate::error::{Error, Result, RpcError};
 use crate::host::Host;
-use crate::id::{Epoch, Offset};
+use crate::id::{Epoch, Offset, Owner};
 use crate::session::{AgentSource, Answer, StopReason, VENDOR};
 
 const PAGE: usize = 100;
@@ -73,6 +73,7 @@ pub(super) fn prompt(result: &Result<Answer>) -> Result<Value> {
 pub(super) fn list(
     service: &Service,
     source: &AgentSource,
+    owner: Option<&Owner>,
     params: &Map<String, Value>,
 ) -> Result<Value> {
     let (host, hides_unprompted) = (&service.host, service.hides_unprompted);
@@ -94,7 +95,9 @@ pub(super) fn list(
     };
     let mut page = host.page(&PageQuery {
         after: text("cursor")?.map(Place::parse).transpose()?,
-        cwd: text("cwd")?.map(Path::new),
+        // A tenant's client knows only its own machine's folders, and must not probe ours.
+        cwd: text("cwd")?.map(Path::new).filter(|_| owner.is_none()),
+        owner,
         agent: description.map(|ours| ours.name.as_str()),
         hides_unprompted,
         is_archived,

@@ -1,5 +1,6 @@
 //! What a transport hands to the server.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::UNIX_EPOCH;
@@ -23,6 +24,8 @@ pub(crate) struct Service {
     pub(crate) filter: Option<SessionFilter>,
     pub(crate) merge_replay: bool,
     pub(crate) hides_unprompted: bool,
+    /// `None` for the process's own.
+    pub(crate) tenant_folder: Option<PathBuf>,
     #[cfg(feature = "acp-v2")]
     pub(crate) offers_v2: bool,
     pub(super) workers: Quota,
@@ -36,6 +39,7 @@ impl Service {
             filter: None,
             merge_replay: false,
             hides_unprompted: false,
+            tenant_folder: None,
             #[cfg(feature = "acp-v2")]
             offers_v2: false,
             workers: Quota::new("workers", WORKERS),

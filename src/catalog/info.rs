@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::index::entry::{Entry, Hashes, State};
 use crate::error::{Error, Result};
-use crate::id::{Offset, SessionId};
+use crate::id::{Offset, Owner, SessionId};
 use crate::journal::Journal;
 use crate::session::{Created, is_archived, title};
 use crate::threads::unix_millis;
@@ -32,6 +32,8 @@ pub struct SessionInfo {
     pub title: Option<String>,
     /// The name of the agent that created it.
     pub agent: Option<String>,
+    /// The tenant whose session it is.
+    pub owner: Option<Owner>,
     /// Its working directory: the one that an editor last moved it to, else the first.
     pub cwd: Option<PathBuf>,
     /// The time of its last record.
@@ -45,6 +47,8 @@ pub struct SessionInfo {
     /// How far its backup has got, if a host with a backup has had this directory.
     pub backup: Option<BackupInfo>,
     pub(crate) was_prompted: bool,
+    /// What counts against its owner's limit, however the session is stored.
+    pub(crate) record_bytes: u64,
 }
 
 /// What a directory knows of one session's backup in a bucket.
@@ -93,7 +97,7 @@ pub enum SessionState {
 
 impl SessionInfo {
     pub(crate) fn read(id: &SessionId, journal: &Journal, bytes: u64) -> Result<Self> {
-        let Created { cwd, agent } = Created::as_moved(journal)?;
+        let Created { cwd, agent, owner } = Created::as_moved(journal)?;
         let is_open = journal.has_writer()?;
         let open_turns = journal.open_turns();
         // Turns that a dead process left open are not running.
@@ -111,6 +115,8 @@ impl SessionInfo {
             is_archived: is_archived(journal)?,
             title: title(journal)?,
             agent,
+            owner,
+            record_bytes: journal.summary().bytes,
             cwd: Some(cwd),
             updated: UNIX_EPOCH.checked_add(Duration::from_millis(journal.summary().ts)),
             high_watermark: Some(Offset(journal.high())),
@@ -129,6 +135,8 @@ impl SessionInfo {
             is_archived: false,
             title: None,
             agent: None,
+            owner: None,
+            record_bytes: 0,
             cwd: None,
             updated: None,
             high_watermark: None,
@@ -172,7 +180,11 @@ impl SessionInfo {
             } else {
                 State::Closed
             },
-            hashes: Hashes::of(self.cwd.as_deref(), self.agent.as_deref()),
+            hashes: Hashes::of(
+                self.cwd.as_deref(),
+                self.agent.as_deref(),
+                self.owner.as_ref(),
+            ),
         }
     }
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::index::entry::{self, Hashes, State};
 use super::index::file::Index;
 use super::info::{SessionInfo, SessionState};
+use super::owners::Owners;
 use super::page::{Page, PageQuery};
 use super::pager::{LastListing, Source};
-use super::traits::{Backup, Catalog, Progress};
+use super::traits::{Backup, Catalog, Owned, Progress};
 use crate::error::{Error, Result};
-use crate::id::SessionId;
+use crate::id::{Owner, SessionId};
 use crate::journal::{Backend, Draft, Entry, Journal, Options};
 use crate::session::{Created, Loaded, latest_if_any_unfinished};
 
@@ -25,6 +26,7 @@ pub(crate) struct Local {
     pub(crate) index: Option<Arc<Index>>,
     pub(crate) backup: Option<Arc<dyn Backup>>,
     pub(crate) last_listing: Arc<LastListing>,
+    pub(crate) owners: Arc<Owners>,
 }
 
 impl Local {
@@ -52,6 +54,7 @@ impl Local {
 
     /// `modified_before` is the directory's time before a new session's folder was added.
     pub(crate) fn note_loaded(&self, loaded: &Loaded, modified_before: Option<u64>) {
+        (self.owners).note(loaded.id(), loaded.created().owner.as_ref());
         if let Some(index) = self.index.as_ref().filter(|_| !self.is_read_only) {
             let entry = index_entry(loaded, State::Unsettled);
             match modified_before {
@@ -59,6 +62,31 @@ impl Local {
                 None => index.note_loading(&entry),
             }
         }
+    }
+
+    /// For a fork or an import. `modified_before` is the directory's time before it was drafted.
+    pub(crate) fn note_published(
+        &self,
+        id: &SessionId,
+        owner: Option<&Owner>,
+        modified_before: Option<u64>,
+    ) {
+        self.owners.note(id, owner);
+        if let Some(index) = &self.index
+            && let Ok(info) = self.info(id)
+        {
+            index.note(&info.index_entry(), modified_before);
+        }
+    }
+
+    fn with_source<T>(&self, read: impl FnOnce(Source<'_>) -> T) -> T {
+        read(Source {
+            catalog: self,
+            index: self.index.as_deref(),
+            last_listing: &self.last_listing,
+            held: &|id| self.held(id),
+            sessions_of: &|owner| self.owners.sessions_of(owner, self),
+        })
     }
 
     /// For while the journal is still locked, so that no later writer's entry is overridden.
@@ -76,6 +104,9 @@ impl Local {
     ) -> Result<bool> {
         let modified_before = self.modified();
         let is_removed = delete()?;
+        if is_removed {
+            self.owners.note_removed(id);
+        }
         if let Some(index) = self.index.as_ref().filter(|_| is_removed) {
             index.note(&entry::Entry::bare(id, State::Removed), modified_before);
         }
@@ -98,12 +129,12 @@ impl Local {
 
 fn index_entry(loaded: &Loaded, state: State) -> entry::Entry {
     let moved = Created::as_moved(loaded.journal());
-    let Created { cwd, agent } = moved.as_ref().unwrap_or(loaded.created());
+    let Created { cwd, agent, owner } = moved.as_ref().unwrap_or(loaded.created());
     entry::Entry {
         id: loaded.id().clone(),
         ts: loaded.journal().summary().ts,
         state,
-        hashes: Hashes::of(Some(cwd), agent.as_deref()),
+        hashes: Hashes::of(Some(cwd), agent.as_deref(), owner.as_ref()),
     }
 }
 
@@ -126,13 +157,18 @@ impl Catalog for Local {
     }
 
     fn page(&self, query: &PageQuery<'_>) -> Result<Page> {
-        let source = Source {
-            catalog: self,
-            index: self.index.as_deref(),
-            last_listing: &self.last_listing,
-            held: &|id| self.held(id),
-        };
-        source.page(query)
+        self.with_source(|source| source.page(query))
+    }
+
+    fn owner(&self, id: &SessionId) -> Result<Option<Owner>> {
+        match self.loaded(id) {
+            Some(loaded) => Ok(loaded.created().owner.clone()),
+            None => Ok(Created::read(&*self.journal(id)?)?.owner),
+        }
+    }
+
+    fn owned_by(&self, owner: &Owner) -> Result<Owned> {
+        self.with_source(|source| source.owned_by(owner))
     }
 
     fn info(&self, id: &SessionId) -> Result<SessionInfo> {
@@ -166,9 +202,6 @@ impl Catalog for Local {
 
     fn publish(&self, id: &SessionId, draft: Draft) -> Result<()> {
         draft.publish(&*self.store)?;
-        if let (Some(index), Ok(info)) = (&self.index, self.info(id)) {
-            index.note(&info.index_entry(), None);
-        }
         self.backup.iter().for_each(|own| own.note_added(id));
         Ok(())
     }

@@ -1,12 +1,13 @@
 //! Which sessions there are, and a page of them at a time. `Catalog` is all that a host asks of the
 //! place where they are kept. `Local` is that for the host's own store.
 //!
-//! The files, each of which uses only those before it: `index`, `info`, `page`, `traits`, `pager`,
+//! The files, each of which uses only those before it: `index`, `info`, `page`, `traits`, `owners`, `pager`,
 //! `local`.
 
 mod index;
 mod info;
 mod local;
+mod owners;
 mod page;
 mod pager;
 mod traits;
@@ -15,4 +16,4 @@ pub(crate) use self::index::file::Index;
 pub use self::info::{BackupInfo, SessionInfo, SessionState};
 pub(crate) use self::local::Local;
 pub(crate) use self::page::{Page, PageQuery, Place};
-pub(crate) use self::traits::{Backup, Catalog, Progress};
+pub(crate) use self::traits::{Backup, Catalog, Owned, Progress};

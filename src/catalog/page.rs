@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::info::SessionInfo;
 use crate::error::{Error, Result};
-use crate::id::SessionId;
+use crate::id::{Owner, SessionId};
 
 /// A session's place in the order, so that sessions which come and go shift no page.
 #[derive(Debug, Clone, PartialEq)]
@@ -38,13 +38,28 @@ pub(crate) struct PageQuery<'a> {
     pub(crate) cwd: Option<&'a Path>,
     /// Sessions that name no agent pass too.
     pub(crate) agent: Option<&'a str>,
+    /// Only its sessions pass, and nobody else's are looked at.
+    pub(crate) owner: Option<&'a Owner>,
     pub(crate) hides_unprompted: bool,
     /// `None` lets both kinds pass.
     pub(crate) is_archived: Option<bool>,
     pub(crate) size: usize,
 }
 
-impl PageQuery<'_> {
+impl<'a> PageQuery<'a> {
+    /// Every session of this owner.
+    pub(crate) fn of(owner: &'a Owner, after: Option<Place>, size: usize) -> Self {
+        Self {
+            after,
+            cwd: None,
+            agent: None,
+            owner: Some(owner),
+            hides_unprompted: false,
+            is_archived: None,
+            size,
+        }
+    }
+
     /// One that cannot be read is in no folder, and may have been prompted.
     pub(crate) fn admits(&self, info: &SessionInfo) -> bool {
         let agents = self.agent.zip(info.agent.as_deref());
@@ -52,6 +67,7 @@ impl PageQuery<'_> {
             && self
                 .is_archived
                 .is_none_or(|wanted| wanted == info.is_archived)
+            && (self.owner).is_none_or(|wanted| info.owner.as_ref() == Some(wanted))
             && info.is_in(self.cwd)
             && agents.is_none_or(|(ours, theirs)| ours == theirs)
     }

@@ -10,9 +10,9 @@ use super::index::entry::{Entry, Hashes, State};
 use super::index::file::{Coverage, Index, Snapshot};
 use super::info::SessionInfo;
 use super::page::{Page, PageQuery, Place};
-use super::traits::Catalog;
+use super::traits::{Catalog, Owned};
 use crate::error::{Error, Result};
-use crate::id::SessionId;
+use crate::id::{Owner, SessionId};
 use crate::session::{Loaded, kind};
 
 /// With fewer sessions than this, opening them all costs about as much as one page.
@@ -23,8 +23,9 @@ const RECHECK_AFTER: Duration = Duration::from_secs(60);
 /// Changes closer together than this may leave a directory with one modification time.
 const CLOCK_GRAIN: Duration = Duration::from_secs(2);
 
-/// With no index, what the first page of a list found, for the pages that follow.
-pub(super) type LastListing = Mutex<Option<HashMap<SessionId, Entry>>>;
+/// With no index, what the first page of a list found, for the pages that follow, and whose list
+/// that was.
+pub(super) type LastListing = Mutex<Option<(Option<Owner>, HashMap<SessionId, Entry>)>>;
 
 enum Failure {
     DamagedIndex,
@@ -50,10 +51,26 @@ pub(super) struct Source<'a> {
     pub(super) last_listing: &'a LastListing,
     /// The session, if this host writes it.
     pub(super) held: &'a dyn Fn(&SessionId) -> Option<Arc<Loaded>>,
+    /// An owner's sessions, for when there is no index.
+    pub(super) sessions_of: &'a dyn Fn(&Owner) -> Result<Vec<SessionId>>,
 }
 
 impl Source<'_> {
     pub(super) fn page(&self, query: &PageQuery<'_>) -> Result<Page> {
+        self.with_pager(query, |pager| pager.page())
+    }
+
+    pub(super) fn owned_by(&self, owner: &Owner) -> Result<Owned> {
+        self.with_pager(&PageQuery::of(owner, None, 0), |pager| {
+            pager.owned_by(owner)
+        })
+    }
+
+    fn with_pager<T>(
+        &self,
+        query: &PageQuery<'_>,
+        run: impl Fn(Pager<'_>) -> Result<T, Failure>,
+    ) -> Result<T> {
         let index = self.index;
         let mut snapshot = index.and_then(|index| index.snapshot());
         if let Some(index) = index.filter(|_| snapshot.is_none())
@@ -63,8 +80,8 @@ impl Source<'_> {
             snapshot = index.snapshot();
         }
         loop {
-            match Pager::new(self, query, snapshot.take().as_ref()).run() {
-                Ok(page) => return Ok(page),
+            match run(Pager::new(self, query, snapshot.take().as_ref())) {
+                Ok(found) => return Ok(found),
                 Err(Failure::Other(error)) => return Err(error),
                 Err(Failure::DamagedIndex) => {
                     if let Some(index) = index {
@@ -103,10 +120,44 @@ impl<'a> Pager<'a> {
         }
     }
 
-    fn run(mut self) -> Result<Page, Failure> {
+    fn page(self) -> Result<Page, Failure> {
+        match self.source.index.zip(self.snapshot) {
+            Some((index, snapshot)) => self.with_index(index, snapshot, Self::fill),
+            None => self.run_without_index(),
+        }
+    }
+
+    fn owned_by(self, owner: &Owner) -> Result<Owned, Failure> {
         let Some((index, snapshot)) = self.source.index.zip(self.snapshot) else {
-            return self.run_without_index();
+            let ids = (self.source.sessions_of)(owner)?;
+            return Ok(ids.into_iter().map(|id| (id, None)).collect());
         };
+        let wanted = Hashes::of(None, None, Some(owner));
+        self.with_index(index, snapshot, |pager| {
+            let mut owned = Owned::new();
+            for entry in snapshot.sorted(None, wanted)? {
+                let Entry { id, ts, .. } = entry?;
+                owned.insert(id, Some(ts));
+            }
+            for (id, entry) in &pager.recent {
+                match entry.state {
+                    _ if !entry.hashes.may_match(wanted) => owned.remove(id),
+                    State::Removed => owned.remove(id),
+                    State::Closed => owned.insert(id.clone(), Some(entry.ts)),
+                    State::Unsettled => owned.insert(id.clone(), None),
+                };
+            }
+            Ok(owned)
+        })
+    }
+
+    /// Brings `recent` up to date for `read`, and afterwards tells the index what it had missed.
+    fn with_index<T>(
+        mut self,
+        index: &Index,
+        snapshot: &Snapshot,
+        read: impl FnOnce(&mut Self) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
         self.recent = snapshot.changes()?;
         self.examine_unsettled()?;
         let now = SystemTime::now()
@@ -120,40 +171,43 @@ impl<'a> Pager<'a> {
             self.compare_with_directory(snapshot.all()?)?;
             self.coverage = Some(present);
         }
-        let page = self.fill()?;
+        let found = read(&mut self)?;
         if self.coverage.is_some() || !self.corrections.is_empty() {
             index.amend(snapshot, &self.corrections, self.coverage);
         }
-        Ok(page)
+        Ok(found)
     }
 
-    /// A first page looks at every session, and those after it go by what it found.
+    /// A first page looks at every session, or at every one of its owner, and those after it go by what it found.
     fn run_without_index(mut self) -> Result<Page, Failure> {
-        let remembered = self.source.last_listing;
-        match remembered
+        let (remembered, owner) = (self.source.last_listing, self.query.owner);
+        let earlier = remembered
             .lock()
-            .take()
-            .filter(|_| self.query.after.is_some())
-        {
-            Some(entries) => self.recent = entries,
-            None => self.recent.clear(),
-        }
-        if self.recent.is_empty() {
-            self.compare_with_directory(HashMap::new())?;
+            .take_if(|(whose, _)| whose.as_ref() == owner);
+        match (earlier.filter(|_| self.query.after.is_some()), owner) {
+            (Some((_, entries)), _) => self.recent = entries,
+            (None, None) => self.compare_with_directory(HashMap::new())?,
+            (None, Some(owner)) => {
+                for id in (self.source.sessions_of)(owner)? {
+                    let entry = self.examine(&id)?;
+                    self.recent.insert(id, entry);
+                }
+            }
         }
         let page = self.fill()?;
         if page.next.is_some() {
-            *remembered.lock() = Some(self.recent);
+            *remembered.lock() = Some((owner.cloned(), self.recent));
         }
         Ok(page)
     }
 
     fn examine_unsettled(&mut self) -> Result<()> {
-        let mut elsewhere = Vec::new();
+        let (mut elsewhere, owners) = (Vec::new(), Hashes::of(None, None, self.query.owner));
         for entry in self
             .recent
             .values_mut()
             .filter(|entry| entry.state == State::Unsettled)
+            .filter(|entry| entry.hashes == Hashes::default() || entry.hashes.may_match(owners))
         {
             match (self.source.held)(&entry.id) {
                 // It may have been moved since it was loaded.
@@ -218,11 +272,12 @@ impl<'a> Pager<'a> {
             after,
             cwd,
             agent,
+            owner,
             size,
             ..
         } = self.query;
         let after = after.as_ref().map(|place| (place.ts, &place.id));
-        let wanted = Hashes::of(*cwd, *agent);
+        let wanted = Hashes::of(*cwd, *agent, *owner);
         let is_candidate = |entry: &&Entry| {
             entry.state != State::Removed
                 && entry.hashes.may_match(wanted)

@@ -1,17 +1,21 @@
 //! What a host asks of the place where its sessions are kept: its own store, or a shared bucket.
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::info::SessionInfo;
 use super::page::{Page, PageQuery};
 use crate::access::{AccessRequest, Admission};
 use crate::error::Result;
-use crate::id::SessionId;
+use crate::id::{Owner, SessionId};
 use crate::journal::{Draft, Entry, Journal};
 
 /// It is given the records done and their total.
 pub(crate) type Progress<'a> = &'a mut dyn FnMut(u64, u64);
+
+/// An owner's sessions, each with a number that changes when the session does, if there is one.
+pub(crate) type Owned = HashMap<SessionId, Option<u64>>;
 
 /// It does not keep the host alive. Whoever changes a session has claimed it in the registry.
 pub(crate) trait Catalog: Any + Send + Sync {
@@ -21,6 +25,22 @@ pub(crate) trait Catalog: Any + Send + Sync {
     /// Those that pass the query, in the same order.
     fn page(&self, query: &PageQuery<'_>) -> Result<Page>;
     fn info(&self, id: &SessionId) -> Result<SessionInfo>;
+    /// It fails for a session that does not exist, or is too damaged to tell.
+    fn owner(&self, id: &SessionId) -> Result<Option<Owner>>;
+    /// It opens no session that it can avoid, so one that has just gone may be among them.
+    fn owned_by(&self, owner: &Owner) -> Result<Owned>;
+    /// Like `list`, for one owner.
+    fn list_of(&self, owner: &Owner) -> Result<Vec<SessionInfo>> {
+        let (mut sessions, mut after) = (Vec::new(), None);
+        loop {
+            let page = self.page(&PageQuery::of(owner, after, 999))?;
+            sessions.extend(page.sessions);
+            after = page.next;
+            if after.is_none() {
+                return Ok(sessions);
+            }
+        }
+    }
     fn verify(&self, id: &SessionId, progress: Progress<'_>) -> Result<u64>;
     /// Whether the host's own store is only a cache, in which a session is current once it is loaded.
     fn is_remote(&self) -> bool;

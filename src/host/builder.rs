@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::census::InCatalog;
 use super::creating::Creating;
 use super::registry::Registry;
 use super::retention::Retention;
@@ -209,11 +210,13 @@ impl HostBuilder {
             index: index.map(Arc::new),
             backup: None,
             last_listing: Arc::default(),
+            owners: Arc::default(),
         };
         let catalog = match &self.replication {
             Some(replication) => replication.catalog(local.clone(), self.resumes_turns)?,
             None => Arc::new(local.clone()),
         };
+        env.accounts.count_with(InCatalog(Arc::downgrade(&catalog)));
         let local = Arc::new(local);
         let others = Arc::clone(&local);
         env.others

@@ -5,6 +5,8 @@ use std::fmt;
 use super::sessions::Host;
 use super::stats::Stats;
 use crate::histogram::Histogram;
+use crate::id::Owner;
+use crate::session::OwnerMetrics;
 
 const MICROS: f64 = 1e6;
 
@@ -27,6 +29,9 @@ pub struct Metrics {
     pub delivery_lag_micros: Histogram,
     /// From a prompt until its answer, waiting included, in microseconds.
     pub turn_micros: Histogram,
+    /// One entry for each of the first [`metered_owners`](crate::Limits::metered_owners) whose
+    /// sessions this host has used, by name, and then one for all the rest.
+    pub owners: Vec<OwnerMetrics>,
 }
 
 impl Host {
@@ -47,6 +52,7 @@ impl Host {
             sync_micros: syncs.micros.read(),
             delivery_lag_micros: meters.delivery_lag.read(),
             turn_micros: meters.turn_time.read(),
+            owners: self.inner.env.accounts.metrics(),
         }
     }
 }
@@ -154,8 +160,42 @@ impl fmt::Display for Metrics {
             writeln!(f, "rejoin_{name}_sum {}", histogram.sum() as f64 / per_unit)?;
             writeln!(f, "rejoin_{name}_count {}", histogram.count())?;
         }
-        Ok(())
+        write_owners(f, &self.owners)
     }
+}
+
+fn write_owners(f: &mut fmt::Formatter<'_>, owners: &[OwnerMetrics]) -> fmt::Result {
+    let mut write = |name: &str, kind, help, value: fn(&OwnerMetrics) -> f64| {
+        if !owners.is_empty() {
+            describe(f, name, kind, help)?;
+        }
+        owners.iter().try_for_each(|entry| {
+            let owner = entry.owner.as_ref().map_or("", Owner::as_str);
+            let owner = owner.replace('\\', "\\\\").replace('"', "\\\"");
+            writeln!(f, "rejoin_{name}{{owner=\"{owner}\"}} {}", value(entry))
+        })
+    };
+    write("owner_sessions", "gauge", "Stored sessions.", |own| {
+        own.usage.sessions as f64
+    })?;
+    write("owner_bytes", "gauge", "Their records.", |own| {
+        own.usage.bytes as f64
+    })?;
+    write("owner_open_turns", "gauge", "Turns held.", |own| {
+        own.usage.open_turns as f64
+    })?;
+    write("owner_turns_total", "counter", "Turns ended.", |own| {
+        own.turns as f64
+    })?;
+    write(
+        "owner_turn_seconds_total",
+        "counter",
+        "Their time.",
+        |own| own.turn_micros as f64 / MICROS,
+    )?;
+    write("owner_refusals_total", "counter", "Over a limit.", |own| {
+        own.refusals as f64
+    })
 }
 
 fn describe(f: &mut fmt::Formatter<'_>, name: &str, kind: &str, help: &str) -> fmt::Result {

@@ -1,11 +1,12 @@
 //! The public front: create, open, list, attach and shut down. It knows nothing of wire formats.
 //!
-//! The files, each of which uses only those before it: `registry`, `retention`, `creating`,
-//! `sessions` (which has `Host`), `resume`, `builder`, `create`, `stats`, `metrics`, `fork`,
+//! The files, each of which uses only those before it: `registry`, `retention`, `creating`, `census`,
+//! `sessions` (which has `Host`), `resume`, `builder`, `create`, `stats`, `metrics`, `fork`, `tenant`,
 //! `transfer`, `search`, `agents`, `cluster`.
 
 mod agents;
 mod builder;
+mod census;
 #[cfg(feature = "s3")]
 mod cluster;
 mod create;
@@ -19,6 +20,7 @@ mod retention;
 mod search;
 mod sessions;
 mod stats;
+mod tenant;
 mod transfer;
 
 pub use self::builder::HostBuilder;
@@ -30,4 +32,5 @@ pub use self::retention::Retention;
 pub use self::search::{Match, MatchSource, Search, Searched};
 pub use self::sessions::Host;
 pub use self::stats::Stats;
+pub use self::tenant::Tenant;
 pub use self::transfer::{Export, Import};

@@ -189,7 +189,7 @@ impl Pruner {
         let is_removed = self.catalog.delete_if_unchanged(info, high.get())?;
         if is_removed {
             tracing::info!(session = %info.id, "pruned");
-            self.env.note_removed(&info.id);
+            self.env.note_removed(&info.id, info.owner.as_ref());
         }
         Ok(is_removed)
     }

@@ -15,13 +15,13 @@ use super::retention::{Pruner, Retention, Schedule};
 use crate::access::{AccessRequest, Admission, Funnel, Peer, Transport};
 use crate::catalog::{Catalog, Local, Page, PageQuery, SessionInfo};
 use crate::error::{Error, Result};
-use crate::id::SessionId;
+use crate::id::{Owner, SessionId};
 use crate::journal::{self, Backend, Entry, Journal, Repair, Taint, Wake};
 use crate::limits::Limits;
 use crate::random::new_session_id;
 use crate::session::{
-    AgentSource, Attach, ChangeKind, CloseReason, Created, Environment, Feed, Notices, Session,
-    Subscription, kind,
+    AgentSource, Attach, ChangeKind, CloseReason, Created, Environment, Feed, Notices, Reservation,
+    Session, Subscription, kind,
 };
 use crate::threads::{Latch, contain};
 use crate::transcript::Transcript;
@@ -47,13 +47,12 @@ const UNLOAD_PATIENCE: Duration = Duration::from_millis(250);
 pub struct Host {
     pub(crate) inner: Arc<Inner>,
     /// `None` for the host's own background work, which must not keep it open.
-    _owner: Option<Arc<Owner>>,
+    _keeps_open: Option<Arc<ShutDownOnDrop>>,
 }
 
 type LoadCheck = dyn Fn(&SessionId) -> Result<()> + Send + Sync;
 
-/// Dropping it shuts the host down.
-struct Owner(Arc<Inner>);
+struct ShutDownOnDrop(Arc<Inner>);
 
 pub(crate) struct Inner {
     pub(crate) env: Arc<Environment>,
@@ -81,7 +80,7 @@ impl Host {
     pub(super) fn new(inner: Inner) -> Self {
         let inner = Arc::new(inner);
         Self {
-            _owner: Some(Arc::new(Owner(Arc::clone(&inner)))),
+            _keeps_open: Some(Arc::new(ShutDownOnDrop(Arc::clone(&inner)))),
             inner,
         }
     }
@@ -89,56 +88,54 @@ impl Host {
     pub(super) fn without_ownership(&self) -> Self {
         Self {
             inner: Arc::clone(&self.inner),
-            _owner: None,
+            _keeps_open: None,
         }
     }
 
     /// Creates a session, which is on disk when this returns, and starts its agent. `cwd` is an
     /// absolute path.
     pub fn create(&self, cwd: impl AsRef<Path>) -> Result<Session> {
-        self.create_with(&self.inner.env.source, cwd.as_ref(), Map::new())
+        let source = &self.inner.env.source;
+        self.create_as(new_session_id()?, source, cwd.as_ref(), Map::new(), None)
     }
 
-    pub(crate) fn create_with(
-        &self,
-        source: &Arc<AgentSource>,
-        cwd: &Path,
-        setup: Map<String, Value>,
-    ) -> Result<Session> {
-        self.create_as(new_session_id()?, source, cwd, setup)
-    }
-
-    pub(super) fn create_as(
+    pub(crate) fn create_as(
         &self,
         id: SessionId,
         source: &Arc<AgentSource>,
         cwd: &Path,
         setup: Map<String, Value>,
+        owner: Option<&Owner>,
     ) -> Result<Session> {
         let inner = self.writable()?;
         if !cwd.is_absolute() {
             return Err(Error::invalid("`cwd` must be an absolute path"));
         }
+        let reservation = inner.reserve(&id, owner)?;
         let agent = source
             .describe()?
             .map(|description| description.name.clone());
         let created = serde_json::to_string(&Created {
             cwd: cwd.to_owned(),
             agent,
+            owner: owner.cloned(),
         })
         .map_err(Error::invalid)?;
         let session = inner.registry.get_or_load(&id, || {
             let modified_before = inner.local.modified();
             let first = Entry::new(kind::SESSION_CREATED, Taint::System, &created);
             let journal = inner.catalog.create(&id, &first)?;
-            inner.env.feed.publish(&id, ChangeKind::Created);
+            inner.env.feed.publish(&id, owner, ChangeKind::Created);
             let loaded = inner.load(&id, &journal, modified_before);
             if loaded.is_err() {
                 drop(journal.delete_closed());
-                inner.env.feed.publish(&id, ChangeKind::Removed);
+                inner.env.feed.publish(&id, owner, ChangeKind::Removed);
             }
             loaded
         })?;
+        if let Some(reservation) = reservation {
+            reservation.keep(session.loaded.journal().summary().bytes);
+        }
         session.loaded.assign(source)?;
         session.loaded.set_setup(setup, None)?;
         if source.factory.is_some()
@@ -205,7 +202,7 @@ impl Host {
             actor: attach.actor.clone(),
             ..Peer::new(Transport::Process)
         };
-        let request = AccessRequest::new(Some(id.as_str()), &peer)
+        let request = (self.inner.request(Some(id.as_str()), &peer))
             .with_rider(&attach.capability, attach.from);
         let grant = self.inner.funnel.admit(&self.inner.admission, &request)?;
         self.open_to_read(id)?.subscribe(grant, &attach)
@@ -225,17 +222,18 @@ impl Host {
     /// # Ok::<(), rejoin::Error>(())
     /// ```
     pub fn feed(&self) -> Feed {
-        Feed::new(&self.inner.env.feed, self.limits().feed_changes)
+        Feed::new(&self.inner.env.feed, self.limits().feed_changes, None)
     }
 
     /// Cancels a session's turns, closes its subscribers and removes it for good. It works on a
     /// damaged session too.
     pub fn delete(&self, id: &SessionId) -> Result<()> {
         let inner = self.writable()?;
+        let owner = inner.catalog.owner(id).ok().flatten();
         let (_claim, unloaded) = inner.registry.evict(id, CloseReason::Deleted)?;
         let unloaded = unloaded.as_ref().map(|loaded| &**loaded.journal());
         inner.catalog.delete(id, unloaded)?;
-        inner.env.note_removed(id);
+        inner.env.note_removed(id, owner.as_ref());
         Ok(())
     }
 
@@ -285,6 +283,12 @@ impl Host {
     /// What `list` says of one session.
     pub fn info(&self, id: &SessionId) -> Result<SessionInfo> {
         self.inner.catalog.info(id)
+    }
+
+    /// Whose a session is. It is `None` if the session has no owner, does not exist or is too
+    /// damaged to tell, so that a [tenant](Self::tenant) learns nothing from the difference.
+    pub fn owner_of(&self, id: &SessionId) -> Result<Option<Owner>> {
+        owner_in(&*self.inner.catalog, id)
     }
 
     /// Checks every record of a session, and returns how many there are. It writes nothing, and
@@ -350,7 +354,33 @@ impl Host {
     }
 }
 
+fn owner_in(catalog: &dyn Catalog, id: &SessionId) -> Result<Option<Owner>> {
+    match catalog.owner(id) {
+        Err(Error::UnknownSession | Error::Damaged { .. } | Error::NewerFormat { .. }) => Ok(None),
+        found => found,
+    }
+}
+
 impl Inner {
+    /// A request that can tell a policy whose the session is.
+    pub(crate) fn request(&self, session: Option<&str>, peer: &Peer) -> AccessRequest {
+        let request = AccessRequest::new(session, peer);
+        let Some(id) = session.and_then(SessionId::checked) else {
+            return request;
+        };
+        let catalog = Arc::downgrade(&self.catalog);
+        request.finding_owner(move || owner_in(&*catalog.upgrade().ok_or(Error::Closed)?, &id))
+    }
+
+    /// A place for a new session within its owner's limits, if it has an owner.
+    pub(super) fn reserve(
+        &self,
+        id: &SessionId,
+        owner: Option<&Owner>,
+    ) -> Result<Option<Reservation>> {
+        (owner.map(|owner| self.env.accounts.of(owner).reserve(id))).transpose()
+    }
+
     pub(crate) fn store(&self) -> &dyn Backend {
         &*self.local.store
     }
@@ -462,7 +492,7 @@ impl Inner {
     }
 }
 
-impl Drop for Owner {
+impl Drop for ShutDownOnDrop {
     fn drop(&mut self) {
         let inner = &self.0;
         // An agent held the last handle. Its sessions end all the same, with nobody waiting for

@@ -15,6 +15,8 @@ pub(crate) struct Summary {
     pub(crate) headline: Option<u64>,
     /// How many kinds of record there are.
     pub(crate) kinds: usize,
+    /// The size of the records as they were appended, with their headers.
+    pub(crate) bytes: u64,
 }
 
 impl Summary {
@@ -25,6 +27,7 @@ impl Summary {
             last_turn: state.last_turn,
             headline: Some(state.headline).filter(|offset| *offset != 0),
             kinds: state.latest.len(),
+            bytes: (state.segments.iter().map(|extent| extent.end as u64)).sum(),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::id::Epoch;
+use crate::id::{Epoch, Owner};
 use crate::journal::{Journal, Opening};
 use crate::session::{Created, is_archived, latest_if_any_unfinished, title};
 
@@ -76,6 +76,11 @@ pub(super) struct Pack {
 pub(crate) struct About {
     pub(crate) cwd: PathBuf,
     pub(crate) agent: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) owner: Option<Owner>,
+    /// What counts against the limit of its owner, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) record_bytes: Option<u64>,
     pub(crate) title: Option<String>,
     /// The time of the last record.
     pub(crate) ts: u64,
@@ -91,7 +96,7 @@ impl About {
     /// `shipped` is the last offset that the bucket has.
     pub(super) fn of(journal: &Journal, shipped: u64) -> Result<Self> {
         let journal = &journal.unhidden();
-        let (Created { cwd, agent }, open_turns) =
+        let (Created { cwd, agent, owner }, open_turns) =
             (Created::as_moved(journal)?, journal.open_turns());
         let is_unfinished = !open_turns.is_empty() || latest_if_any_unfinished(journal)?.is_some();
         // Read last: if nothing is unshipped now, what was read above is true of the bucket.
@@ -99,6 +104,8 @@ impl About {
         Ok(Self {
             cwd,
             agent,
+            record_bytes: owner.as_ref().map(|_| summary.bytes),
+            owner,
             title: title(journal)?,
             ts: summary.ts.min((1 << 52) - 1),
             archived: is_archived(journal)?,
@@ -139,6 +146,7 @@ impl Head {
             self.packed.slot,
             self.high,
             self.listed,
+            self.about.record_bytes.unwrap_or(0),
         ];
         are_joined
             && next - 1 == self.packed.high

@@ -1,14 +1,14 @@
-//! The lists of sessions: empty objects whose keys sort newest first, one list for all and one for
-//! each folder. An entry counts only while the session's head names its time.
+//! The lists of sessions: empty objects whose keys sort newest first, one list for all, one for
+//! each folder and one for each owner. An entry counts only while the session's head names its time.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::bucket::Bucket;
 use super::head::Head;
 use crate::error::{Error, Result};
-use crate::id::SessionId;
+use crate::id::{Owner, SessionId};
 use crate::threads;
 
 const ALL: &str = "recent/";
@@ -25,8 +25,15 @@ pub(crate) struct Listed {
 /// The keys of a session's entries.
 pub(super) fn entries(id: &SessionId, head: &Head) -> Vec<String> {
     let lists = [ALL.to_owned(), folder_list(&head.about.cwd)];
-    let keys = lists.iter().map(|list| key(list, head.listed, id));
+    let lists = lists
+        .into_iter()
+        .chain(head.about.owner.iter().map(owner_list));
+    let keys = lists.map(|list| key(&list, head.listed, id));
     keys.filter(|_| head.exists()).collect()
+}
+
+fn owner_list(owner: &Owner) -> String {
+    format!("owners/{:016x}/", owner.digest())
 }
 
 fn folder_list(cwd: &Path) -> String {
@@ -51,15 +58,24 @@ impl Bucket {
         Ok(ids.into_iter().collect())
     }
 
-    /// The next `most` entries. With `tidies`, those that can never count again are deleted.
+    /// Each session in an owner's list, with the time of its latest entry. It reads no head.
+    pub(crate) fn owned_by(&self, owner: &Owner) -> Result<HashMap<SessionId, u64>> {
+        let keys = self.list(&owner_list(owner), None, usize::MAX)?;
+        let oldest_first = keys.iter().rev().filter_map(|key| parse(key));
+        Ok(oldest_first.map(|(ts, id)| (id, ts)).collect())
+    }
+
+    /// The next `most` entries, of the owner's list if there is one. With `tidies`, those that can never count again are deleted.
     pub(crate) fn listed(
         &self,
         cwd: Option<&Path>,
+        owner: Option<&Owner>,
         after: Option<(u64, &SessionId)>,
         most: usize,
         tidies: bool,
     ) -> Result<Vec<Listed>> {
-        let list: Arc<str> = cwd.map_or(ALL.to_owned(), folder_list).into();
+        let list = owner.map(owner_list).or_else(|| cwd.map(folder_list));
+        let list: Arc<str> = list.as_deref().unwrap_or(ALL).into();
         let after = after.map(|(ts, id)| key(&list, ts, id));
         let keys = self.list(&list, after.as_deref(), most)?;
         let entries: Vec<_> = keys.iter().filter_map(|key| parse(key)).collect();

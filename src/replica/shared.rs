@@ -23,7 +23,7 @@ use super::site::{MOST_RACES, Site};
 use super::standing::Standing;
 use super::tenure::{Claim, Tenure};
 use crate::error::{Error, Result};
-use crate::id::SessionId;
+use crate::id::{Owner, SessionId};
 use crate::journal::{Entry, Journal};
 use crate::threads::{self, Latch, Quota, Task};
 
@@ -183,11 +183,12 @@ impl Shared {
     pub(crate) fn listed(
         &self,
         cwd: Option<&Path>,
+        owner: Option<&Owner>,
         after: Option<(u64, &SessionId)>,
         most: usize,
     ) -> Result<Vec<Listed>> {
         let tidies = !self.site.stores.is_read_only;
-        self.site.bucket.listed(cwd, after, most, tidies)
+        self.site.bucket.listed(cwd, owner, after, most, tidies)
     }
 
     /// Disconnects when the host begins to shut down.

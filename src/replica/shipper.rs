@@ -325,6 +325,7 @@ fn staleness(tenure: &Tenure, journal: &Journal, lease: Duration) -> Result<Opti
     }
     let about = About {
         ts: head.about.ts,
+        record_bytes: head.about.record_bytes,
         ..About::of(journal, tenure.high())?
     };
     Ok(Some(if about == head.about { lease } else { INTERVAL }))

@@ -3,6 +3,8 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
+use super::account::Account;
+use super::accounts::Accounts;
 use super::agent::context::Others;
 use super::agent::source::AgentSource;
 use super::agent::traits::{AgentFactory, Description};
@@ -13,14 +15,15 @@ use super::feed::publisher::Publisher;
 use super::meters::{Meters, ThreadSlot};
 use super::turn::approver::Approver;
 use crate::error::{Error, Result};
-use crate::id::SessionId;
+use crate::id::{Owner, SessionId};
 use crate::journal::Durability;
 use crate::limits::Limits;
-use crate::threads::{Clock, Pools, Quota};
+use crate::threads::{Clock, Permit, Pools, Quota};
 
 pub(crate) struct Environment {
     /// The host's own agent.
     pub(crate) source: Arc<AgentSource>,
+    pub(crate) accounts: Accounts,
     pub(crate) assignments: Assignments,
     pub(crate) early_cancels: EarlyCancels,
     pub(crate) limits: Limits,
@@ -50,6 +53,7 @@ impl Environment {
     ) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             source: Arc::new(AgentSource::new(factory, description, limits.cancel_grace)),
+            accounts: Accounts::new(&limits),
             assignments: Assignments::default(),
             early_cancels: EarlyCancels::default(),
             pools: Arc::new(Pools::start(limits.disk_threads)?),
@@ -67,22 +71,35 @@ impl Environment {
         }))
     }
 
-    pub(crate) fn note_removed(&self, id: &SessionId) {
+    pub(crate) fn note_removed(&self, id: &SessionId, owner: Option<&Owner>) {
         self.assignments.forget(id);
-        self.feed.publish(id, ChangeKind::Removed);
+        if let Some(account) = owner.and_then(|owner| self.accounts.get(owner)) {
+            account.note_removed(id);
+        }
+        self.feed.publish(id, owner, ChangeKind::Removed);
     }
 
-    pub(super) fn turn_slot(&self) -> Result<Arc<ThreadSlot>> {
-        Ok(ThreadSlot::new(&self.meters, self.turn_threads.take()?))
+    pub(super) fn turn_slot(&self, share: Option<Arc<Permit>>) -> Result<Arc<ThreadSlot>> {
+        Ok(ThreadSlot::new(
+            &self.meters,
+            self.turn_threads.take()?,
+            share,
+        ))
     }
 
     /// The limit refuses new agents. One that was suspended has turns and state to lose.
-    pub(super) fn agent_slot(&self, is_suspended: bool) -> Result<Arc<ThreadSlot>> {
+    pub(super) fn agent_slot(
+        &self,
+        is_suspended: bool,
+        account: Option<&Account>,
+    ) -> Result<Arc<ThreadSlot>> {
+        let share = account.map(|account| account.take_agent(is_suspended));
+        let share = share.transpose()?.map(Arc::new);
         let permit = if is_suspended {
             self.agent_threads.take_regardless()
         } else {
             self.agent_threads.take()?
         };
-        Ok(ThreadSlot::new(&self.meters, permit))
+        Ok(ThreadSlot::new(&self.meters, permit, share))
     }
 }

@@ -27,7 +27,7 @@ use super::turn::work::Work;
 use super::usage::Lease;
 use crate::error::{Death, Error, Result};
 use crate::id::TurnId;
-use crate::threads::{self, contain};
+use crate::threads::{self, Permit, contain};
 
 /// How many commands are handled before the other sessions get their turn.
 const BATCH: usize = 256;
@@ -48,6 +48,8 @@ pub(super) struct Submission {
     pub(super) records: PromptRecords,
     pub(super) deadline: Option<Instant>,
     pub(super) waiting: Waiting,
+    /// Its place among its owner's turns.
+    pub(super) share: Option<Permit>,
     pub(super) lease: Lease,
     /// It ends with this at once, and the agent never sees it.
     pub(super) refusal: Option<Error>,
@@ -62,6 +64,8 @@ struct Open {
     /// Until the agent is sent it.
     prompt: Option<(Prompt, Waiting)>,
     threads: TurnThreads,
+    /// Its threads hold it too, so one that is abandoned stays counted.
+    share: Option<Arc<Permit>>,
     lease: Lease,
     on_answer: Option<OnAnswer>,
     /// The host is leaving it to the next one.
@@ -224,6 +228,7 @@ impl EventLoop {
             records,
             deadline,
             waiting,
+            share,
             lease,
             on_answer,
             refusal,
@@ -234,6 +239,7 @@ impl EventLoop {
             records: Some(records),
             prompt: Some((prompt, waiting)),
             threads: TurnThreads::default(),
+            share: share.map(Arc::new),
             lease,
             on_answer,
             is_suspended: false,
@@ -416,7 +422,7 @@ impl EventLoop {
         open.threads.start(
             self.parts.open_turns.key,
             work,
-            self.env.turn_slot()?,
+            self.env.turn_slot(open.share.clone())?,
             stack_bytes,
         )
     }
@@ -426,6 +432,7 @@ impl EventLoop {
             turn,
             prompt,
             mut threads,
+            share,
             lease,
             on_answer,
             records,
@@ -435,6 +442,8 @@ impl EventLoop {
         else {
             return;
         };
+        // Before the answer, so that whoever has that finds room for the next prompt.
+        drop(share);
         if abandoned {
             self.parts.usage.close_fast_path();
         }
@@ -558,7 +567,9 @@ impl EventLoop {
         let Some(agent) = &mut self.agent else {
             return self.leftovers.push(Box::new(mail));
         };
-        if let Err(cause) = agent.post(mail, |is_suspended| self.env.agent_slot(is_suspended))
+        let slot =
+            |is_suspended| (self.env).agent_slot(is_suspended, self.parts.account.as_deref());
+        if let Err(cause) = agent.post(mail, slot)
             && let Some(agent) = self.agent.take()
         {
             agent.context().life().gone.set();

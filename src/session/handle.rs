@@ -16,7 +16,7 @@ use super::turn::state::TurnState;
 use super::usage::Lease;
 use crate::access::Grant;
 use crate::error::{Error, Result};
-use crate::id::{Epoch, Offset, SessionId};
+use crate::id::{Epoch, Offset, Owner, SessionId};
 use crate::journal::{Durability, Journal, RecordBuf};
 use crate::json;
 
@@ -85,6 +85,11 @@ impl Session {
         &self.loaded.created().cwd
     }
 
+    /// The tenant whose session it is.
+    pub fn owner(&self) -> Option<&Owner> {
+        self.loaded.created().owner.as_ref()
+    }
+
     /// The last offset that readers can see.
     pub fn high_watermark(&self) -> Offset {
         // If that fails, nothing more can be seen.
@@ -98,6 +103,7 @@ impl Session {
     }
 
     pub(super) fn take_place(&self, bytes: usize) -> Result<Waiting> {
+        (self.loaded.parts.account.iter()).try_for_each(|account| account.check_bytes())?;
         let [count, size] = &self.loaded.waiting;
         Ok([count.take()?, size.take_many(bytes)?])
     }

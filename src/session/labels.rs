@@ -17,6 +17,7 @@ impl Session {
             return Err(Error::invalid("`title` is blank"));
         }
         self.loaded.check_writable()?;
+        (self.loaded.parts.account.iter()).try_for_each(|account| account.check_bytes())?;
         let log = &self.loaded.parts.log;
         log.label(kind::SESSION_TITLE, &json!({"title": title}))?;
         let update = json!({"sessionUpdate": "session_info_update", "title": title});

@@ -16,6 +16,7 @@ use super::assignment::Assignment;
 use super::environment::Environment;
 use super::event_loop::{Command, EventLoop};
 use super::feed::change::ChangeKind;
+use super::feed::publisher::Announcer;
 use super::post::{Inbox, Post};
 use super::prompt::Outcome;
 use super::recorder::{Job, Recorder};
@@ -75,15 +76,22 @@ impl Loaded {
         env: &Arc<Environment>,
         notices: Notices,
     ) -> Result<(Arc<Self>, Lease)> {
-        let log = Arc::new(Log::new(id, journal, &env.limits, &env.feed));
+        let created = Created::read(&journal).inspect_err(|_| drop(journal.close()))?;
+        let feed = Announcer {
+            publisher: Arc::clone(&env.feed),
+            session: id.clone(),
+            owner: created.owner.clone(),
+        };
+        let log = Arc::new(Log::new(id, journal, &env.limits, &feed));
         let assignment = env.assignments.of(id);
-        let recovered = Self::recover(&log, env, &assignment);
+        let recovered = Self::recover(&log, env, &assignment, &created);
         if recovered.is_err() {
             drop(log.journal.close());
         }
-        let (created, unfinished) = recovered?;
+        let unfinished = recovered?;
         let (usage, lease) = Usage::new(notices.on_idle);
         let parts = SessionParts {
+            account: created.owner.as_ref().map(|owner| env.accounts.of(owner)),
             created: Arc::new(created),
             setup: Arc::clone(&assignment.setup),
             usage: Arc::clone(&usage),
@@ -91,7 +99,7 @@ impl Loaded {
             approval_timeout: env.limits.approval_timeout,
             last_words: Arc::default(),
             others: env.others.get().cloned(),
-            subscribers: Subscribers::new(id, &log.journal, &env.limits, &env.meters, &env.feed),
+            subscribers: Subscribers::new(id, &log.journal, &env.limits, &env.meters, &feed),
             open_turns: OpenTurns::new(log.journal.summary().last_turn),
             log,
         };
@@ -101,6 +109,7 @@ impl Loaded {
         let recorder = Recorder {
             env: Arc::clone(env),
             log: Arc::clone(&parts.log),
+            account: parts.account.clone(),
             subscribers: Arc::clone(&parts.subscribers),
             open_turns: Arc::clone(&parts.open_turns),
             unfinished: first_records(&unfinished),
@@ -149,8 +158,8 @@ impl Loaded {
         log: &Log,
         env: &Environment,
         assignment: &Assignment,
-    ) -> Result<(Created, Vec<Unfinished>)> {
-        let created = Created::read(&log.journal)?;
+        created: &Created,
+    ) -> Result<Vec<Unfinished>> {
         let stored = StoredSetup::read(&log.journal, &created.cwd)?;
         assignment.setup.lock().adopt(stored);
         let mut unfinished = Vec::new();
@@ -163,12 +172,20 @@ impl Loaded {
             }
             announce_loaded(log, &left_open, &unfinished);
         }
-        Ok((created, unfinished))
+        Ok(unfinished)
     }
 
     /// Whether an earlier process left prompts that have not been given turns yet.
     pub(crate) fn has_unfinished(&self) -> bool {
         self.has_unfinished.load(SeqCst)
+    }
+
+    /// False until its owner's sessions have been counted, which waits for the disk.
+    pub(crate) fn is_counted(&self) -> bool {
+        self.parts
+            .account
+            .iter()
+            .all(|account| account.is_counted())
     }
 
     pub(crate) fn id(&self) -> &SessionId {
@@ -348,7 +365,8 @@ impl Loaded {
             .source
             .check_name(self.created().agent.as_deref())?;
         self.takeover.run(&self.parts.log, cancelled, || {
-            let (_, unfinished) = Self::recover(&self.parts.log, &self.env, &self.assignment)?;
+            let unfinished =
+                Self::recover(&self.parts.log, &self.env, &self.assignment, self.created())?;
             self.parts
                 .open_turns
                 .go_on_from(self.journal().summary().last_turn);

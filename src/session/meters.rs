@@ -35,14 +35,21 @@ pub(super) struct ThreadSlot {
     meters: Arc<Meters>,
     is_abandoned: AtomicBool,
     _permit: Permit,
+    /// The same place under its owner's limit.
+    _share: Option<Arc<Permit>>,
 }
 
 impl ThreadSlot {
-    pub(super) fn new(meters: &Arc<Meters>, permit: Permit) -> Arc<Self> {
+    pub(super) fn new(
+        meters: &Arc<Meters>,
+        permit: Permit,
+        share: Option<Arc<Permit>>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             meters: Arc::clone(meters),
             is_abandoned: AtomicBool::new(false),
             _permit: permit,
+            _share: share,
         })
     }
 

@@ -6,7 +6,7 @@
 //! Updates take neither way: whoever emits one appends it.
 //!
 //! The files, each of which uses only those before it: `post`, `role`, `usage`, `prompt`,
-//! `tool_call`, `interrupted`, `meters`, `feed`, `records`, `subscribe`, `turn`, `agent`, `assignment`,
+//! `tool_call`, `interrupted`, `meters`, `account`, `accounts`, `feed`, `records`, `subscribe`, `turn`, `agent`, `assignment`,
 //! `retry_keys`, `early_cancels`, `environment`, `recorder`, `event_loop`, `loaded`, `handle`,
 //! `labels`, `prompting`.
 //!
@@ -17,6 +17,8 @@
 //! - Never are: `OpenTurns`, `TurnState::control`, `Subscribers` and `Usage`. None of these is
 //!   taken under another, and only a pool's lock or the feed's is taken under one of them.
 
+mod account;
+mod accounts;
 mod agent;
 mod assignment;
 mod content;
@@ -44,6 +46,9 @@ mod tool_call;
 mod turn;
 mod usage;
 
+pub use self::account::OwnerUsage;
+pub(crate) use self::account::{Census, Reservation, Size, Sizes};
+pub use self::accounts::OwnerMetrics;
 pub use self::agent::call::Call;
 pub use self::agent::context::Context;
 pub use self::agent::history::History;

@@ -26,7 +26,7 @@ use super::turn::state::{OnAnswer, Tracking, TurnState};
 use crate::error::{Error, Result};
 use crate::id::{Offset, TurnId};
 use crate::json;
-use crate::threads::unix_millis;
+use crate::threads::{Permit, unix_millis};
 
 /// What is known of a prompt's retry key. While it is held, no other keyed prompt is accepted.
 pub(crate) struct Lookup<'a>(Found<'a>);
@@ -44,6 +44,7 @@ struct Admitted {
     deadline: Option<Instant>,
     records: PromptRecords,
     waiting: Waiting,
+    share: Option<Permit>,
     retry: Option<Retry>,
     /// A `first_turn_id` of 0 stands for the id that the turn is about to get.
     resumable: Option<Resumable>,
@@ -72,8 +73,9 @@ impl Session {
         Ok(handle)
     }
 
-    /// It waits for the disk only if the prompt has a key, or the session [has prompts to
-    /// resume](super::loaded::Loaded::has_unfinished).
+    /// It waits for the disk only if the prompt has a key, the session [has prompts to
+    /// resume](super::loaded::Loaded::has_unfinished), or its owner has yet to be
+    /// [counted](super::loaded::Loaded::is_counted).
     pub(crate) fn look_up(&self, prompt: &Prompt) -> Result<Lookup<'_>> {
         let loaded = &*self.loaded;
         loaded.check_writable()?;
@@ -81,6 +83,7 @@ impl Session {
         if loaded.has_unfinished() {
             return Err(Error::AgentDown("this host has no agent".into()));
         }
+        (loaded.parts.account.iter()).try_for_each(|account| account.count_once())?;
         let Some(retry) = Retry::of(prompt)? else {
             return Ok(Lookup(Found::NoKey));
         };
@@ -156,7 +159,9 @@ impl Session {
             .then(|| self.resumable(&prompt, &approver, left))
             .transpose()?;
         let waiting = self.take_place(records.bytes() + json::size(prompt.fields()))?;
+        let share = parts.account.as_ref().map(|account| account.take_turn());
         let admitted = Admitted {
+            share: share.transpose()?,
             prompt,
             approver,
             deadline,
@@ -213,6 +218,7 @@ impl Session {
                     deadline,
                     records,
                     waiting,
+                    share,
                     retry,
                     mut resumable,
                     interrupted,
@@ -266,6 +272,7 @@ impl Session {
                 records,
                 deadline,
                 waiting,
+                share,
                 lease,
                 refusal,
                 on_answer: on_answer(),
@@ -349,6 +356,7 @@ impl Session {
             },
             // They were within the limits when they were accepted.
             waiting: [count.take_regardless(), size.take_regardless()],
+            share: loaded.parts.account.as_ref().map(|own| own.resume_turn()),
             prompt,
             retry,
             resumable: Some(resumable),

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 
+use super::account::Account;
 use super::environment::Environment;
 use super::feed::change::ChangeKind;
 use super::post::{Inbox, Post};
@@ -74,6 +75,7 @@ pub(super) enum Recorded {
 pub(super) struct Recorder {
     pub(super) env: Arc<Environment>,
     pub(super) log: Arc<Log>,
+    pub(super) account: Option<Arc<Account>>,
     pub(super) subscribers: Arc<Subscribers>,
     pub(super) open_turns: Arc<OpenTurns>,
     /// The prompts that were stored on acceptance and have no final answer: by first turn id, the
@@ -287,6 +289,10 @@ impl Recorder {
         let (outcome, abandoned) = (ending.outcome(), ending.abandoned);
         self.env.meters.count(outcome);
         self.env.meters.turn_time.add_time(turn.accepted.elapsed());
+        if let Some(account) = &self.account {
+            account.note_turn(turn.accepted.elapsed());
+            account.note_size(&self.log.session, self.log.journal.summary().bytes);
+        }
         // Before the answer, after which whoever watched may leave.
         if has_begun {
             self.log.announce(ChangeKind::TurnEnded {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::access::{Peer, Transport};
@@ -60,6 +61,15 @@ impl Server {
     #[must_use]
     pub fn hide_unprompted(mut self, hide: bool) -> Self {
         self.service.hides_unprompted = hide;
+        self
+    }
+
+    /// The absolute path in which the sessions that tenants create work, unless a
+    /// [grant](crate::access::Grant::in_folder) names another. The default is the process's working
+    /// directory. What a tenant's client names is ignored.
+    #[must_use]
+    pub fn tenant_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.service.tenant_folder = Some(folder.into());
         self
     }
 

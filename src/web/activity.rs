@@ -50,7 +50,10 @@ impl Activity {
         // After a lag the open questions come again, and are no news.
         let (mut opened, mut known) = (Vec::new(), HashSet::new());
         for event in report.events {
-            let FeedEvent::Change(Change { session, kind, ts }) = event else {
+            let FeedEvent::Change(Change {
+                session, kind, ts, ..
+            }) = event
+            else {
                 tracing::warn!(?event, "some ends of turns may not be notified");
                 for (session, was) in self.held.drain() {
                     known.extend(was.questions.into_iter().map(|id| (session.clone(), id)));
@@ -123,6 +126,7 @@ mod tests {
         let change = |kind| {
             let session = session.clone();
             FeedEvent::Change(Change {
+                owner: None,
                 session,
                 kind,
                 ts: 0,

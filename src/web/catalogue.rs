@@ -44,6 +44,7 @@ impl Gateway {
             after,
             cwd: None,
             agent: None,
+            owner: None,
             hides_unprompted: true,
             is_archived: Some(false),
             size: PAGE,

@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
+use rejoin::Owner;
 use rejoin::access::Scope;
 
 use crate::bench::plan::Bench;
 use crate::library_args::{Export, Fork, Import, Prune, PruneRules, Search};
 use crate::store::{Bucket, Replicating};
+use crate::tenant_args::TenantLimits;
 use crate::web_args::{Share, Tls, Web};
 
 /// Durable AI agent sessions: leave, come back, and find the turn still running.
@@ -39,6 +41,8 @@ pub enum Command {
         /// Serve /metrics for Prometheus and /ready over HTTP; a bare port means 127.0.0.1
         #[arg(long, value_name = "ADDR")]
         metrics: Option<String>,
+        #[command(flatten)]
+        tenants: TenantLimits,
     },
     /// Be this directory's keeper. Only `detach` calls it
     #[command(hide = true)]
@@ -58,6 +62,9 @@ pub enum Command {
         /// Only the sessions of this folder
         #[arg(long, value_name = "DIR", num_args = 0..=1, default_missing_value = ".")]
         cwd: Option<PathBuf>,
+        /// Only this tenant's sessions
+        #[arg(long, value_name = "NAME")]
+        tenant: Option<Owner>,
         /// Print one JSON object per line
         #[arg(long)]
         json: bool,
@@ -121,7 +128,7 @@ pub enum Command {
     Bench(Bench),
     /// Make a key for signing tokens, and add its public half to a keyring
     Keygen(Keygen),
-    /// Print a token that admits its holder to one session
+    /// Print a token that admits its holder to one session, or to all of one tenant's
     Token(Token),
     /// Print a completion script for a shell
     Completions {
@@ -241,7 +248,12 @@ pub struct Keygen {
 #[derive(Args)]
 pub struct Token {
     /// A session id, or a unique prefix of one in this directory
-    pub session: String,
+    #[arg(required_unless_present = "tenant", conflicts_with = "tenant")]
+    pub session: Option<String>,
+    /// Admit to this tenant's sessions: to list and use them, and with control to create and fork
+    /// them
+    #[arg(long, value_name = "NAME")]
+    pub tenant: Option<Owner>,
     /// The key's id in the server's keyring
     #[arg(long)]
     pub kid: String,

@@ -71,11 +71,20 @@ fn join_server(address: &str, args: &Attach) -> Result<()> {
             .filter(|_| address.contains("://"))
     });
     let (endpoint, known) = match token.as_deref().map(str::trim) {
+        Some(token) if claim(token, "tnt").is_some() => {
+            let endpoint = endpoint.with_token(token);
+            let known = Client::list(&endpoint)?;
+            ensure!(
+                !(known.is_empty() && wanted.is_empty()),
+                "the tenant has no session yet"
+            );
+            (endpoint, known)
+        }
         Some(token) => (
             endpoint.with_token(token),
             vec![
                 rejoin::web::shared_session(token)
-                    .or_else(|| session_of(token))
+                    .or_else(|| claim(token, "sid")?.parse().ok())
                     .context("the token is neither an RXC1 token nor one from `rejoin share`")?,
             ],
         ),
@@ -98,15 +107,14 @@ fn join_server(address: &str, args: &Attach) -> Result<()> {
     converse(attach(endpoint, &session, args)?, Link::Server)
 }
 
-/// The session that a token claims to be for. The server is the one to check that.
-fn session_of(token: &str) -> Option<SessionId> {
+/// What a token says of itself. The server is the one to check that.
+fn claim(token: &str, name: &str) -> Option<String> {
     let claims = base64::engine::general_purpose::URL_SAFE_NO_PAD
         .decode(token.split('.').nth(1)?)
         .ok()?;
-    serde_json::from_slice::<serde_json::Value>(&claims).ok()?["sid"]
-        .as_str()?
-        .parse()
-        .ok()
+    serde_json::from_slice::<serde_json::Value>(&claims).ok()?[name]
+        .as_str()
+        .map(str::to_owned)
 }
 
 fn join_keeper(dir: &Path, args: &Attach) -> Result<()> {

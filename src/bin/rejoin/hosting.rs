@@ -30,11 +30,11 @@ pub fn policy(access: &Access) -> Result<Option<TokenPolicy>> {
 /// A host with these flags, and as yet no agent.
 pub fn builder(
     args: &Serve,
+    mut limits: Limits,
     policy: Option<&TokenPolicy>,
     wraps_agents: bool,
     bucket: impl FnOnce(&str) -> rejoin::Result<Replication>,
 ) -> Result<HostBuilder> {
-    let mut limits = Limits::default();
     limits.cancel_grace = args.cancel_grace;
     if wraps_agents {
         limits.idle_timeout = WRAPPED_IDLE_TIMEOUT;

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use rejoin::Error;
 use rejoin::access::{Actor, Keyring, PrivateKey, TokenBuilder};
+use rejoin::{Error, SessionId};
+use serde_json::json;
 
 use crate::args::{Keygen, Token};
 use crate::sessions;
@@ -36,26 +37,41 @@ pub fn generate(args: &Keygen) -> Result<()> {
     Ok(())
 }
 
-pub fn issue(dir: &Path, args: &Token) -> Result<()> {
-    let session = match sessions::resolve(&sessions::read_only(dir)?, &args.session) {
+fn session_named(dir: &Path, name: &str) -> Result<SessionId> {
+    match sessions::resolve(&sessions::read_only(dir)?, name) {
         // The key may be kept on another machine than the sessions.
         Err(error) if matches!(error.downcast_ref(), Some(Error::UnknownSession)) => {
             crate::report::note(&format!(
                 "warning: no such session is in {}; the id is taken as it is",
                 dir.display()
             ));
-            args.session.parse()?
+            Ok(name.parse()?)
         }
-        found => found?,
+        found => found,
+    }
+}
+
+pub fn issue(dir: &Path, args: &Token) -> Result<()> {
+    let actor = Actor::new(&args.actor);
+    let (builder, mut line) = match &args.tenant {
+        Some(tenant) => (
+            TokenBuilder::for_tenant(tenant, actor),
+            json!({"tenant": tenant}),
+        ),
+        None => {
+            let session = session_named(dir, args.session.as_deref().unwrap_or_default())?;
+            (
+                TokenBuilder::new(&session, actor),
+                json!({"sessionId": session}),
+            )
+        }
     };
-    let builder = TokenBuilder::new(&session, Actor::new(&args.actor)).scope(args.scope);
     let token = builder
+        .scope(args.scope)
         .lifetime(Duration::from_secs(args.ttl))
         .archival(args.archival)
         .sign(&args.kid, &PrivateKey::load(&args.key)?)?;
-    let line = match args.json {
-        true => serde_json::json!({"sessionId": session, "token": token}).to_string(),
-        false => token,
-    };
+    line["token"] = token.as_str().into();
+    let line = if args.json { line.to_string() } else { token };
     Ok(writeln!(io::stdout(), "{line}")?)
 }

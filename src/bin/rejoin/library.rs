@@ -28,6 +28,9 @@ pub fn search(dir: &Path, args: &args::Search) -> Result<()> {
     if let Some(folder) = &args.cwd {
         search = search.cwd(std::path::absolute(folder)?);
     }
+    if let Some(owner) = &args.tenant {
+        search = search.owned_by(owner.clone());
+    }
     if let Some(time) = args.since {
         search = search.since(time);
     }
@@ -176,6 +179,7 @@ pub fn import(source: &Source, args: &args::Import) -> Result<()> {
         Some(path) => Import::new().signed_by(Keyring::load(path)?),
         None => Import::new(),
     };
+    let demands = args.tenant.iter().cloned().fold(demands, Import::owned_by);
     let failed = || format!("cannot import {}", args.file.display());
     let file: Box<dyn Read> = match args.file == Path::new("-") {
         true => Box::new(io::stdin().lock()),

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use clap::{ArgGroup, Args, ValueEnum};
-use rejoin::Retention;
+use rejoin::{Owner, Retention};
 use serde::{Deserialize, Serialize};
 
 #[derive(Args)]
@@ -17,6 +17,9 @@ pub struct Search {
     /// Only the sessions of this folder
     #[arg(long, value_name = "DIR", num_args = 0..=1, default_missing_value = ".")]
     pub cwd: Option<PathBuf>,
+    /// Only this tenant's sessions
+    #[arg(long, value_name = "NAME")]
+    pub tenant: Option<Owner>,
     /// Only what is newer: an age such as 3d, or a time in UTC such as 2026-03-01
     #[arg(long, value_name = "WHEN", value_parser = since)]
     pub since: Option<SystemTime>,
@@ -78,6 +81,9 @@ pub struct Import {
     pub bucket: crate::store::Bucket,
     /// JSON lines or an archive, or - for stdin
     pub file: PathBuf,
+    /// Make it this tenant's, under a new id [default: the id and the tenant that it had]
+    #[arg(long, value_name = "NAME")]
+    pub tenant: Option<Owner>,
     /// Take only an archive that one of these keys has signed
     #[arg(long, value_name = "FILE")]
     pub keyring: Option<PathBuf>,
@@ -161,7 +167,7 @@ fn age(text: &str) -> Result<Duration> {
     Ok(humantime::parse_duration(text)?)
 }
 
-fn size(text: &str) -> Result<u64> {
+pub fn size(text: &str) -> Result<u64> {
     ensure!(
         text.ends_with(char::is_alphabetic),
         "give a unit, as in 5GB"

@@ -7,7 +7,7 @@ use std::time::UNIX_EPOCH;
 use anyhow::Result;
 use bytesize::ByteSize;
 use console::{Alignment, Style, Term, measure_text_width, pad_str, style, truncate_str};
-use rejoin::{Error, Host, SessionId, SessionInfo, SessionState};
+use rejoin::{Error, Host, Owner, SessionId, SessionInfo, SessionState};
 use serde_json::{Value, json};
 
 use crate::sessions::escape_controls;
@@ -54,9 +54,17 @@ impl ShortIds {
     }
 }
 
-pub fn list(source: &Source, cwd: Option<&Path>, as_json: bool) -> Result<()> {
+pub fn list(
+    source: &Source,
+    cwd: Option<&Path>,
+    tenant: Option<Owner>,
+    as_json: bool,
+) -> Result<()> {
     let host = source.open(true)?;
-    let mut sessions = host.list()?;
+    let mut sessions = match tenant {
+        Some(owner) => host.tenant(owner).list()?,
+        None => host.list()?,
+    };
     let cwd = cwd.map(std::path::absolute).transpose()?;
     sessions.retain(|info| cwd.as_ref().is_none_or(|cwd| info.is_in_folder(cwd)));
     let mut out = BufWriter::new(io::stdout().lock());
@@ -108,6 +116,7 @@ pub fn json_line(info: &SessionInfo) -> Value {
         "sessionId": info.id,
         "title": info.title,
         "agent": info.agent,
+        "owner": info.owner,
         "state": info.state,
         "cwd": info.cwd,
         "ts": age.and_then(|age| u64::try_from(age.as_millis()).ok()),

@@ -16,6 +16,7 @@ mod report;
 mod serve;
 mod sessions;
 mod store;
+mod tenant_args;
 mod terminal;
 mod transcript;
 mod web;
@@ -82,10 +83,19 @@ fn run(cli: Cli) -> Result<()> {
         Command::Chat(serve) => attach::new_session(&dir()?, serve),
         Command::Attach(args) => attach::join(&dir()?, args),
         Command::Keeper => keeper::run(&dir()?),
-        Command::Serve { serve, metrics } => serve::run(&dir()?, serve, metrics.as_deref()),
+        Command::Serve {
+            serve,
+            metrics,
+            tenants,
+        } => serve::run(&dir()?, serve, metrics.as_deref(), tenants.limits()),
         Command::Detach { args } => keeper::detach(args),
         Command::Stop => keeper::stop(&dir()?),
-        Command::Ls { bucket, cwd, json } => listing::list(&bucket.or(dir)?, cwd.as_deref(), *json),
+        Command::Ls {
+            bucket,
+            cwd,
+            tenant,
+            json,
+        } => listing::list(&bucket.or(dir)?, cwd.as_deref(), tenant.clone(), *json),
         Command::Log(args) => sessions::log(&args.bucket.or(dir)?, args),
         Command::Search(args) => library::search(&dir()?, args),
         Command::Fork(args) => library::fork(&args.bucket.or(dir)?, args),

@@ -8,7 +8,7 @@ use anyhow::Result;
 use rejoin::agents::{ChildAgent, Counter};
 use rejoin::crossbeam_channel::{self, Receiver, select};
 use rejoin::web::Offer;
-use rejoin::{Replication, Server};
+use rejoin::{Limits, Replication, Server};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::args::Serve;
@@ -18,11 +18,17 @@ use crate::metrics::{self, Readiness};
 /// How often an agent's processes that have no more use are looked for.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-pub fn run(dir: &Path, args: &Serve, metrics: Option<&str>) -> Result<()> {
+pub fn run(dir: &Path, args: &Serve, metrics: Option<&str>, limits: Limits) -> Result<()> {
     let stop = hosting::signals(&[SIGTERM, SIGINT])?;
     hosting::prepare_process();
     let (policy, child) = (hosting::policy(&args.access)?, child_agent(args)?);
-    let builder = hosting::builder(args, policy.as_ref(), child.is_some(), Replication::new)?;
+    let builder = hosting::builder(
+        args,
+        limits,
+        policy.as_ref(),
+        child.is_some(),
+        Replication::new,
+    )?;
     let builder = match &child {
         Some(child) => builder.factory(child.clone()),
         None => builder.agent(COUNTER, Counter::start),

@@ -111,7 +111,10 @@ impl Bucket {
 
 impl Source {
     pub fn open(&self, is_read_only: bool) -> Result<Host> {
-        let builder = Host::builder().read_only(is_read_only);
+        // A tenant's limits are its server's, and do not bind whoever runs the command.
+        let mut limits = rejoin::Limits::default();
+        (limits.sessions_per_owner, limits.bytes_per_owner) = (usize::MAX, u64::MAX);
+        let builder = Host::builder().read_only(is_read_only).limits(limits);
         Ok(match self {
             Self::Directory(dir) => builder.open(dir)?,
             Self::Bucket(settings, cache) => {

@@ -4,10 +4,10 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::id::SessionId;
+use crate::id::{Owner, SessionId};
 
 /// The numbers before the id, and the spaces between them.
-const ID_AT: usize = 46;
+const ID_AT: usize = 63;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Entry {
@@ -35,10 +35,12 @@ pub(crate) struct Hashes {
     cwd: [u32; 2],
     /// 0 for none.
     agent: u32,
+    /// 0 for none.
+    pub(super) owner: u64,
 }
 
 impl Hashes {
-    pub(crate) fn of(cwd: Option<&Path>, agent: Option<&str>) -> Self {
+    pub(crate) fn of(cwd: Option<&Path>, agent: Option<&str>, owner: Option<&Owner>) -> Self {
         let hash = |bytes: &[u8]| crc_fast::crc32_iscsi(bytes).max(1);
         let of_path = |path: &Path| hash(path.components().as_path().as_os_str().as_bytes());
         let both = |cwd: &Path| {
@@ -50,6 +52,7 @@ impl Hashes {
         Self {
             cwd: cwd.map_or([0; 2], both),
             agent: agent.map_or(0, |agent| hash(agent.as_bytes())),
+            owner: owner.map_or(0, Owner::digest),
         }
     }
 
@@ -57,6 +60,7 @@ impl Hashes {
     pub(crate) fn may_match(self, wanted: Self) -> bool {
         (wanted.cwd == [0; 2] || wanted.cwd.iter().any(|hash| self.cwd.contains(hash)))
             && (wanted.agent == 0 || self.agent == 0 || wanted.agent == self.agent)
+            && (wanted.owner == 0 || wanted.owner == self.owner)
     }
 }
 
@@ -85,13 +89,14 @@ impl Entry {
                 Hashes {
                     cwd: [named, resolved],
                     agent,
+                    owner,
                 },
         } = self;
         let state = char::from(*state as u8);
         // Writing to a `Vec` cannot fail.
         drop(writeln!(
             out,
-            "{ts:016x} {state} {named:08x} {resolved:08x} {agent:08x} {id}"
+            "{ts:016x} {state} {named:08x} {resolved:08x} {agent:08x} {owner:016x} {id}"
         ));
     }
 
@@ -111,6 +116,7 @@ impl Entry {
         Some(Hashes {
             cwd: [hash(19)?, hash(28)?],
             agent: hash(37)?,
+            owner: hex(line, 46, 16)?,
         })
     }
 }

@@ -1,7 +1,7 @@
 //! The index on disk, `<dir>/.index/sessions`, which all hosts of a directory share.
 //!
 //! ```text
-//! header | closed sessions, newest first | changes since, oldest first
+//! header | closed sessions, newest first | those with an owner again, by owner | changes since, oldest first
 //! ```
 //!
 //! Changes are appended, and sorted in when they have become many. `flock` on `.index` orders the
@@ -19,9 +19,9 @@ use super::entry::{Entry, Hashes, State, hex};
 use crate::id::SessionId;
 use crate::journal::Map;
 
-const MAGIC: &str = "rejoin-index 1";
-const HEADER_LEN: usize = MAGIC.len() + 5 * 17 + 1;
-/// About 500 changes. Every page reads them all.
+const MAGIC: &str = "rejoin-index 2";
+const HEADER_LEN: usize = MAGIC.len() + 6 * 17 + 1;
+/// About 400 changes. Every page reads them all.
 const CHANGE_BYTES: u64 = 32 << 10;
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
@@ -43,6 +43,7 @@ pub(crate) struct Coverage {
 #[derive(Clone, Copy)]
 struct Header {
     sorted_end: u64,
+    owned_end: u64,
     /// Where the changes ended after the last sorting, which leaves the unsettled ones among them.
     kept_end: u64,
     end: u64,
@@ -163,7 +164,7 @@ impl Index {
         file.write_all_at(&lines, header.end)?;
         header.end += lines.len() as u64;
         file.write_all_at(header.to_text().as_bytes(), 0)?;
-        if header.end - header.kept_end > CHANGE_BYTES.max(header.kept_end - header.sorted_end) {
+        if header.end - header.kept_end > CHANGE_BYTES.max(header.kept_end - header.owned_end) {
             let all = Snapshot::of(file.try_clone()?)?.all()?;
             self.replace(all.into_values().collect(), header.coverage)?;
         }
@@ -173,14 +174,21 @@ impl Index {
     fn replace(&self, mut entries: Vec<Entry>, coverage: Coverage) -> io::Result<()> {
         entries.sort_unstable_by(|a, b| b.order().cmp(&a.order()));
         let mut bytes = vec![0; HEADER_LEN];
-        let [sorted_end, end] = [State::Closed, State::Unsettled].map(|state| {
-            for entry in entries.iter().filter(|entry| entry.state == state) {
-                entry.write(&mut bytes);
-            }
+        let that_are = |state| entries.iter().filter(move |entry| entry.state == state);
+        let mut owned: Vec<_> = that_are(State::Closed).collect();
+        owned.retain(|entry| entry.hashes.owner != 0);
+        // The sort is stable, so each owner's stay newest first.
+        owned.sort_by_key(|entry| entry.hashes.owner);
+        let mut write = |part: &mut dyn Iterator<Item = &Entry>| {
+            part.for_each(|entry| entry.write(&mut bytes));
             bytes.len() as u64
-        });
+        };
+        let sorted_end = write(&mut that_are(State::Closed));
+        let owned_end = write(&mut owned.into_iter());
+        let end = write(&mut that_are(State::Unsettled));
         let header = Header {
             sorted_end,
+            owned_end,
             kept_end: end,
             end,
             coverage,
@@ -234,12 +242,13 @@ impl Header {
     fn to_text(self) -> String {
         let Self {
             sorted_end,
+            owned_end,
             kept_end,
             end,
             coverage: Coverage { modified, checked },
         } = self;
         format!(
-            "{MAGIC} {sorted_end:016x} {kept_end:016x} {end:016x} {modified:016x} {checked:016x}\n"
+            "{MAGIC} {sorted_end:016x} {owned_end:016x} {kept_end:016x} {end:016x} {modified:016x} {checked:016x}\n"
         )
     }
 
@@ -250,16 +259,18 @@ impl Header {
             |number: usize| hex(&text, MAGIC.len() + 1 + number * 17, 16).ok_or_else(damaged);
         let header = Self {
             sorted_end: field(0)?,
-            kept_end: field(1)?,
-            end: field(2)?,
+            owned_end: field(1)?,
+            kept_end: field(2)?,
+            end: field(3)?,
             coverage: Coverage {
-                modified: field(3)?,
-                checked: field(4)?,
+                modified: field(4)?,
+                checked: field(5)?,
             },
         };
         let places = [
             HEADER_LEN as u64,
             header.sorted_end,
+            header.owned_end,
             header.kept_end,
             header.end,
             file.metadata()?.len(),
@@ -287,11 +298,13 @@ impl Snapshot {
 
     /// The latest change of each session that has one. It overrides the sorted part.
     pub(crate) fn changes(&self) -> io::Result<HashMap<SessionId, Entry>> {
-        self.entries(self.header.sorted_end..self.header.end)
+        self.entries(self.header.owned_end..self.header.end)
     }
 
     pub(crate) fn all(&self) -> io::Result<HashMap<SessionId, Entry>> {
-        self.entries(HEADER_LEN as u64..self.header.end)
+        let mut all = self.entries(HEADER_LEN as u64..self.header.sorted_end)?;
+        all.extend(self.changes()?);
+        Ok(all)
     }
 
     /// The sorted entries below `after` that may match `wanted`, newest first.
@@ -300,14 +313,26 @@ impl Snapshot {
         after: Option<(u64, &SessionId)>,
         wanted: Hashes,
     ) -> io::Result<impl Iterator<Item = io::Result<Entry>> + use<'_>> {
-        let bytes = self.bytes(HEADER_LEN as u64..self.header.sorted_end)?;
+        let Header {
+            sorted_end,
+            owned_end,
+            ..
+        } = self.header;
+        let bytes = self.bytes(match wanted.owner {
+            0 => HEADER_LEN as u64..sorted_end,
+            _ => sorted_end..owned_end,
+        })?;
+        let is_reached = |entry: Entry| match entry.hashes.owner {
+            other if wanted.owner != 0 && other != wanted.owner => other > wanted.owner,
+            _ => after.is_none_or(|after| entry.order() < after),
+        };
         let (mut low, mut high) = (0, bytes.len());
-        while let Some(after) = after.filter(|_| low < high) {
+        while low < high {
             let middle = low + (high - low) / 2;
             let start =
                 memchr::memrchr(b'\n', &bytes[low..middle]).map_or(low, |end| low + end + 1);
             let line = lines(&bytes[start..]).next().ok_or_else(damaged)?;
-            if Entry::parse(line).ok_or_else(damaged)?.order() < after {
+            if is_reached(Entry::parse(line).ok_or_else(damaged)?) {
                 high = start;
             } else {
                 low = start + line.len() + 1;
@@ -316,7 +341,12 @@ impl Snapshot {
         let may_match = move |line: &&[u8]| {
             Entry::parse_hashes(line).is_none_or(|hashes| hashes.may_match(wanted))
         };
+        let is_owners = move |line: &&[u8]| {
+            wanted.owner == 0
+                || Entry::parse_hashes(line).is_none_or(|own| own.owner == wanted.owner)
+        };
         Ok(lines(&bytes[low..])
+            .take_while(is_owners)
             .filter(may_match)
             .map(|line| Entry::parse(line).ok_or_else(damaged)))
     }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::listing;
 use super::vouching::{Vouched, is_voucher};
 use crate::access::{AccessRequest, Admission};
-use crate::catalog::{Catalog, Local, Page, PageQuery, Progress, SessionInfo};
+use crate::catalog::{Catalog, Local, Owned, Page, PageQuery, Progress, SessionInfo};
 use crate::error::{Error, Result};
 use crate::host::sessions::Inner;
-use crate::id::SessionId;
+use crate::id::{Owner, SessionId};
 use crate::journal::{Draft, Entry, Journal};
 use crate::replica::Shared;
 
@@ -41,6 +41,7 @@ impl Catalog for InBucket {
             &self.shared,
             &self.cache,
             query.cwd,
+            query.owner,
             after,
             query.size,
             wanted,
@@ -61,6 +62,28 @@ impl Catalog for InBucket {
             Some(loaded) if !loaded.is_copy() => self.cache.info(id),
             _ => listing::info(&self.shared, id),
         }
+    }
+
+    fn owner(&self, id: &SessionId) -> Result<Option<Owner>> {
+        match self.cache.loaded(id) {
+            Some(loaded) => Ok(loaded.created().owner.clone()),
+            None => Ok(self.shared.bucket().live_head(id)?.head.about.owner),
+        }
+    }
+
+    fn owned_by(&self, owner: &Owner) -> Result<Owned> {
+        let stamped = |(id, ts)| {
+            // The head of a session that this host holds is behind.
+            let stamp = self.cache.held(&id).is_none().then_some(ts);
+            (id, stamp)
+        };
+        Ok((self
+            .shared
+            .bucket()
+            .owned_by(owner)?
+            .into_iter()
+            .map(stamped))
+        .collect())
     }
 
     fn verify(&self, id: &SessionId, progress: Progress<'_>) -> Result<u64> {

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use crate::catalog::{Local, Page, Place, SessionInfo, SessionState};
 use crate::error::{Error, Result};
-use crate::id::{Offset, SessionId};
+use crate::id::{Offset, Owner, SessionId};
 use crate::replica::{Head, Shared};
 use crate::session::bounded_title;
 
@@ -34,6 +34,8 @@ fn described(shared: &Shared, id: &SessionId, head: Head) -> Result<SessionInfo>
         is_archived: about.archived,
         title: about.title.as_deref().map(bounded_title),
         agent: about.agent,
+        owner: about.owner,
+        record_bytes: about.record_bytes.unwrap_or(head.bytes),
         cwd: Some(about.cwd),
         updated: UNIX_EPOCH.checked_add(Duration::from_millis(about.ts)),
         high_watermark: Some(Offset(head.high)),
@@ -62,6 +64,7 @@ pub(super) fn page(
     shared: &Shared,
     cache: &Local,
     cwd: Option<&Path>,
+    owner: Option<&Owner>,
     mut after: Option<Place>,
     size: usize,
     wanted: impl Fn(&SessionInfo) -> bool,
@@ -69,7 +72,7 @@ pub(super) fn page(
     let mut sessions = Vec::new();
     for _ in 0..MOST_ROUNDS {
         let from = after.as_ref().map(|place| (place.ts, &place.id));
-        let entries = shared.listed(cwd, from, size + 1)?;
+        let entries = shared.listed(cwd, owner, from, size + 1)?;
         let is_last = entries.len() <= size;
         for entry in entries {
             let info = match entry.head {
@@ -104,9 +107,9 @@ pub(super) fn page(
 }
 
 pub(super) fn all(shared: &Shared, cache: &Local) -> Result<Vec<SessionInfo>> {
-    let mut all = page(shared, cache, None, None, 500, |_| true)?;
+    let mut all = page(shared, cache, None, None, None, 500, |_| true)?;
     while all.next.is_some() {
-        let more = page(shared, cache, None, all.next, 500, |_| true)?;
+        let more = page(shared, cache, None, None, all.next, 500, |_| true)?;
         all.sessions.extend(more.sessions);
         all.next = more.next;
     }

@@ -31,7 +31,8 @@ struct Claims {
 
 /// A capability that gives `grant` on the host `to`, and on no other.
 pub(crate) fn vouch(shared: &Shared, to: &Beat, grant: &Grant) -> Result<String> {
-    if grant.has_expired() {
+    // A voucher names no tenant, so it must name the session that this host found to be the tenant's.
+    if grant.has_expired() || (grant.tenant().is_some() && grant.session().is_none()) {
         return Err(Error::Denied);
     }
     let latest = SystemTime::now() + LIFE;

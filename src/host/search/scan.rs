@@ -12,7 +12,7 @@ use super::items::take;
 use super::streams::{LONGEST_TEXT, Streams};
 use crate::error::{Error, Result};
 use crate::host::sessions::Host;
-use crate::id::{Offset, SessionId};
+use crate::id::{Offset, Owner, SessionId};
 use crate::transcript::Fold;
 
 /// How many records are read between two reports of progress.
@@ -25,6 +25,7 @@ pub struct Search {
     text: String,
     cwd: Option<PathBuf>,
     since: Option<SystemTime>,
+    owner: Option<Owner>,
 }
 
 impl Search {
@@ -35,12 +36,19 @@ impl Search {
             text: text.into(),
             cwd: None,
             since: None,
+            owner: None,
         }
     }
 
     /// Only in the sessions that were created in this folder.
     pub fn cwd(mut self, folder: impl Into<PathBuf>) -> Self {
         self.cwd = Some(folder.into());
+        self
+    }
+
+    /// Only in this owner's sessions. Nobody else's are looked at, or reported as unreadable.
+    pub fn owned_by(mut self, owner: Owner) -> Self {
+        self.owner = Some(owner);
         self
     }
 
@@ -135,7 +143,11 @@ impl Host {
             searched: Searched::default(),
         };
         let mut sessions = Vec::new();
-        for info in self.list()? {
+        let listed = match &search.owner {
+            Some(owner) => self.inner.catalog.list_of(owner)?,
+            None => self.list()?,
+        };
+        for info in listed {
             if let Some(error) = info.error {
                 scan.searched.unreadable.push(error);
             } else if info.ts() >= scan.since && info.is_in(search.cwd.as_deref()) {

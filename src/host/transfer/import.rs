@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{BufRead, BufReader, Read};
 
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use super::line::{self, Header, Line};
@@ -12,10 +13,11 @@ use crate::access::Keyring;
 use crate::error::{Error, Result};
 use crate::host::fork::PROGRESS_STEP;
 use crate::host::sessions::Host;
-use crate::id::{SessionId, TurnId};
+use crate::id::{Owner, SessionId, TurnId};
 use crate::journal::{Draft, Entry, Nesting};
 use crate::json;
 use crate::limits::Limits;
+use crate::random::new_session_id;
 use crate::session::{Created, copy, kind};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -34,6 +36,7 @@ const LATEST_TS: u64 = 253_402_300_799_999;
 #[must_use]
 pub struct Import {
     keyring: Option<Keyring>,
+    owner: Option<Owner>,
 }
 
 impl Import {
@@ -47,11 +50,18 @@ impl Import {
         self.keyring = Some(keyring);
         self
     }
+
+    /// Makes the session this owner's, whatever the file says. It gets a new id, so a file can
+    /// neither take an id nor find out whether one is taken.
+    pub fn owned_by(mut self, owner: Owner) -> Self {
+        self.owner = Some(owner);
+        self
+    }
 }
 
 impl Host {
     /// Stores the session that [`export`](Self::export) wrote as JSON lines or as an archive, under
-    /// the id that it had. `progress` is given the records done and their total.
+    /// the id and the owner that it had. `progress` is given the records done and their total.
     ///
     /// It never overwrites a session, and a failure leaves nothing behind. The session is history
     /// only: its open turns are closed, its waiting prompts are entered as not run, and neither its
@@ -63,16 +73,16 @@ impl Host {
         demands: &Import,
         mut progress: impl FnMut(u64, u64),
     ) -> Result<SessionId> {
-        self.import_from(&mut file, demands.keyring.as_ref(), &mut progress)
+        self.import_from(&mut file, demands, &mut progress)
     }
 
     fn import_from(
         &self,
         file: &mut dyn Read,
-        keyring: Option<&Keyring>,
+        demands: &Import,
         progress: &mut dyn FnMut(u64, u64),
     ) -> Result<SessionId> {
-        let inner = self.writable()?;
+        let (inner, keyring) = (self.writable()?, demands.keyring.as_ref());
         let mut lines = Lines::open(file, self.limits())?;
         if keyring.is_some() && lines.digest.is_none() {
             return Err(Error::invalid(
@@ -80,8 +90,14 @@ impl Host {
             ));
         }
         let header = read_header(&lines.line).map_err(|flaw| lines.flawed(flaw))?;
+        let (id, owner) = match &demands.owner {
+            Some(owner) => (new_session_id()?, Some(owner.clone())),
+            None => (header.session_id, owner_in(&lines.line)),
+        };
+        let arrival = self.expect(&id, owner)?;
         let mut importer = Importer {
-            draft: Draft::new(inner.store(), &header.session_id, &inner.local.options)?,
+            draft: Draft::new(inner.store(), &id, &inner.local.options)?,
+            new_owner: demands.owner.as_ref(),
             limits: self.limits(),
             entered: 0,
         };
@@ -98,16 +114,23 @@ impl Host {
                 Err(flaw @ (Error::Invalid(_) | Error::Limit { .. })) => Err(lines.flawed(flaw)),
                 other => other,
             }?;
+            arrival.check_size(&importer.draft)?;
             if offset.is_multiple_of(PROGRESS_STEP) {
                 progress(offset, header.records);
             }
         }
         let signer = lines.finish(keyring)?;
         copy::finish_import(&importer.draft, signer.as_deref(), self.limits())?;
-        self.publish(&header.session_id, importer.draft)?;
+        self.publish(&id, importer.draft, arrival)?;
         progress(header.records, header.records);
-        Ok(header.session_id)
+        Ok(id)
     }
+}
+
+/// The owner that a file's first record names. Its flaws are found when it is added.
+fn owner_in(line: &[u8]) -> Option<Owner> {
+    let first: Line<'_> = parse(line).ok()?;
+    parse::<Created>(first.payload.get().as_bytes()).ok()?.owner
 }
 
 fn read_header(line: &[u8]) -> Result<Header> {
@@ -245,6 +268,7 @@ impl<'a> Lines<'a> {
 
 struct Importer<'a> {
     draft: Draft,
+    new_owner: Option<&'a Owner>,
     limits: &'a Limits,
     /// How many records have opened something. Open turns are counted only now and then.
     entered: usize,
@@ -267,7 +291,12 @@ impl Importer<'_> {
         {
             return flawed("`turnId` is out of range");
         }
-        let payload = json::clean(line.payload.get(), self.limits.json_depth)?;
+        let mut payload = json::clean(line.payload.get(), self.limits.json_depth)?;
+        if let Some(owner) = self.new_owner.filter(|_| offset == 1) {
+            let mut created: Map<String, Value> = parse(payload.as_bytes())?;
+            created.insert("owner".to_owned(), owner.as_str().into());
+            payload = Value::Object(created).to_string().into();
+        }
         let meta = line
             .meta
             .map(|meta| json::clean(meta.get(), self.limits.json_depth));
@@ -278,7 +307,7 @@ impl Importer<'_> {
         if line.kind == kind::SESSION_UPDATE && !payload.starts_with('{') {
             return flawed("an update must be an object");
         }
-        if offset == 1 && line.kind != kind::RECORD_LOST {
+        if offset == 1 && (line.kind != kind::RECORD_LOST || self.new_owner.is_some()) {
             let created = serde_json::from_str::<Created>(&payload).ok();
             if line.kind != kind::SESSION_CREATED
                 || !created.is_some_and(|created| created.cwd.is_absolute())

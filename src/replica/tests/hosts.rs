@@ -266,6 +266,7 @@ fn a_page_of_the_list_costs_the_same_however_many_sessions_there_are() {
         }
         let node = node(&contents);
         let mut query = PageQuery {
+            owner: None,
             after: None,
             cwd: None,
             agent: None,
@@ -289,6 +290,7 @@ fn a_setup_holds_on_the_next_host_and_is_listed_under_its_folder() {
     let (first, second, third) = (node(&contents), node(&contents), node(&contents));
     let listed_in = |node: &Node, folder: &str| {
         let query = PageQuery {
+            owner: None,
             after: None,
             cwd: Some(folder.as_ref()),
             agent: None,

@@ -16,8 +16,9 @@ use super::life::{AgentEvent, Life};
 use super::setup::Setup;
 use super::wrapper::Launch;
 use crate::error::{Error, Result};
-use crate::id::{Offset, SessionId, TurnId};
+use crate::id::{Offset, Owner, SessionId, TurnId};
 use crate::journal::{Journal, RecordBuf};
+use crate::session::account::Account;
 use crate::session::prompt::Prompt;
 use crate::session::records::copy::ForkPoint;
 use crate::session::records::created::Created;
@@ -37,6 +38,8 @@ pub(crate) type Others = Arc<dyn Fn(&SessionId) -> Result<Arc<Journal>> + Send +
 #[derive(Clone)]
 pub(crate) struct SessionParts {
     pub(crate) created: Arc<Created>,
+    /// Of the session's owner, if it has one.
+    pub(crate) account: Option<Arc<Account>>,
     pub(crate) setup: Arc<Mutex<Setup>>,
     pub(crate) usage: Arc<Usage>,
     /// Whether the latest prompt left its questions to the clients.
@@ -104,6 +107,11 @@ impl Context {
     /// The session's id.
     pub fn session_id(&self) -> &SessionId {
         &self.parts.log.session
+    }
+
+    /// The tenant whose session it is.
+    pub fn owner(&self) -> Option<&Owner> {
+        self.parts.created.owner.as_ref()
     }
 
     /// The session's working directory when this agent was started.

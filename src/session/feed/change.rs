@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use crate::id::{SessionId, TurnId};
+use crate::id::{Owner, SessionId, TurnId};
 use crate::session::prompt::{CancelReason, Outcome};
 
 /// What a [`Feed`](crate::Feed) gives.
@@ -30,6 +30,9 @@ pub enum FeedEvent {
 pub struct Change {
     /// The session.
     pub session: SessionId,
+    /// Whom the session belongs to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
     /// What happened.
     pub kind: ChangeKind,
     pub(crate) ts: u64,

@@ -9,12 +9,26 @@ use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
 use super::change::{Change, ChangeKind, FeedEvent};
-use crate::id::SessionId;
+use crate::id::{Owner, SessionId};
 use crate::threads::{Readiness, unix_millis};
 
 /// One for a host.
 #[derive(Default)]
 pub(crate) struct Publisher(Mutex<State>);
+
+/// Publishes the changes of one session.
+#[derive(Clone)]
+pub(crate) struct Announcer {
+    pub(crate) publisher: Arc<Publisher>,
+    pub(crate) session: SessionId,
+    pub(crate) owner: Option<Owner>,
+}
+
+impl Announcer {
+    pub(crate) fn announce(&self, kind: ChangeKind) {
+        (self.publisher).publish(&self.session, self.owner.as_ref(), kind);
+    }
+}
 
 #[derive(Default)]
 struct State {
@@ -26,6 +40,8 @@ struct State {
 }
 
 struct Queue {
+    /// It hears only of this owner's sessions, if there is one.
+    owner: Option<Owner>,
     changes: VecDeque<Change>,
     /// How many at the front tell what was in progress. They do not count against `capacity`.
     replayed: usize,
@@ -56,9 +72,10 @@ impl Signal {
 }
 
 impl Publisher {
-    pub(crate) fn publish(&self, session: &SessionId, kind: ChangeKind) {
+    pub(crate) fn publish(&self, session: &SessionId, owner: Option<&Owner>, kind: ChangeKind) {
         let change = |kind| Change {
             session: session.clone(),
+            owner: owner.cloned(),
             kind,
             ts: unix_millis(),
         };
@@ -104,7 +121,7 @@ impl Publisher {
         state.queues.values().for_each(|queue| queue.signal.raise());
     }
 
-    pub(super) fn register(&self, capacity: usize) -> (u64, Arc<Signal>) {
+    pub(super) fn register(&self, capacity: usize, owner: Option<Owner>) -> (u64, Arc<Signal>) {
         let (wakeup, ready) = crossbeam_channel::bounded(1);
         let signal = Arc::new(Signal {
             wakeup,
@@ -112,6 +129,7 @@ impl Publisher {
             readiness: Readiness::default(),
         });
         let mut queue = Queue {
+            owner,
             changes: VecDeque::new(),
             replayed: 0,
             capacity: capacity.max(1),
@@ -162,7 +180,7 @@ impl Publisher {
 
 impl State {
     fn send(&mut self, change: &Change) {
-        for queue in self.queues.values_mut() {
+        for queue in self.queues.values_mut().filter(|queue| queue.wants(change)) {
             if queue.is_empty() {
                 queue.signal.raise();
             }
@@ -189,8 +207,13 @@ impl Queue {
         self.changes.is_empty() && self.missed == 0
     }
 
+    fn wants(&self, change: &Change) -> bool {
+        self.owner.is_none() || self.owner == change.owner
+    }
+
     fn replay(&mut self, in_progress: &HashMap<SessionId, Vec<Change>>) {
-        self.changes = in_progress.values().flatten().cloned().collect();
+        let begun = in_progress.values().flatten();
+        self.changes = begun.filter(|change| self.wants(change)).cloned().collect();
         self.replayed = self.changes.len();
     }
 }

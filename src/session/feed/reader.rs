@@ -10,6 +10,7 @@ use crossbeam_channel::{Receiver, select};
 use super::change::FeedEvent;
 use super::publisher::{Publisher, Signal};
 use crate::error::Result;
+use crate::id::Owner;
 use crate::threads::{self, alarm};
 
 /// What happens to all of a host's sessions, in order, from [`Host::feed`](crate::Host::feed).
@@ -25,8 +26,8 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub(crate) fn new(publisher: &Arc<Publisher>, capacity: usize) -> Self {
-        let (id, signal) = publisher.register(capacity);
+    pub(crate) fn new(publisher: &Arc<Publisher>, capacity: usize, owner: Option<Owner>) -> Self {
+        let (id, signal) = publisher.register(capacity, owner);
         Self {
             publisher: Arc::clone(publisher),
             id,

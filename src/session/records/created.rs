@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::kind;
 use super::setup::StoredSetup;
 use crate::error::Result;
+use crate::id::Owner;
 use crate::journal::Journal;
 
 /// An agent's title may be as long as any record, and a list holds many.
@@ -20,6 +21,8 @@ pub(crate) struct Created {
     pub(crate) cwd: PathBuf,
     /// `None` if the host had no agent, or if a repair lost this record.
     pub(crate) agent: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) owner: Option<Owner>,
 }
 
 impl Created {
@@ -28,15 +31,15 @@ impl Created {
             journal.with_record(1, |record| serde_json::from_str(record.payload()).ok())?;
         Ok(stored.unwrap_or_else(|| Self {
             cwd: "/".into(),
-            agent: None,
+            ..Self::default()
         }))
     }
 
     /// With the folder that an editor last moved it to.
     pub(crate) fn as_moved(journal: &Journal) -> Result<Self> {
-        let Self { cwd, agent } = Self::read(journal)?;
-        let cwd = StoredSetup::read(journal, &cwd)?.cwd;
-        Ok(Self { cwd, agent })
+        let created = Self::read(journal)?;
+        let cwd = StoredSetup::read(journal, &created.cwd)?.cwd;
+        Ok(Self { cwd, ..created })
     }
 }
 

@@ -23,7 +23,7 @@ use crate::journal::{Entry, Journal, Nesting, RecordBuf, Taint};
 use crate::json;
 use crate::limits::Limits;
 use crate::session::feed::change::ChangeKind;
-use crate::session::feed::publisher::Publisher;
+use crate::session::feed::publisher::Announcer;
 use crate::session::interrupted::Interrupted;
 use crate::session::prompt::{Answer, Prompt};
 use crate::session::tool_call::Approval;
@@ -37,7 +37,7 @@ pub(crate) const SUB_SESSION: &str = "rejoin.subSession";
 pub(crate) struct Log {
     pub(crate) session: SessionId,
     pub(crate) journal: Arc<Journal>,
-    feed: Arc<Publisher>,
+    feed: Announcer,
     message_bytes: usize,
     json_depth: usize,
     kinds: Kinds,
@@ -93,12 +93,12 @@ impl Log {
         session: &SessionId,
         journal: Arc<Journal>,
         limits: &Limits,
-        feed: &Arc<Publisher>,
+        feed: &Announcer,
     ) -> Self {
         Self {
             session: session.clone(),
             journal,
-            feed: Arc::clone(feed),
+            feed: feed.clone(),
             message_bytes: limits.message_bytes,
             json_depth: limits.json_depth,
             kinds: Kinds::default(),
@@ -109,7 +109,7 @@ impl Log {
     }
 
     pub(crate) fn announce(&self, change: ChangeKind) {
-        self.feed.publish(&self.session, change);
+        self.feed.announce(change);
     }
 
     /// A record that gives the session its title, unless a client has.

@@ -18,7 +18,7 @@ use crate::journal::Journal;
 use crate::json;
 use crate::limits::Limits;
 use crate::session::feed::change::ChangeKind;
-use crate::session::feed::publisher::Publisher;
+use crate::session::feed::publisher::Announcer;
 use crate::session::meters::Meters;
 use crate::session::tool_call::{Approval, ToolCall};
 use crate::session::usage::Lease;
@@ -37,7 +37,7 @@ pub(crate) struct Subscribers {
     pub(super) session: SessionId,
     pub(super) journal: Arc<Journal>,
     pub(super) meters: Arc<Meters>,
-    feed: Arc<Publisher>,
+    feed: Announcer,
     request_bytes: Quota,
     approval_timeout: Duration,
     state: Mutex<State>,
@@ -131,13 +131,13 @@ impl Subscribers {
         journal: &Arc<Journal>,
         limits: &Limits,
         meters: &Arc<Meters>,
-        feed: &Arc<Publisher>,
+        feed: &Announcer,
     ) -> Arc<Self> {
         Arc::new(Self {
             session: session.clone(),
             journal: Arc::clone(journal),
             meters: Arc::clone(meters),
-            feed: Arc::clone(feed),
+            feed: feed.clone(),
             request_bytes: Quota::new("bytes of open requests to clients", limits.message_bytes),
             approval_timeout: limits.approval_timeout,
             state: Mutex::default(),
@@ -151,7 +151,7 @@ impl Subscribers {
         if outgoing.is_question() {
             let is_form = outgoing.is_form();
             let opened = ChangeKind::QuestionOpened { id, is_form };
-            self.feed.publish(&self.session, opened);
+            self.feed.announce(opened);
         }
         state.alert(&outgoing);
         state.outgoing.insert(id, outgoing);
@@ -161,7 +161,7 @@ impl Subscribers {
     fn note_closed(&self, outgoing: &Outgoing) {
         if outgoing.is_question() {
             let closed = ChangeKind::QuestionClosed { id: outgoing.id };
-            self.feed.publish(&self.session, closed);
+            self.feed.announce(closed);
         }
     }
 

@@ -36,7 +36,11 @@ impl Launched {
             None => Arc::new(Counting(launch.cancel_grace)),
         };
         Self {
-            server: server.clone().with_agent(factory).hide_unprompted(true),
+            server: server
+                .clone()
+                .with_agent(factory)
+                .hide_unprompted(true)
+                .tenant_folder(launch.cwd()),
             launch,
             child,
             idle_exit: Mutex::new(IDLE_EXIT),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use parking_lot::Mutex;
 use rejoin::web::{Door, Offer};
-use rejoin::{Host, Replication, Server, SessionId};
+use rejoin::{Host, Limits, Replication, Server, SessionId};
 
 use super::launch::Launch;
 use crate::args::Serve;
@@ -55,7 +55,8 @@ impl Storage {
         let policy = hosting::policy(&flags.access)?;
         let bucket =
             |url: &str| Replication::with_variables(url, |name| launch.bucket_variable(name));
-        let host = hosting::builder(flags, policy.as_ref(), true, bucket)?.open(dir)?;
+        let host =
+            hosting::builder(flags, Limits::default(), policy.as_ref(), true, bucket)?.open(dir)?;
         let server = Server::new(host).merge_replay(true);
         Ok(Self {
             settings: Settings::of(flags),
