@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::strings::read_string;
+
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
@@ -65,39 +67,34 @@ pub(super) fn text_of(json: &str) -> Option<Cow<'_, str>> {
 pub(super) struct UsualChunk<'a> {
     pub(super) is_thought: bool,
     pub(super) id: Option<&'a str>,
-    pub(super) text: Cow<'a, str>,
+    pub(super) text: &'a str,
 }
 
 impl<'a> UsualChunk<'a> {
     /// Several times faster than [`Fields`], to which it leaves any other record.
     #[inline]
-    pub(super) fn of(payload: &'a str) -> Option<Self> {
+    pub(super) fn of(payload: &'a str, buffer: &'a mut String) -> Option<Self> {
         const ID: &str = r#","messageId":""#;
-        let is_plain = |text: &str| memchr::memchr2(b'"', b'\\', text.as_bytes()).is_none();
         let rest = payload.strip_prefix(r#"{"sessionUpdate":"agent_"#)?;
         let (is_thought, mut rest) = match rest.strip_prefix(r#"message_chunk""#) {
             Some(rest) => (false, rest),
             None => (true, rest.strip_prefix(r#"thought_chunk""#)?),
         };
-        let mut id = None;
-        if let Some((own, after)) = rest.strip_prefix(ID).and_then(|id| id.split_once('"')) {
-            (id, rest) = (Some(own), after.strip_suffix('}')?);
-        } else if let Some((before, own)) = rest
-            .strip_suffix("\"}")
-            .and_then(|all| all.rsplit_once('"'))
-        {
-            (id, rest) = (Some(own), before.strip_suffix(&ID[..ID.len() - 1])?);
-        } else {
-            rest = rest.strip_suffix('}')?;
-        }
-        let quoted = rest
-            .strip_prefix(r#","content":{"type":"text","text":"#)?
-            .strip_suffix('}')?;
-        let text = match quoted.strip_prefix('"')?.strip_suffix('"')? {
-            inside if is_plain(inside) => inside.into(),
-            _ => Cow::Owned(serde_json::from_str(quoted).ok()?),
+        let id_in = |json: &'a str| {
+            let (id, rest) = json.strip_prefix(ID)?.split_once('"')?;
+            (!id.contains('\\')).then_some((id, rest))
         };
-        id.is_none_or(is_plain).then_some(Self {
+        let mut id = None;
+        if let Some((own, after)) = id_in(rest) {
+            (id, rest) = (Some(own), after);
+        }
+        let rest = rest.strip_prefix(r#","content":{"type":"text","text":""#)?;
+        let (text, rest) = read_string(rest, buffer)?;
+        let mut rest = rest.strip_prefix('}')?;
+        if let Some((own, after)) = id_in(rest) {
+            (id, rest) = (Some(own), after);
+        }
+        (rest == "}").then_some(Self {
             is_thought,
             id,
             text,
@@ -127,7 +124,7 @@ mod tests {
                 json!({"sessionUpdate": name, "content": content, "more": {"text": other}}),
                 json!({"sessionUpdate": name, "content": content, "more": other}),
             ] {
-                if let Some(chunk) = UsualChunk::of(&update.to_string()) {
+                if let Some(chunk) = UsualChunk::of(&update.to_string(), &mut String::new()) {
                     assert!(chunk.is_thought && chunk.text == *text, "{update}");
                     assert_eq!(chunk.id, update.get("messageId").and_then(Value::as_str));
                     taken += 1;

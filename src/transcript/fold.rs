@@ -31,6 +31,8 @@ const LONGEST_TITLE: usize = 4096;
 #[derive(Debug, Default)]
 pub struct Fold {
     speeches: Speeches,
+    /// The latest chunk that had escapes, for its room.
+    unescaped: String,
     /// Oldest first.
     open: Vec<Open>,
     /// The id, title and status of recent calls that are not open.
@@ -48,6 +50,14 @@ struct Open {
 }
 
 impl Fold {
+    /// One whose messages keep no streamed text, for a reader that takes each [`Change::Text`].
+    pub(crate) fn forgetful() -> Self {
+        Self {
+            speeches: Speeches::forgetful(),
+            ..Self::default()
+        }
+    }
+
     /// Takes the next record, and tells `changed` what that does.
     #[inline]
     pub fn push(&mut self, record: &Record<'_>, mut changed: impl FnMut(Change<'_>)) {
@@ -57,7 +67,7 @@ impl Fold {
                 is_thought,
                 id,
                 text,
-            }) = UsualChunk::of(record.payload())
+            }) = UsualChunk::of(record.payload(), &mut self.unescaped)
         {
             let source = Source {
                 voice: if is_thought {
@@ -69,7 +79,7 @@ impl Fold {
                 sub_agent: None,
                 actor: None,
             };
-            return self.speeches.say(record, source, &text, &mut changed);
+            return self.speeches.say(record, source, text, &mut changed);
         }
         self.read(record, &mut changed);
     }

@@ -19,7 +19,7 @@
 //! # Ok::<(), rejoin::Error>(())
 //! ```
 
-// Each file uses only those before it: `text`, `fields`, `content`, `tool_call`, `item`, `change`,
+// Each file uses only those before it: `text`, `strings`, `fields`, `content`, `tool_call`, `item`, `change`,
 // `speech`, `waiting`, `fold`, `stored`, `markdown`.
 mod change;
 mod content;
@@ -29,6 +29,7 @@ mod item;
 mod markdown;
 mod speech;
 mod stored;
+pub(crate) mod strings;
 mod text;
 mod tool_call;
 mod waiting;

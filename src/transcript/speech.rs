@@ -32,7 +32,10 @@ pub(super) struct Source<'a> {
 
 /// One for each turn and sub-agent that is speaking, oldest first.
 #[derive(Debug, Default)]
-pub(super) struct Speeches(Vec<Speech>);
+pub(super) struct Speeches {
+    open: Vec<Speech>,
+    is_forgetful: bool,
+}
 
 #[derive(Debug)]
 struct Speech {
@@ -44,11 +47,19 @@ struct Speech {
     /// The offset of its first piece.
     began: u64,
     colours: ColourFilter,
+    is_forgetful: bool,
 }
 
 impl Speeches {
+    pub(super) fn forgetful() -> Self {
+        Self {
+            open: Vec::new(),
+            is_forgetful: true,
+        }
+    }
+
     pub(super) fn items(&self) -> impl Iterator<Item = &Item> {
-        self.0.iter().map(|speech| &speech.item)
+        self.open.iter().map(|speech| &speech.item)
     }
 
     #[inline]
@@ -86,7 +97,7 @@ impl Speeches {
     /// Ends those for which `is_over` holds, given the item and its sub-agent.
     pub(super) fn end(&mut self, is_over: impl Fn(&Item, Option<&str>) -> bool, sink: Sink<'_>) {
         let is_over = |speech: &mut Speech| is_over(&speech.item, speech.sub_agent.as_deref());
-        for speech in self.0.extract_if(.., is_over) {
+        for speech in self.open.extract_if(.., is_over) {
             speech.end(sink);
         }
     }
@@ -97,11 +108,11 @@ impl Speeches {
         F: FnMut(Change<'_>) + ?Sized,
     {
         let same_speaker = |speech: &Speech| speech.is_by(record.turn(), source.sub_agent);
-        let place = match self.0.iter().position(same_speaker) {
-            Some(at) if self.0[at].is_of(source) && !self.0[at].is_full(record) => at,
+        let place = match self.open.iter().position(same_speaker) {
+            Some(at) if self.open[at].is_of(source) && !self.open[at].is_full(record) => at,
             earlier => self.begin(record, source, earlier, &mut |change| sink(change)),
         };
-        &mut self.0[place]
+        &mut self.open[place]
     }
 
     /// Returns the new one's place. `earlier` is that of the speaker's last.
@@ -114,8 +125,8 @@ impl Speeches {
         sink: Sink<'_>,
     ) -> usize {
         let mut carried = None;
-        if let Some(place) = earlier.or((self.0.len() >= MOST_SPEAKERS).then_some(0)) {
-            let mut ended = self.0.remove(place);
+        if let Some(place) = earlier.or((self.open.len() >= MOST_SPEAKERS).then_some(0)) {
+            let mut ended = self.open.remove(place);
             if earlier.is_some() && ended.is_of(source) {
                 carried = Some((ended.began, std::mem::take(&mut ended.colours)));
             }
@@ -135,7 +146,7 @@ impl Speeches {
         let item = Item::new(record, body);
         sink(Change::Began(&item));
         let (began, colours) = carried.unwrap_or((record.offset().get(), ColourFilter::default()));
-        self.0.push(Speech {
+        self.open.push(Speech {
             item,
             voice: source.voice,
             id: source.id.map(str::to_owned),
@@ -143,8 +154,9 @@ impl Speeches {
             bytes: 0,
             began,
             colours,
+            is_forgetful: self.is_forgetful,
         });
-        self.0.len() - 1
+        self.open.len() - 1
     }
 }
 
@@ -176,11 +188,16 @@ impl Speech {
 
     #[inline]
     fn add<F: FnMut(Change<'_>) + ?Sized>(&mut self, text: &str, sink: &mut F) {
-        if let Some(blocks) = self.blocks().filter(|_| !text.is_empty()) {
-            append(blocks, text);
-            self.bytes += text.len();
-            sink(Change::Text(&self.item, text));
+        if text.is_empty() {
+            return;
         }
+        if !self.is_forgetful
+            && let Some(blocks) = self.blocks()
+        {
+            append(blocks, text);
+        }
+        self.bytes += text.len();
+        sink(Change::Text(&self.item, text));
     }
 
     fn end(mut self, sink: Sink<'_>) {

@@ -92,15 +92,21 @@ pub(super) struct ColourFilter {
 impl ColourFilter {
     #[inline]
     pub(super) fn pass<'a>(&mut self, chunk: &'a str) -> Cow<'a, str> {
-        if self.held.is_empty() && !chunk.as_bytes().contains(&(ESCAPE as u8)) {
-            return chunk.into();
+        // With no early exit this is vectorized, and most chunks are too short to repay a call.
+        let has_escape = (chunk.bytes()).fold(false, |seen, byte| seen | (byte == ESCAPE as u8));
+        match has_escape || !self.held.is_empty() {
+            true => self.filter(chunk).into(),
+            false => chunk.into(),
         }
+    }
+
+    fn filter(&mut self, chunk: &str) -> String {
         let mut text = self.rest() + chunk;
         let last = text.rfind(ESCAPE);
         if let Some(at) = last.filter(|at| matches!(code(&text[at + 1..]), Code::Unfinished)) {
             self.held = text.split_off(at);
         }
-        without_colours(&text).into_owned().into()
+        without_colours(&text).into_owned()
     }
 
     /// What turned out to be no code, since nothing followed.

@@ -4,8 +4,8 @@ use serde_json::value::RawValue;
 
 use super::found::MatchSource;
 use super::streams::{Speaker, Streams};
-use super::strings::{Strings, unescape};
 use crate::journal::Record;
+use crate::transcript::strings::{Strings, unescape};
 use crate::transcript::{Block, Body, Change, Ending, Item, Note, Part, ToolCall, without_colours};
 
 /// `record` is the one that made the change.
@@ -114,19 +114,16 @@ impl Lines<'_, '_> {
     fn block(&mut self, source: MatchSource, block: &Block) {
         match block {
             Block::Text(text) => self.text(source, text),
-            Block::Other(raw) => self.strings(source, raw, |key| matches!(key, b"text" | b"uri")),
+            Block::Other(raw) => self.strings(source, raw, |key| matches!(key, "text" | "uri")),
         }
     }
 
-    fn strings(&mut self, source: MatchSource, raw: &RawValue, is_text: impl Fn(&[u8]) -> bool) {
-        let mut text = Vec::new();
+    fn strings(&mut self, source: MatchSource, raw: &RawValue, is_text: impl Fn(&str) -> bool) {
+        let mut text = String::new();
         for member in Strings::new(raw.get()).filter(|member| is_text(member.key)) {
             text.clear();
             unescape(member.value, &mut text);
-            self.text(
-                source,
-                simdutf8::basic::from_utf8(&text).unwrap_or_default(),
-            );
+            self.text(source, &text);
         }
     }
 

@@ -194,7 +194,7 @@ impl Scan<'_> {
     }
 
     fn read(&mut self, id: &SessionId, last: u64, streams: &mut Streams<'_>) -> Result<()> {
-        let (mut cursor, mut fold) = (self.host.journal(id)?.cursor(1)?, Fold::default());
+        let (mut cursor, mut fold) = (self.host.journal(id)?.cursor(1)?, Fold::forgetful());
         while cursor.offset() <= last && cursor.has_next() && !self.is_stopped {
             let record = cursor.read()?;
             if record.ts() >= self.since {
