@@ -83,7 +83,7 @@ pub use self::session::{
     RunningTurn, Session, StopReason, Subscription, ToolCall, Turn, Usage, Work, kind,
 };
 pub use self::session::{Change, ChangeKind, Feed, FeedEvent};
-pub use self::session::{OwnerMetrics, OwnerUsage};
+pub use self::session::{LaunchFit, LaunchTag, OwnerMetrics, OwnerUsage};
 pub use self::threads::{on_thread_start, silence_panics};
 #[cfg(feature = "tls")]
 pub use self::transport::TlsIdentity;

@@ -9,7 +9,7 @@ use super::index::entry::{Entry, Hashes, State};
 use crate::error::{Error, Result};
 use crate::id::{Offset, Owner, SessionId};
 use crate::journal::Journal;
-use crate::session::{Created, is_archived, title};
+use crate::session::{Created, LaunchTag, Outcome, is_archived, outlook, title};
 use crate::threads::unix_millis;
 
 /// A record that is younger may be on its way to a backup.
@@ -46,7 +46,17 @@ pub struct SessionInfo {
     pub error: Option<Error>,
     /// How far its backup has got, if a host with a backup has had this directory.
     pub backup: Option<BackupInfo>,
-    pub(crate) was_prompted: bool,
+    /// Whether it has had a turn.
+    pub was_prompted: bool,
+    /// How its last turn to end did so.
+    pub outcome: Option<Outcome>,
+    /// How many prompts wait for their turn.
+    pub queued: usize,
+    /// The session that it was forked from, which may be gone.
+    pub parent: Option<SessionId>,
+    /// How its latest agent was started, if its server [said](crate::Server::launched_as). A shared
+    /// bucket's list leaves it empty.
+    pub launch: LaunchTag,
     /// What counts against its owner's limit, however the session is stored.
     pub(crate) record_bytes: u64,
 }
@@ -124,6 +134,10 @@ impl SessionInfo {
             error: None,
             backup: BackupInfo::read(journal, is_open),
             was_prompted: journal.summary().last_turn > 0,
+            outcome: outlook::last_outcome(journal, is_open),
+            queued: outlook::queued(journal, is_open),
+            parent: outlook::parent(journal),
+            launch: LaunchTag::read(journal).unwrap_or_default(),
         })
     }
 
@@ -144,6 +158,10 @@ impl SessionInfo {
             error: Some(error),
             backup: None,
             was_prompted: false,
+            outcome: None,
+            queued: 0,
+            parent: None,
+            launch: LaunchTag::default(),
         }
     }
 

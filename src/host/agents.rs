@@ -2,9 +2,10 @@
 //! does. None of this is API for others.
 
 use super::sessions::Host;
+use crate::catalog::{Catalog, SessionInfo};
 use crate::error::{Error, Result};
 use crate::id::SessionId;
-use crate::session::AgentId;
+use crate::session::{AgentId, LaunchTag};
 
 #[doc(hidden)]
 impl Host {
@@ -14,6 +15,19 @@ impl Host {
             Some(loaded) => loaded.is_assigned().then(|| loaded.source().id()),
             None => self.inner.env.assignments.agent_of(id),
         }
+    }
+
+    /// The launch that a stored session was last with. It asks no bucket.
+    pub fn launch_of(&self, id: &SessionId) -> Result<LaunchTag> {
+        LaunchTag::read(&*self.inner.local.journal(id)?)
+    }
+
+    /// The sessions that have a turn or a question in this host.
+    pub fn busy(&self) -> Vec<SessionInfo> {
+        let mut sessions = self.inner.registry.all();
+        sessions.retain(|loaded| loaded.open_turns() > 0 || loaded.is_asking());
+        let infos = sessions.iter().map(|own| self.inner.local.info(own.id()));
+        infos.flatten().collect()
     }
 
     /// Whether this host has the session open for writing.

@@ -1,13 +1,14 @@
 //! A session's head: who holds it, where its records are, and what a list says of it.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::id::{Epoch, Owner};
+use crate::id::{Epoch, Owner, SessionId};
 use crate::journal::{Journal, Opening};
-use crate::session::{Created, is_archived, latest_if_any_unfinished, title};
+use crate::session::{Created, Outcome, is_archived, latest_if_any_unfinished, outlook, title};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -90,6 +91,12 @@ pub(crate) struct About {
     pub(crate) asking: bool,
     /// It has turns to close or to resume, if its holder goes.
     pub(crate) unfinished: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) outcome: Option<Outcome>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) queued: Option<NonZeroUsize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) parent: Option<SessionId>,
 }
 
 impl About {
@@ -112,6 +119,9 @@ impl About {
             prompted: summary.last_turn > 0,
             running: !open_turns.is_empty(),
             asking: open_turns.iter().any(|(_, has_question)| *has_question),
+            outcome: outlook::last_outcome(journal, true),
+            queued: NonZeroUsize::new(outlook::queued(journal, true)),
+            parent: outlook::parent(journal),
             unfinished: is_unfinished || (summary.last_turn > 0 && summary.appended > shipped),
         })
     }

@@ -226,6 +226,9 @@ impl Loaded {
         self.assignment.set_source(source);
         self.remember_assignment();
         self.parts.subscribers.revoke_filtered();
+        if source.base().tag.get().is_some() {
+            self.store_soon();
+        }
         Ok(())
     }
 
@@ -240,16 +243,24 @@ impl Loaded {
         );
         drop(setup);
         self.remember_assignment();
+        self.store_soon();
+        Ok(())
+    }
+
+    /// Has the setup and the launch stored, now if that needs no waiting.
+    fn store_soon(&self) {
         self.usage.suspend_fast_path();
         if !self.needs_description() {
             self.judge_unless_copy();
         }
-        Ok(())
     }
 
     /// False if the disk refuses. The setup is in force all the same.
     fn store_setup(&self) -> bool {
-        self.parts.setup.lock().store(&self.parts.log).is_ok()
+        let (source, log) = (self.assignment.source(), &self.parts.log);
+        let tag = source.as_ref().and_then(|source| source.base().tag.get());
+        let mut setup = self.parts.setup.lock();
+        setup.store(log).is_ok() && tag.is_none_or(|tag| log.set_launch(tag).is_ok())
     }
 
     fn remember_assignment(&self) {

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::id::SessionId;
 use crate::jsonrpc::{Lines, Sink, Writes};
-use crate::session::{AgentFactory, AgentId};
+use crate::session::{AgentFactory, AgentId, LaunchTag};
 use crate::threads::Quota;
 
 /// Serves a [`Host`] over the Agent Client Protocol. Clones share their limits.
@@ -86,6 +86,14 @@ impl Server {
             .source
             .beside(factory, host.limits().cancel_grace);
         self.service.source = Arc::new(source);
+        self
+    }
+
+    /// Has each session that goes to this server's agent store `tag`, by which that agent can be
+    /// found again after the process has ended. An agent keeps the first tag that it is given.
+    #[must_use]
+    pub fn launched_as(self, tag: LaunchTag) -> Self {
+        self.service.source.tag.get_or_init(|| tag);
         self
     }
 

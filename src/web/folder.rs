@@ -23,6 +23,19 @@ impl Folder {
         self.0.join(name)
     }
 
+    /// Whoever serves the page holds this lock.
+    pub const SERVING_LOCK: &str = "serving.lock";
+
+    /// Whether some process holds this lock.
+    pub fn is_held(&self, lock: &str) -> bool {
+        File::open(self.path(lock)).is_ok_and(|lock| lock.try_lock_shared().is_err())
+    }
+
+    /// Whether a gateway is running.
+    pub fn is_served(&self) -> bool {
+        self.is_held(Self::SERVING_LOCK)
+    }
+
     pub(super) fn doors(&self) -> PathBuf {
         self.path("doors")
     }

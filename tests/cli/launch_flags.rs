@@ -88,22 +88,30 @@ fn a_listener_serves_only_the_sessions_of_launches_that_asked_for_it() {
 }
 
 #[test]
-fn a_listener_that_only_reads_serves_no_session_of_another_launch() {
-    let world = world_with_a_key();
-    let (mut plain, held) = world.scripted_session();
-    let stored = plain.create();
-    plain.call("session/close", json!({"sessionId": stored}));
-    let stored = world.ok(&["fork", &stored], "");
-    let _reading = launch(&world, &["--read-only", "--socket", "own.sock"]);
+fn a_listener_serves_no_stored_session_but_those_that_its_launch_had_last() {
+    let world = World::new();
+    let (mut plain, private) = world.scripted_session();
+    let mut sharing = launch(&world, &["--socket", "own.sock"]);
+    let (shared, moved) = (sharing.create(), sharing.create());
+    sharing.run(&shared, json!([]));
+    plain.load(&moved);
+    drop((plain, sharing));
+    world.ok(&["stop"], "");
+    let fork = world.ok(&["fork", &shared], "").trim().to_owned();
+
+    let _sharing = launch(&world, &["--socket", "own.sock"]);
     let socket = world.root.path().join("own.sock");
     let mut client = Editor::on_socket(&mut Command::new("cat"), &socket).initialize();
-    assert_eq!(try_load(&mut client, &held)["message"], "attach denied");
-    assert_eq!(try_load(&mut client, stored.trim()), Value::Null);
-    plain.load(stored.trim());
-    assert_eq!(
-        try_load(&mut client, stored.trim())["message"],
-        "attach denied"
-    );
+    // Nor does a terminal hand one over to the listener, for want of another agent.
+    world.output(&["attach", &private], "[]\n");
+    for session in [&private, &moved, &fork] {
+        assert_eq!(try_load(&mut client, session)["message"], "attach denied");
+    }
+    assert_eq!(try_load(&mut client, &shared), Value::Null);
+    assert_eq!(client.run(&shared, json!([["context"]])), "2");
+
+    let refusal = world.fails(&["run", "--read-only", "--socket", "other.sock"]);
+    assert!(refusal.contains("rejoin serve --read-only"), "{refusal}");
 }
 
 #[test]
@@ -172,6 +180,19 @@ fn a_session_that_needs_a_token_does_not_move_to_where_it_needs_none() {
     assert!(world.fails(&["attach", &session]).contains("denied"));
     let other = plain.create();
     assert_eq!(plain.run(&other, json!([["say", "free"]])), "free");
+
+    drop((plain, reading));
+    world.ok(&["stop"], "");
+    let mut plain = launch(&world, &[]);
+    for method in ["session/load", "session/fork", "session/delete"] {
+        let response = plain.call(method, json!({"sessionId": session}));
+        assert_eq!(response["error"]["message"], "attach denied", "{method}");
+    }
+    let mut guarded = launch(&world, GUARDED);
+    let params = json!({"sessionId": session, "_meta": rider});
+    assert!(guarded.call("session/load", params)["error"].is_null());
+    let copy = world.ok(&["fork", &session], "");
+    assert_eq!(try_load(&mut plain, copy.trim()), Value::Null);
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! The command line.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{ArgGroup, Args, Parser, Subcommand};
-use rejoin::Owner;
+use clap::{ArgGroup, Args, FromArgMatches, Parser, Subcommand};
 use rejoin::access::Scope;
+use rejoin::{LaunchTag, Owner};
 
 use crate::bench::plan::Bench;
 use crate::library_args::{Export, Fork, Import, Prune, PruneRules, Search};
@@ -34,6 +34,9 @@ pub enum Command {
     Chat(Serve),
     /// Join a session in the terminal
     Attach(Attach),
+    /// Keep agents' commands and flags by name
+    #[command(subcommand)]
+    Agent(AgentCommand),
     /// Serve ACP in the foreground, on stdio unless --socket or --listen is given
     Serve {
         #[command(flatten)]
@@ -137,7 +140,32 @@ pub enum Command {
     },
 }
 
-#[derive(Args, Default)]
+#[derive(Subcommand)]
+pub enum AgentCommand {
+    /// Store a command and its flags under a name, in place of any that has it
+    #[command(override_usage = "rejoin agent add <NAME> [OPTIONS] -- <COMMAND>...")]
+    #[command(mut_arg("named", |flag| flag.hide(true)))]
+    #[command(mut_arg("agent", |command| command.help("The command of an ACP agent")))]
+    Add {
+        /// What --agent calls it
+        name: String,
+        #[command(flatten)]
+        serve: Box<Serve>,
+    },
+    /// List the named agents
+    Ls {
+        /// Print one JSON object per line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Forget a named agent; its sessions stay
+    Rm {
+        /// Its name
+        name: String,
+    },
+}
+
+#[derive(Args, Clone, Default)]
 #[group(skip)]
 pub struct Serve {
     #[command(flatten)]
@@ -163,6 +191,9 @@ pub struct Serve {
     /// else never]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub idle_exit: Option<Duration>,
+    /// An agent that `rejoin agent add` has named, with its flags
+    #[arg(long = "agent", value_name = "NAME", conflicts_with = "agent")]
+    pub named: Option<String>,
     /// The command of an ACP agent [default: a built-in counter, which needs no model]
     #[arg(last = true, value_name = "AGENT")]
     pub agent: Vec<OsString>,
@@ -210,7 +241,10 @@ pub struct Attach {
     /// Show the whole history in a terminal, and not only its end
     #[arg(long)]
     pub all: bool,
-    /// The agent to start if no keeper is running; its command is never stored
+    /// The named agent to go on with, if the session has none [default: the one that it ran under]
+    #[arg(long = "agent", value_name = "NAME", conflicts_with_all = ["agent", "connect"])]
+    pub named: Option<String>,
+    /// The command to go on with, if the session has no agent; it is never stored
     #[arg(last = true, value_name = "AGENT", conflicts_with = "connect")]
     pub agent: Vec<OsString>,
 }
@@ -282,7 +316,56 @@ fn seconds(text: &str) -> anyhow::Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
+impl Serve {
+    /// Of a flag that is given twice, the later counts.
+    pub fn from_flags(flags: impl IntoIterator<Item = OsString>) -> anyhow::Result<Self> {
+        let command = clap::Command::new("rejoin").no_binary_name(true);
+        let command = command.args_override_self(true).disable_help_flag(true);
+        let parsed = Self::augment_args(command).try_get_matches_from(flags);
+        let matches = parsed.map_err(|error| {
+            let report = error.to_string();
+            let cause = report.split("\n\n").next().unwrap_or_default();
+            let words = cause.trim_start_matches("error: ").split_whitespace();
+            anyhow::anyhow!(Vec::from_iter(words).join(" "))
+        })?;
+        Ok(Self::from_arg_matches(&matches)?)
+    }
+
+    /// Those that decide who gets in and how sessions are stored, in one order.
+    pub fn hosting_args(&self) -> std::io::Result<Vec<OsString>> {
+        let mut args = self.access.to_args()?;
+        args.extend(self.strict.then(|| "--strict".into()));
+        args.extend(self.resume_turns.then(|| "--resume-turns".into()));
+        args.extend(self.prune.to_args().map(Into::into));
+        Ok(args)
+    }
+
+    /// All of the flags again, without the agent.
+    pub fn to_args(&self) -> std::io::Result<Vec<OsString>> {
+        let mut args = self.hosting_args()?;
+        args.extend(self.acp_v2.then(|| "--acp-v2".into()));
+        args.extend(self.merge_replay.then(|| "--merge-replay".into()));
+        for (flag, time) in [
+            ("cancel-grace", self.cancel_grace),
+            ("idle-exit", self.idle_exit),
+        ] {
+            args.extend(time.map(|time| format!("--{flag}={}", time.as_secs_f64()).into()));
+        }
+        Ok(args)
+    }
+
+    /// What a session stores of this agent, if it is launched in `cwd`.
+    pub fn tag(&self, cwd: &Path) -> std::io::Result<LaunchTag> {
+        let tag = LaunchTag::new(&self.agent, cwd, &self.hosting_args()?);
+        Ok((tag.with_name(self.named.clone())).with_listener(self.access.listens()))
+    }
+}
+
 impl Access {
+    pub fn listens(&self) -> bool {
+        self.listen.is_some() || self.socket.is_some()
+    }
+
     /// These flags again, with absolute paths and in one order, for the keeper.
     pub fn to_args(&self) -> std::io::Result<Vec<OsString>> {
         let mut args: Vec<OsString> = self.replicating.to_args().collect();

@@ -6,25 +6,23 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use rejoin::client::{Client, Endpoint, Tail};
-use rejoin::{Error, Host, Offset, SessionId, SessionInfo, SessionState};
+use rejoin::{Host, Offset, SessionId, SessionInfo, SessionState};
 
 use crate::args::{Attach, Log, Serve};
 use crate::chat::{self, Link};
-use crate::hosting::COUNTER;
-use crate::keeper::{Folder, Keeper, Launch, Request};
 use crate::store::{Bucket, Source};
 use crate::transcript::one_line;
-use crate::{listing, sessions, terminal};
+use crate::{listing, named, onward, sessions, terminal};
 
 pub fn new_session(dir: &Path, args: &Serve) -> Result<()> {
+    let args = &named::resolve(dir, args)?;
     ensure!(
         !args.access.read_only,
         "a new session cannot be read-only; `rejoin log` shows an existing one"
     );
     let cwd = std::env::current_dir()?;
-    let (keeper, request) = (Keeper::of(dir), Request::launch(args, &cwd)?);
-    let _held = keeper.open_or_start(&request)?;
-    let client = Client::create(keeper.endpoint(request), cwd)?;
+    let reached = onward::launch(dir, args, &cwd)?;
+    let client = Client::create(reached.endpoint.clone(), cwd)?;
     converse((client, None), Link::Keeper)
 }
 
@@ -130,67 +128,35 @@ fn join_keeper(dir: &Path, args: &Attach) -> Result<()> {
         let (agent, project) = (one_line(agent), listing::folder(cwd));
         crate::report::note(&format!("joining {agent} in {project}"));
     }
-    let cwd = info
-        .cwd
-        .clone()
-        .filter(|cwd| cwd.is_dir())
-        .map_or_else(std::env::current_dir, Ok)?
-        .canonicalize()?;
-    let serve = Serve {
+    let given = Serve {
+        named: args.named.clone(),
         agent: args.agent.clone(),
         ..Serve::default()
     };
-    let launch = (!args.agent.is_empty()).then(|| Launch::new(&serve, &cwd).map(Box::new));
-    let request = Request::Join {
-        session: info.id.to_string(),
-        folder: Folder::at(&cwd)?,
-        agent: info.agent.clone(),
-        launch: launch.transpose()?,
-    };
-    let keeper = Keeper::of(dir);
-    if let Some((_held, _)) = keeper
-        .open(&request)?
-        .filter(|(_, reply)| reply.has_session)
-    {
-        let joined = attach(keeper.endpoint(request), &info.id, args).context("cannot attach")?;
+    if let Some(reached) = onward::reach(dir, &info, &given)? {
+        let joined = attach(reached.endpoint.clone(), &info.id, args).context("cannot attach")?;
         return converse(joined, Link::Keeper);
     }
-    if info.is_open {
-        return Err(Error::Locked(info.id)).context(
-            "cannot attach; if `rejoin serve` has the session, give its socket with --connect",
-        );
+    let from = match opens_at_tail(args) {
+        true => host.transcript(&info.id)?.tail().unwrap_or(Offset::FIRST),
+        false => Offset::FIRST,
+    };
+    if from > Offset::FIRST {
+        crate::report::note(&format!("[earlier messages: rejoin log {}]", info.id));
     }
-    if args.agent.is_empty() && info.agent.as_deref().is_some_and(|agent| agent != COUNTER) {
-        let from = match opens_at_tail(args) {
-            true => host.transcript(&info.id)?.tail().unwrap_or(Offset::FIRST),
-            false => Offset::FIRST,
-        };
-        if from > Offset::FIRST {
-            crate::report::note(&format!("[earlier messages: rejoin log {}]", info.id));
-        }
-        sessions::log(
-            &Source::Directory(dir.to_owned()),
-            &Log {
-                bucket: Bucket::default(),
-                session: info.id.to_string(),
-                from: from.get(),
-                follow: false,
-                json: false,
-            },
-        )?;
-        crate::report::note(&format!(
-            "This session's agent is not running. To go on with it: rejoin attach {} -- AGENT…",
-            info.id
-        ));
-        ensure!(!chat::has_piped_prompt(), "the piped input was not sent");
-        return Ok(());
-    }
-    let request = Request::launch(&serve, &cwd)?;
-    let _held = keeper.open_or_start(&request)?;
-    converse(
-        attach(keeper.endpoint(request), &info.id, args)?,
-        Link::Keeper,
-    )
+    sessions::log(
+        &Source::Directory(dir.to_owned()),
+        &Log {
+            bucket: Bucket::default(),
+            session: info.id.to_string(),
+            from: from.get(),
+            follow: false,
+            json: false,
+        },
+    )?;
+    crate::report::note(&onward::remedy(&info));
+    ensure!(!chat::has_piped_prompt(), "the piped input was not sent");
+    Ok(())
 }
 
 /// Of this folder's sessions, if it has any: the latest that waits for an answer, else that runs,

@@ -11,6 +11,8 @@ mod library;
 mod library_args;
 mod listing;
 mod metrics;
+mod named;
+mod onward;
 mod removal;
 mod report;
 mod serve;
@@ -22,11 +24,13 @@ mod transcript;
 mod web;
 mod web_args;
 
-use std::io::{self, Write};
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use rejoin::Error;
 use tracing::level_filters::LevelFilter;
@@ -35,7 +39,7 @@ use crate::args::{Cli, Command};
 use crate::report::{describe, note};
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let (cli, for_agent) = parse();
     // Denials are logged as information, which a keeper's log file should not fill up with.
     let usual = if matches!(cli.command, Command::Serve { .. }) {
         LevelFilter::INFO
@@ -53,7 +57,7 @@ fn main() -> ExitCode {
         .log_internal_errors(false)
         .init();
     rejoin::silence_panics();
-    match run(cli) {
+    match run(cli, for_agent) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
@@ -68,7 +72,27 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(cli: Cli) -> Result<()> {
+/// For a login, an editor runs its agent's command in a terminal with arguments added. After
+/// `run --agent NAME` those are the agent's, and are returned apart.
+fn parse() -> (Cli, Vec<OsString>) {
+    let args = Vec::from_iter(std::env::args_os());
+    let error = match Cli::try_parse_from(&args) {
+        Ok(cli) => return (cli, Vec::new()),
+        Err(error) => error,
+    };
+    if error.kind() == ErrorKind::UnknownArgument && io::stdin().is_terminal() {
+        for (ours, theirs) in (1..args.len()).rev().map(|end| args.split_at(end)) {
+            if let Ok(cli) = Cli::try_parse_from(ours)
+                && matches!(&cli.command, Command::Run(serve) if serve.named.is_some())
+            {
+                return (cli, theirs.to_vec());
+            }
+        }
+    }
+    error.exit()
+}
+
+fn run(cli: Cli, for_agent: Vec<OsString>) -> Result<()> {
     let dir = || -> Result<PathBuf> {
         let dir = cli
             .dir
@@ -79,9 +103,10 @@ fn run(cli: Cli) -> Result<()> {
         )?)
     };
     match &cli.command {
-        Command::Run(serve) => keeper::pipe(&dir()?, serve),
+        Command::Run(serve) => keeper::pipe(&dir()?, serve, for_agent),
         Command::Chat(serve) => attach::new_session(&dir()?, serve),
         Command::Attach(args) => attach::join(&dir()?, args),
+        Command::Agent(command) => named::run(&dir()?, command),
         Command::Keeper => keeper::run(&dir()?),
         Command::Serve {
             serve,

@@ -19,6 +19,8 @@ use crate::metrics::{self, Readiness};
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub fn run(dir: &Path, args: &Serve, metrics: Option<&str>, limits: Limits) -> Result<()> {
+    let args = &crate::named::resolve(dir, args)?;
+    let cwd = std::env::current_dir().unwrap_or_default();
     let stop = hosting::signals(&[SIGTERM, SIGINT])?;
     hosting::prepare_process();
     let (policy, child) = (hosting::policy(&args.access)?, child_agent(args)?);
@@ -34,11 +36,12 @@ pub fn run(dir: &Path, args: &Serve, metrics: Option<&str>, limits: Limits) -> R
         None => builder.agent(COUNTER, Counter::start),
     };
     let server = Server::new(builder.open(dir)?)
+        .launched_as(args.tag(&cwd)?)
         .merge_replay(args.merge_replay)
         .acp_v2(args.acp_v2);
     let listeners = Listeners::start(&server, &args.access, policy)?;
     let offer = Offer {
-        cwd: std::env::current_dir().unwrap_or_default(),
+        cwd,
         server: server.clone(),
     };
     let _door = hosting::door(dir, &server, &args.access, move || vec![offer.clone()])?;

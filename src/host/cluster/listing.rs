@@ -7,7 +7,7 @@ use crate::catalog::{Local, Page, Place, SessionInfo, SessionState};
 use crate::error::{Error, Result};
 use crate::id::{Offset, Owner, SessionId};
 use crate::replica::{Head, Shared};
-use crate::session::bounded_title;
+use crate::session::{LaunchTag, Outcome, bounded_title};
 
 /// A page ends early once this many times its size has been looked at.
 const MOST_ROUNDS: usize = 4;
@@ -43,6 +43,13 @@ fn described(shared: &Shared, id: &SessionId, head: Head) -> Result<SessionInfo>
         error: None,
         backup: None,
         was_prompted: about.prompted,
+        outcome: match about.running && !is_open {
+            true => Some(Outcome::Orphaned),
+            false => about.outcome,
+        },
+        queued: about.queued.filter(|_| is_open).map_or(0, usize::from),
+        parent: about.parent,
+        launch: LaunchTag::default(),
     })
 }
 

@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use super::traits::{AgentFactory, DEFAULT_CANCEL_GRACE, Description};
 use super::wrapper::{Editor, Wrapper};
 use crate::error::{Error, Result};
+use crate::session::records::launch::LaunchTag;
 use crate::threads::{self, Latch, contain};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -32,6 +33,8 @@ pub(crate) struct AgentSource {
     closed: Arc<Latch>,
     /// Called once the description is known.
     pub(crate) on_known: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    /// What its sessions store of it. Only a base has one.
+    pub(crate) tag: OnceLock<LaunchTag>,
 }
 
 #[derive(Default)]
@@ -66,6 +69,7 @@ impl AgentSource {
             state: Mutex::default(),
             closed: Arc::default(),
             on_known: OnceLock::new(),
+            tag: OnceLock::new(),
         }
     }
 

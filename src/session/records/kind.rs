@@ -11,6 +11,9 @@ pub const SESSION_SETTINGS: &str = "session_settings";
 /// The owner's editor has moved the session to `cwd`, or set it up. The record's `meta`, which is
 /// sent to no client, has `additionalDirectories` and `systemPrompt`.
 pub const SESSION_SETUP: &str = "session_setup";
+/// The session has gone to an agent that was started in another way. The record's `meta`, which is
+/// sent to no client, is its [`LaunchTag`](crate::LaunchTag).
+pub const SESSION_LAUNCH: &str = "session_launch";
 /// A client has named the session: `title`. It outranks the agent's titles.
 pub const SESSION_TITLE: &str = "session_title";
 /// A client has archived the session, or brought it back: `archived`.

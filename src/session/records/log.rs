@@ -15,6 +15,7 @@ use super::accepted::{Accepted, abridged};
 use super::boundary::{Boundary, Ending, Origin, Sequel, prompt_chunk};
 use super::kind;
 use super::kinds::Kinds;
+use super::launch::{self, LaunchTag};
 use super::scratch::{with_buffer, with_json};
 use crate::access::Actor;
 use crate::error::{Error, Result};
@@ -338,6 +339,14 @@ impl Log {
 
     pub(crate) fn set_setup(&self, cwd: &Path, fields: &Map<String, Value>) -> Result<Offset> {
         super::setup::write(cwd, fields, |entry| self.write(entry))
+    }
+
+    /// It writes nothing if that is the tag which the session has.
+    pub(crate) fn set_launch(&self, tag: &LaunchTag) -> Result<()> {
+        if LaunchTag::read(&self.journal)? != *tag {
+            launch::write(tag, |entry| self.write(entry))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn settings(&self) -> Result<Map<String, Value>> {

@@ -82,6 +82,17 @@ fn latest_accepted(journal: &Journal) -> Result<Option<(u64, Accepted)>> {
     Ok(Accepted::at(journal, accepted)?.map(|latest| (accepted, latest)))
 }
 
+/// Whether it is sure, from two records, that no prompt waits.
+pub(super) fn is_at_most_one_running(journal: &Journal) -> Result<bool> {
+    let Some((_, latest)) = latest_accepted(journal)? else {
+        return Ok(true);
+    };
+    let oldest = (latest.resumable.map(|own| own.oldest_unfinished))
+        .or(latest.queued.map(|own| own.oldest_unfinished));
+    let is_running = || (journal.open_turns().iter()).any(|(turn, _)| *turn == latest.turn_id);
+    Ok(oldest.is_none_or(|oldest| oldest.is_none() && is_running()))
+}
+
 /// In the order in which they were accepted. It reads from the oldest of them on.
 pub(crate) fn find(journal: &Journal) -> Result<Vec<Unfinished>> {
     scan(journal, true, usize::MAX)

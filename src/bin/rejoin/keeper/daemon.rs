@@ -154,23 +154,16 @@ impl Daemon {
         match request {
             Request::Launch(launch) => {
                 let visit = self.launches.launch(*launch)?;
-                if let Some(listeners) = &*visit.group.listeners.lock() {
-                    reply.notes.clone_from(&listeners.notes);
+                if let Some(listening) = &*visit.group.listeners.lock() {
+                    reply.notes.clone_from(&listening.listeners.notes);
                 }
                 let _unless_sent = self.wake.try_send(());
                 return Ok(Some(visit));
             }
-            Request::Join {
-                session,
-                folder,
-                agent,
-                launch,
-            } => {
-                let (session, launch) = (session.parse()?, launch.map(|launch| *launch));
-                let visit = self
-                    .launches
-                    .join(&session, folder, agent.as_deref(), launch)?;
+            Request::Join { session, wanted } => {
+                let visit = self.launches.join(&session.parse()?, wanted.as_deref());
                 reply.has_session = visit.is_some();
+                reply.has_agent = visit.as_ref().is_some_and(Visit::has_agent);
                 return Ok(visit);
             }
             Request::Remove { session } => {
@@ -190,6 +183,10 @@ impl Daemon {
                 }
             }
             Request::Stop => {
+                for storage in self.launches.storages() {
+                    let busy = storage.host().busy();
+                    reply.sessions.extend(busy.iter().map(listing::json_line));
+                }
                 self.state.lock().is_ending = true;
                 let _unless_sent = self.wake.try_send(());
             }

@@ -8,6 +8,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use rejoin::Server;
 
+use super::launched::Launched;
 use super::storage::Storage;
 use crate::args::Access;
 use crate::hosting::{Listeners, on_loopback_if_bare};
@@ -19,10 +20,37 @@ pub struct Group {
     /// It has no agent. Those of the launches are its clones, so it counts all their connections.
     pub server: Server,
     /// From the first launch on.
-    pub listeners: Mutex<Option<Listeners>>,
+    pub listeners: Mutex<Option<Listening>>,
     /// Connections on the keeper's socket, whether or not they have come to ACP.
     pub visits: AtomicUsize,
     pub last_used: Mutex<Instant>,
+}
+
+pub struct Listening {
+    pub listeners: Listeners,
+    /// The launch whose agent they give to sessions.
+    launched: Option<Arc<Launched>>,
+}
+
+impl Listening {
+    pub fn new(listeners: Listeners, launched: Option<&Arc<Launched>>) -> Self {
+        let launched = launched.filter(|_| !listeners.open.is_empty()).cloned();
+        if let Some(launched) = &launched {
+            launched.users.fetch_add(1, SeqCst);
+        }
+        Self {
+            listeners,
+            launched,
+        }
+    }
+}
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        if let Some(launched) = &self.launched {
+            launched.users.fetch_sub(1, SeqCst);
+        }
+    }
 }
 
 impl Group {

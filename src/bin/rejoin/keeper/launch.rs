@@ -7,8 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::{Args, FromArgMatches};
-use rejoin::Replication;
+use rejoin::{LaunchTag, Replication};
 use serde::{Deserialize, Serialize};
 
 use crate::args::Serve;
@@ -67,6 +66,7 @@ pub struct Launch {
     pub acp_v2: bool,
     /// Those that decide who gets in and how sessions are stored, as on a command line.
     pub flags: Vec<OsString>,
+    pub tag: LaunchTag,
     /// What `--store` reads. They do not make a launch differ.
     bucket_variables: Vec<(String, String)>,
     cwd: OsString,
@@ -118,10 +118,6 @@ impl Launch {
             .agent
             .iter()
             .filter_map(|argument| version(cwd.join(argument)));
-        let mut flags = args.access.to_args()?;
-        flags.extend(args.strict.then(|| "--strict".into()));
-        flags.extend(args.resume_turns.then(|| "--resume-turns".into()));
-        flags.extend(args.prune.to_args().map(Into::into));
         let bucket_variables = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
             .filter(|(name, _)| name.starts_with("AWS_") || name.starts_with("REJOIN_STORE_"));
@@ -131,7 +127,8 @@ impl Launch {
             cancel_grace: args.cancel_grace,
             idle_exit: args.idle_exit,
             acp_v2: args.acp_v2,
-            flags,
+            flags: args.hosting_args()?,
+            tag: args.tag(cwd)?,
             bucket_variables: bucket_variables.collect(),
             cwd: cwd.into(),
             environment,
@@ -143,11 +140,13 @@ impl Launch {
         Path::new(&self.cwd)
     }
 
+    /// Whether `cwd` is still the folder that it was launched in.
+    pub fn has_its_folder(&self) -> bool {
+        Folder::at(self.cwd()).is_ok_and(|present| present == self.folder)
+    }
+
     pub fn parsed_flags(&self) -> Result<Serve> {
-        let command = Serve::augment_args(clap::Command::new("rejoin").no_binary_name(true));
-        Ok(Serve::from_arg_matches(
-            &command.try_get_matches_from(&self.flags)?,
-        )?)
+        Serve::from_flags(self.flags.iter().cloned())
     }
 
     pub fn bucket_variable(&self, name: &str) -> Option<String> {
@@ -169,7 +168,8 @@ impl Launch {
             other.folder,
             &other.files,
             other.cancel_grace,
-        ) && self.lasting_variables().eq(other.lasting_variables())
+        ) && self.tag == other.tag
+            && self.lasting_variables().eq(other.lasting_variables())
     }
 
     fn lasting_variables(&self) -> impl Iterator<Item = &(OsString, OsString)> {

@@ -1,14 +1,16 @@
 //! The agent of one launch.
 
+use std::ffi::OsString;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use rejoin::agents::{ChildAgent, Counter};
-use rejoin::{Agent, AgentFactory, BoxError, Context, Description, Limits, Server};
+use rejoin::{Agent, AgentFactory, BoxError, Context, Description, LaunchFit, Limits, Server};
 
-use super::launch::Launch;
+use super::launch::{Folder, Launch};
+use super::protocol::Wanted;
 use crate::hosting::COUNTER;
 
 pub const IDLE_EXIT: Duration = Duration::from_secs(30 * 60);
@@ -35,17 +37,28 @@ impl Launched {
             Some(child) => Arc::new(child.clone()),
             None => Arc::new(Counting(launch.cancel_grace)),
         };
+        let server = server.clone().with_agent(factory).hide_unprompted(true);
         Self {
             server: server
-                .clone()
-                .with_agent(factory)
-                .hide_unprompted(true)
-                .tenant_folder(launch.cwd()),
+                .tenant_folder(launch.cwd())
+                .launched_as(launch.tag.clone()),
             launch,
             child,
             idle_exit: Mutex::new(IDLE_EXIT),
             users: AtomicUsize::new(0),
         }
+    }
+
+    /// `None` if a session that wants this is not to go on here.
+    pub fn fit(&self, wanted: &Wanted) -> Option<LaunchFit> {
+        let launch = &self.launch;
+        let is_launchs = |cwd: &OsString| Folder::at(cwd.as_ref()).ok() == Some(launch.folder);
+        let is_in_folder = wanted.cwd.as_ref().is_some_and(is_launchs);
+        let is_same_agent =
+            wanted.agent.is_none() || wanted.agent.as_deref() == self.server.agent_name();
+        (wanted.launch)
+            .fit_running(&launch.tag, is_in_folder, is_same_agent)
+            .filter(|fit| Some(*fit) >= wanted.at_least && launch.has_its_folder())
     }
 
     pub fn has_users(&self) -> bool {

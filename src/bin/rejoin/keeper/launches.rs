@@ -11,10 +11,12 @@ use rejoin::web::Offer;
 use rejoin::{Error, Server, SessionId};
 
 use super::files::eventually;
-use super::group::Group;
-use super::launch::{Folder, Launch};
+use super::group::{Group, Listening};
+use super::guards::Guards;
+use super::launch::Launch;
 use super::launched::{IDLE_EXIT, Launched};
-use super::storage::{Settings, Storage};
+use super::protocol::Wanted;
+use super::storage::{Settings, Storage, guarded};
 use crate::hosting::{self, Listeners};
 
 const MOST_LAUNCHES: usize = 256;
@@ -53,6 +55,10 @@ impl Visit {
             group: Arc::clone(group),
             launched: launched.cloned(),
         }
+    }
+
+    pub fn has_agent(&self) -> bool {
+        self.launched.is_some()
     }
 
     fn server(&self) -> &Server {
@@ -120,47 +126,29 @@ impl Launches {
         Ok(visit)
     }
 
-    /// To the session's own launch, else to its host, else to a launch that suits it.
-    pub fn join(
-        &self,
-        session: &SessionId,
-        folder: Folder,
-        agent: Option<&str>,
-        brought: Option<Launch>,
-    ) -> Result<Option<Visit>> {
+    /// To the session's own launch, else to a launch that suits it, else to its host.
+    pub fn join(&self, session: &SessionId, wanted: Option<&Wanted>) -> Option<Visit> {
         let holder = self.storages().into_iter().find(|own| own.has(session));
         let assigned = holder.as_ref().and_then(|own| own.host().agent_of(session));
         let may_serve = |group: &Group| match &holder {
             Some(holder) => Arc::ptr_eq(holder, &group.storage),
             None => !group.access.read_only && !group.access.require_token,
         };
-        let suits = |launched: &Launched| match assigned {
-            Some(assigned) => launched.server.agent_id() == assigned,
-            None => {
-                brought.is_none()
-                    && launched.launch.folder == folder
-                    && agent.is_none_or(|agent| launched.server.agent_name() == Some(agent))
-            }
+        let launches = self.launches_of(may_serve).into_iter();
+        let chosen = match assigned {
+            Some(assigned) => { launches }.find(|own| own.server.agent_id() == assigned),
+            None => (launches.filter_map(|own| Some((own.fit(wanted?)?, own))))
+                .max_by_key(|(fit, _)| *fit)
+                .map(|(_, launched)| launched),
         };
         let tables = self.tables.lock();
-        let mut launches = tables.launches.iter();
-        if let Some((group, launched)) =
-            launches.rfind(|(group, own)| may_serve(group) && suits(own))
-        {
-            return Ok(Some(Visit::begin(group, Some(launched))));
+        let is_chosen = |own| (chosen.as_ref()).is_some_and(|chosen| Arc::ptr_eq(own, chosen));
+        if let Some((group, launched)) = tables.launches.iter().find(|(_, own)| is_chosen(own)) {
+            return Some(Visit::begin(group, Some(launched)));
         }
-        // The one with the fewest flags, since the terminal gave none.
-        let groups = tables
-            .groups
-            .iter()
-            .filter(|group| holder.is_some() && may_serve(group));
-        let visit =
-            (groups.min_by_key(|group| group.flags.len())).map(|group| Visit::begin(group, None));
-        drop(tables);
-        match (visit, brought) {
-            (Some(visit), Some(launch)) => self.find_or_add(&visit.group, launch).map(Some),
-            (visit, _) => Ok(visit),
-        }
+        let mut groups = tables.groups.iter();
+        let group = groups.find(|group| holder.is_some() && may_serve(group))?;
+        Some(Visit::begin(group, None))
     }
 
     fn find_or_open_group(self: &Arc<Self>, launch: &Launch) -> Result<Visit> {
@@ -174,6 +162,10 @@ impl Launches {
             return Ok(visit);
         }
         let flags = launch.parsed_flags()?;
+        ensure!(
+            !(flags.access.read_only && flags.access.listens()),
+            "a launch's listener serves only its own sessions, and a read-only one has none; use `rejoin serve --read-only`"
+        );
         // A keyring that cannot be read must cost no other group its place.
         hosting::policy(&flags.access)?;
         for group in self.groups() {
@@ -287,46 +279,44 @@ impl Launches {
                 alive.is_some_and(|(this, group)| this.is_open_to(&group, session))
             });
         let started = Listeners::start(&server, &group.access, hosting::policy(&group.access)?)?;
-        if let Some(launched) = visit.launched.as_ref().filter(|_| !started.open.is_empty()) {
-            launched.users.fetch_add(1, SeqCst);
-        }
-        *listeners = Some(started);
+        *listeners = Some(Listening::new(started, visit.launched.as_ref()));
         Ok(())
     }
 
-    /// The visit's server. It denies what another launch guards also where no load would notice, as
-    /// in a fork or a delete.
     pub fn server_for(self: &Arc<Self>, visit: &Visit) -> Server {
-        let (this, own) = (Arc::downgrade(self), visit.group.storage.settings.clone());
-        visit.server().clone().only_for(move |session| {
-            this.upgrade()
-                .is_some_and(|this| !(this.storages().iter()).any(|one| one.guards(session, &own)))
-        })
+        let settings = &visit.group.storage.settings;
+        guarded(visit.server(), &self.dir, settings)
     }
 
-    /// A group's listeners serve the sessions of its own launches, and those that are nobody's.
+    /// A group's listeners serve the sessions that its launches have, or had last.
     fn is_open_to(&self, group: &Group, session: &SessionId) -> bool {
-        let is_members =
-            |agent| (self.members(group).iter()).any(|own| own.server.agent_id() == agent);
+        let (storage, members) = (&group.storage, self.members(group));
         let is_elsewhere = (self.storages().iter())
-            .any(|other| !Arc::ptr_eq(other, &group.storage) && other.has(session));
-        !is_elsewhere && (group.storage.host().agent_of(session)).is_none_or(is_members)
+            .any(|other| !Arc::ptr_eq(other, storage) && other.has(session));
+        let is_own = || match storage.host().agent_of(session) {
+            Some(agent) => members.iter().any(|own| own.server.agent_id() == agent),
+            None => (storage.host().launch_of(session))
+                .is_ok_and(|last| members.iter().any(|own| last.was_with(&own.launch.tag))),
+        };
+        !is_elsewhere && is_own() && storage.settings.admit(&self.dir, storage.host(), session)
     }
 
     /// Has the keeper's other hosts let go of a session that one is about to load.
     fn move_to(&self, target: &Settings, session: &SessionId) -> rejoin::Result<()> {
+        let (guards, keyring) = (Guards::of(&self.dir), target.required_keyring.as_deref());
+        if !guards.admit(session, keyring) {
+            return Err(Error::Denied);
+        }
+        if target.is_read_only {
+            return Ok(());
+        }
         for holder in self.storages() {
-            if holder.settings == *target || !holder.has(session) {
-                continue;
-            }
-            if holder.guards(session, target) {
-                return Err(Error::Denied);
-            }
-            if !target.is_read_only && !eventually(DEPARTURE, || holder.host().release(session)) {
+            let is_other = holder.settings != *target && holder.has(session);
+            if is_other && !eventually(DEPARTURE, || holder.host().release(session)) {
                 return Err(Error::Locked(session.clone()));
             }
         }
-        Ok(())
+        Ok(keyring.map_or(Ok(()), |keyring| guards.demand(session, keyring))?)
     }
 
     /// Ends the agents and closes the groups that have had no use for their time, or for any time
@@ -345,11 +335,24 @@ impl Launches {
                 has_process |= launched.stop_unused(patience);
             }
             let is_due = !has_process && group.last_used.lock().elapsed() >= longest;
-            if group.has_clients() || (is_due && !self.close_if_unused(&group)) {
+            if group.has_clients() || (is_due && !self.retire(&group, is_hurried)) {
                 *group.last_used.lock() = Instant::now();
             }
         }
         (shortest / 20).clamp(Duration::from_millis(50), Duration::from_secs(1))
+    }
+
+    /// Like `close_if_unused`, but while the page is served the launches stay, so that it can go on
+    /// with their sessions.
+    fn retire(&self, group: &Arc<Group>, is_hurried: bool) -> bool {
+        if is_hurried || !rejoin::web::Folder::of(&self.dir).is_served() {
+            return self.close_if_unused(group);
+        }
+        let mut listeners = group.listeners.lock();
+        if !group.has_clients() {
+            *listeners = None;
+        }
+        false
     }
 
     /// Returns whether the group is gone.
@@ -405,15 +408,15 @@ impl Launches {
 
 /// The agents that the page may use on the host with these settings.
 fn offers(launches: &Weak<Launches>, settings: &Settings) -> Vec<Offer> {
-    let on_host = |all: Arc<Launches>| all.launches_of(|group| group.storage.settings == *settings);
+    let Some(all) = launches.upgrade() else {
+        return Vec::new();
+    };
     let offer = |launched: Arc<Launched>| Offer {
         cwd: launched.launch.cwd().to_owned(),
-        server: launched.server.clone(),
+        server: guarded(&launched.server, &all.dir, settings),
     };
-    (launches.upgrade().into_iter())
-        .flat_map(on_host)
-        .map(offer)
-        .collect()
+    let on_host = all.launches_of(|group| group.storage.settings == *settings);
+    on_host.into_iter().map(offer).collect()
 }
 
 /// Each may take seconds, so they all go at once.

@@ -5,7 +5,7 @@
 //! flags form a *group*, which has their listeners. The groups that store alike share a *storage*,
 //! which has their `Host`.
 //!
-//! The files, each of which uses only those before it: `files`, `peer`, `launch`, `protocol`,
+//! The files, each of which uses only those before it: `files`, `guards`, `peer`, `launch`, `protocol`,
 //! `launched`, `storage`, `group`, `launches`, `socket`, `daemon`, `connect`, `conversation`, `pipe`,
 //! `stop`.
 
@@ -14,6 +14,7 @@ mod conversation;
 mod daemon;
 mod files;
 mod group;
+mod guards;
 mod launch;
 mod launched;
 mod launches;
@@ -27,7 +28,6 @@ mod storage;
 pub use self::connect::detach;
 pub use self::daemon::run;
 pub use self::files::{Keeper, eventually};
-pub use self::launch::{Folder, Launch};
 pub use self::pipe::pipe;
-pub use self::protocol::Request;
+pub use self::protocol::{Request, Wanted};
 pub use self::stop::stop;

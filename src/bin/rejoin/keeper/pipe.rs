@@ -1,6 +1,7 @@
 //! `rejoin run`: it passes lines between an editor and the keeper. If the keeper dies, it starts
 //! another and loads the editor's sessions there.
 
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
@@ -48,14 +49,16 @@ enum Gone {
     Editor,
 }
 
-pub fn pipe(dir: &Path, args: &Serve) -> Result<()> {
+/// `for_login` is added to the agent's command in a terminal.
+pub fn pipe(dir: &Path, args: &Serve, for_login: Vec<OsString>) -> Result<()> {
+    let args = &crate::named::resolve(dir, args).inspect_err(tell_editor)?;
     let cwd = std::env::current_dir().context("cannot use the working directory")?;
     let launch = Launch::new(args, &cwd)?;
     // For a login, an editor runs the agent's command in a terminal, with arguments added.
     if io::stdin().is_terminal()
         && let Some(mut command) = launch.to_command()
     {
-        return Err(command.exec())
+        return Err(command.args(for_login).exec())
             .with_context(|| format!("cannot run {:?}", command.get_program()));
     }
     let (keeper, request) = (Keeper::of(dir), Request::Launch(Box::new(launch)));
@@ -92,6 +95,9 @@ pub fn pipe(dir: &Path, args: &Serve) -> Result<()> {
 
 /// Editors show a failed `initialize`, and few show stderr.
 fn tell_editor(error: &anyhow::Error) {
+    if io::stdin().is_terminal() {
+        return;
+    }
     let (sender, first) = crossbeam_channel::bounded(1);
     drop(std::thread::Builder::new().spawn(move || {
         let mut line = Vec::new();

@@ -1,14 +1,16 @@
 //! What the keeper is asked before ACP begins: a line of JSON, answered by a line of JSON.
 
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
+use rejoin::{LaunchFit, LaunchTag};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::launch::{Folder, Launch};
+use super::launch::Launch;
 use crate::args::Serve;
 use crate::library_args::PruneRules;
 
@@ -21,12 +23,10 @@ pub enum Request {
     /// ACP follows, with this launch's agent.
     Launch(Box<Launch>),
     /// ACP follows, if the keeper has the session or an agent for it. A session that has no agent
-    /// gets `launch`, else the latest of this name that was launched in this folder.
+    /// gets the launch that is most as `wanted`.
     Join {
         session: String,
-        folder: Folder,
-        agent: Option<String>,
-        launch: Option<Box<Launch>>,
+        wanted: Option<Box<Wanted>>,
     },
     Remove {
         session: String,
@@ -38,6 +38,16 @@ pub enum Request {
     Stop,
 }
 
+/// What a stored session says of its agent.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Wanted {
+    pub launch: LaunchTag,
+    pub cwd: Option<OsString>,
+    pub agent: Option<String>,
+    /// How well a named agent suits it, which the caller would rather start than take less.
+    pub at_least: Option<LaunchFit>,
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct Reply {
     pub error: Option<String>,
@@ -45,7 +55,9 @@ pub struct Reply {
     pub notes: Vec<String>,
     /// Whether a `Join` or a `Remove` has found what it needs here.
     pub has_session: bool,
-    /// Those that were pruned, as `ls --json` shows them.
+    /// Whether a `Join` has found an agent too.
+    pub has_agent: bool,
+    /// Those that were pruned, or whose work a stop cancels, as `ls --json` shows them.
     pub sessions: Vec<serde_json::Value>,
 }
 

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use rejoin::web::{Door, Offer};
 use rejoin::{Host, Limits, Replication, Server, SessionId};
 
+use super::guards::Guards;
 use super::launch::Launch;
 use crate::args::Serve;
 use crate::hosting;
@@ -36,6 +37,18 @@ impl Settings {
             prune: flags.prune.to_args().collect(),
         }
     }
+
+    /// False if the session needs a token that `host`, which has these settings, would not ask for.
+    pub fn admit(&self, dir: &Path, host: &Host, session: &SessionId) -> bool {
+        // One that it holds was checked as it was loaded, and a cancel must not wait for the disk.
+        host.holds(session) || Guards::of(dir).admit(session, self.required_keyring.as_deref())
+    }
+}
+
+/// It denies a guarded session also where no load would notice, as in a fork or a delete.
+pub fn guarded(server: &Server, dir: &Path, settings: &Settings) -> Server {
+    let (dir, settings, host) = (dir.to_owned(), settings.clone(), server.host().clone());
+    (server.clone()).only_for(move |session| settings.admit(&dir, &host, session))
 }
 
 pub struct Storage {
@@ -57,9 +70,10 @@ impl Storage {
             |url: &str| Replication::with_variables(url, |name| launch.bucket_variable(name));
         let host =
             hosting::builder(flags, Limits::default(), policy.as_ref(), true, bucket)?.open(dir)?;
-        let server = Server::new(host).merge_replay(true);
+        let settings = Settings::of(flags);
+        let server = guarded(&Server::new(host).merge_replay(true), dir, &settings);
         Ok(Self {
-            settings: Settings::of(flags),
+            settings,
             door: Mutex::new(hosting::door(dir, &server, &flags.access, offers)?),
             server,
         })
@@ -73,12 +87,6 @@ impl Storage {
     pub fn has(&self, session: &SessionId) -> bool {
         !self.settings.is_read_only
             && (self.host().holds(session) || self.host().agent_of(session).is_some())
-    }
-
-    /// Whether the session needs a token here that a host with those settings would not ask for.
-    pub fn guards(&self, session: &SessionId, from: &Settings) -> bool {
-        let required = &self.settings.required_keyring;
-        required.is_some() && *required != from.required_keyring && self.has(session)
     }
 
     pub fn close(&self, signal: Option<i32>) -> rejoin::Result<()> {

@@ -8,8 +8,6 @@ use qrcode::render::unicode::Dense1x2;
 use qrcode::{EcLevel, QrCode};
 use rejoin::web::Folder;
 
-/// Whoever serves holds it.
-pub const SERVING_LOCK: &str = "serving.lock";
 /// It is written before the lock on it is taken, and so is never read stale.
 const URL_LOCK: &str = "url.lock";
 const URL: &str = "url";
@@ -23,11 +21,9 @@ pub fn publish(folder: &Folder, url: &str) -> Result<File> {
 }
 
 pub fn published(folder: &Folder) -> Option<String> {
-    is_held(folder, URL_LOCK).then(|| fs::read_to_string(folder.path(URL)).ok())?
-}
-
-pub fn is_held(folder: &Folder, lock: &str) -> bool {
-    File::open(folder.path(lock)).is_ok_and(|lock| lock.try_lock_shared().is_err())
+    folder
+        .is_held(URL_LOCK)
+        .then(|| fs::read_to_string(folder.path(URL)).ok())?
 }
 
 /// The link alone goes to stdout, and the QR code only to a terminal.

@@ -9,7 +9,7 @@ use rejoin::web::{self, Address, Folder, Kind, Tokens};
 use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::link::{self, SERVING_LOCK};
+use super::link;
 use super::notify::{self, Notifier};
 use crate::hosting;
 use crate::keeper::eventually;
@@ -32,7 +32,10 @@ pub fn run(dir: &Path, args: &Web) -> Result<()> {
     if args.for_shares {
         return serve_shares(dir, &folder, || stop.recv_timeout(TICK).is_ok());
     }
-    let (wanted, serving) = (folder.open(WANTED_LOCK)?, folder.open(SERVING_LOCK)?);
+    let (wanted, serving) = (
+        folder.open(WANTED_LOCK)?,
+        folder.open(Folder::SERVING_LOCK)?,
+    );
     // Whoever looks at a lock holds it for an instant.
     if !eventually(TICK, || wanted.try_lock().is_ok()) {
         return pair_with_running(&folder, args);
@@ -89,8 +92,9 @@ fn show_pairing(folder: &Folder, url: &str, as_json: bool) -> Result<()> {
 
 fn serve_shares(dir: &Path, folder: &Folder, is_told_to_stop: impl Fn() -> bool) -> Result<()> {
     rustix::process::setsid().context("cannot detach")?;
-    let serving = folder.open(SERVING_LOCK)?;
-    if serving.try_lock().is_err() {
+    let serving = folder.open(Folder::SERVING_LOCK)?;
+    // Whoever looks at a lock holds it for an instant.
+    if !eventually(TICK, || serving.try_lock().is_ok()) {
         return Ok(());
     }
     let address = Address::bind(USUAL_ADDRESS, None, None)
@@ -102,6 +106,6 @@ fn serve_shares(dir: &Path, folder: &Folder, is_told_to_stop: impl Fn() -> bool)
         let holders = Tokens(folder.clone()).holders().unwrap_or_default();
         holders.iter().any(|holder| holder.kind == Kind::Share)
     };
-    while !is_told_to_stop() && has_guests() && !link::is_held(folder, WANTED_LOCK) {}
+    while !is_told_to_stop() && has_guests() && !folder.is_held(WANTED_LOCK) {}
     Ok(())
 }
