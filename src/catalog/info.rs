@@ -21,6 +21,9 @@ const UPLOAD_TIME: Duration = Duration::from_secs(5);
 pub struct SessionInfo {
     /// The session's id.
     pub id: SessionId,
+    /// The id of its latest turn, or 0 if it has none or is listed from a bucket.
+    #[cfg_attr(not(feature = "web"), expect(dead_code))]
+    pub(crate) last_turn: u32,
     /// What it is doing.
     pub state: SessionState,
     /// Whether some host has it open for writing.
@@ -120,6 +123,7 @@ impl SessionInfo {
         };
         Ok(Self {
             id: id.clone(),
+            last_turn: journal.summary().last_turn,
             state,
             is_open,
             is_archived: is_archived(journal)?,
@@ -144,6 +148,7 @@ impl SessionInfo {
     pub(crate) fn damaged(id: &SessionId, error: Error, bytes: u64) -> Self {
         Self {
             id: id.clone(),
+            last_turn: 0,
             state: SessionState::Damaged,
             is_open: false,
             is_archived: false,

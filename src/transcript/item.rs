@@ -297,7 +297,7 @@ impl Item {
     }
 
     /// About how much memory it takes.
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         let len = |text: &Option<String>| text.as_ref().map_or(0, String::len);
         let of_message = |message: &Message| {
             let blocks = message.blocks.iter().map(Block::bytes);

@@ -9,7 +9,7 @@ use super::fold::{Fold, OPEN_BYTES, is_fresh_start};
 use super::item::{Body, Item};
 use super::speech::MESSAGE_RECORDS;
 use crate::error::Result;
-use crate::id::{Offset, TurnId};
+use crate::id::Offset;
 use crate::journal::{Cursor, Journal};
 
 /// How far an item is followed in either direction, in a turn that is longer than this.
@@ -38,9 +38,6 @@ pub struct Transcript {
 pub(crate) struct Page {
     pub(crate) from: u64,
     pub(crate) items: Vec<Item>,
-    /// The highest that a record in or near it names.
-    #[cfg_attr(not(feature = "web"), expect(dead_code))]
-    pub(crate) last_turn: Option<TurnId>,
     /// The first record that describes a question which is still open.
     asked_from: Option<Offset>,
 }
@@ -94,12 +91,24 @@ impl Transcript {
     /// All that is known of a call, however early in that turn it was announced.
     #[cfg(feature = "web")]
     pub(crate) fn call_in_last_turn(&self, id: &str) -> Result<super::tool_call::ToolCall> {
-        let start = self.start_for(self.end, u64::MAX)?;
+        let (_, fold) = self.fold_last(u64::MAX)?;
+        Ok(fold.describe(&serde_json::json!({"toolCallId": id})))
+    }
+
+    /// A cursor at its end, and a fold that can go on from there.
+    #[cfg(feature = "web")]
+    pub(crate) fn follow(&self) -> Result<(Cursor, Fold)> {
+        self.fold_last(REACH)
+    }
+
+    #[cfg(feature = "web")]
+    fn fold_last(&self, reach: u64) -> Result<(Cursor, Fold)> {
+        let start = self.start_for(self.end, reach)?;
         let (mut cursor, mut fold) = (self.journal.cursor(start)?, Fold::default());
         while cursor.offset() < self.end && cursor.has_next() {
             fold.push(&cursor.read()?, |_| {});
         }
-        Ok(fold.describe(&serde_json::json!({"toolCallId": id})))
+        Ok((cursor, fold))
     }
 
     /// The last items that begin before `before`. It has at least one, however large, unless there
@@ -127,7 +136,7 @@ impl Transcript {
             from
         };
         let (mut cursor, mut fold) = (self.journal.cursor(start)?, Fold::default());
-        let (mut shelf, mut last_turn) = (Shelf::default(), None);
+        let mut shelf = Shelf::default();
         let mut keep = |item: Item, from: &mut u64| {
             if (*from..before).contains(&item.offset.get()) {
                 shelf.put(item);
@@ -143,9 +152,7 @@ impl Transcript {
             if cursor.offset() >= before && !fold.open().any(is_wanted) {
                 break;
             }
-            let record = cursor.read()?;
-            last_turn = last_turn.max(record.turn());
-            fold.push(&record, |change| {
+            fold.push(&cursor.read()?, |change| {
                 if let Change::Whole(item) = change {
                     keep(item, &mut from);
                 }
@@ -160,7 +167,6 @@ impl Transcript {
         Ok(Page {
             from,
             items: shelf.items.into_values().collect(),
-            last_turn,
             asked_from,
         })
     }

@@ -1,20 +1,16 @@
-//! What the gateway tells of sessions from the disk: their list with their states, and searches.
+//! What the gateway tells of sessions from the disk: their list, with their states.
 
-use std::collections::{HashMap, HashSet};
-use std::ops::ControlFlow;
+use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
 use super::gateway::Gateway;
 use crate::catalog::{PageQuery, Place, SessionInfo, SessionState};
-use crate::error::{Error, Result};
-use crate::host::Search;
+use crate::error::Result;
 use crate::id::SessionId;
 use crate::session::digest;
 
 const PAGE: usize = 100;
-const MOST_MATCHES: usize = 60;
-const MOST_MATCHES_IN_A_SESSION: usize = 3;
 
 impl Gateway {
     pub(super) fn describe(&self, id: &SessionId) -> Result<Value> {
@@ -26,6 +22,10 @@ impl Gateway {
         let is_shown = (info.was_prompted || info.error.is_some()) && !info.is_archived;
         json!({
             "sessionId": info.id,
+            "lastTurn": info.last_turn,
+            "outcome": info.outcome,
+            "queued": info.queued,
+            "isArchived": info.is_archived,
             "title": info.title,
             "cwd": info.cwd.as_deref().map(|cwd| cwd.to_string_lossy()),
             "agent": info.agent,
@@ -39,14 +39,15 @@ impl Gateway {
     /// The first page also has every session that waits, however old or hidden it is.
     pub(super) fn overview(&self, params: &Value) -> Result<Value> {
         let after = params["cursor"].as_str().map(Place::parse).transpose()?;
-        let is_first = after.is_none();
+        let is_archived = params["archived"] == true;
+        let is_first = after.is_none() && !is_archived;
         let mut page = self.host().page(&PageQuery {
             after,
             cwd: None,
             agent: None,
             owner: None,
             hides_unprompted: true,
-            is_archived: Some(false),
+            is_archived: Some(is_archived),
             size: PAGE,
         })?;
         if is_first {
@@ -75,36 +76,5 @@ impl Gateway {
         }
         result["tag"] = tag.into();
         Ok(result)
-    }
-
-    pub(super) fn search(&self, params: &Value) -> Result<Value> {
-        let text = params["text"].as_str();
-        let search = Search::new(text.ok_or_else(|| Error::invalid("`text` must be a string"))?);
-        let (mut matches, mut counts) = (Vec::new(), HashMap::new());
-        let keep = |found: crate::host::Match| {
-            let count = counts.entry(found.session.clone()).or_insert(0);
-            *count += 1;
-            if *count <= MOST_MATCHES_IN_A_SESSION {
-                let title = self
-                    .host()
-                    .info(&found.session)
-                    .ok()
-                    .and_then(|info| info.title);
-                let (line, range) = (&found.line, found.range);
-                let parts = [
-                    line.get(..range.start),
-                    line.get(range.clone()),
-                    line.get(range.end..),
-                ];
-                matches.push(json!({"sessionId": found.session, "title": title, "offset": found.offset, "line": parts}));
-            }
-            if matches.len() < MOST_MATCHES {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
-            }
-        };
-        self.host().search(&search, keep, |_, _| {})?;
-        Ok(json!({"isCut": matches.len() >= MOST_MATCHES, "matches": matches}))
     }
 }

@@ -11,6 +11,8 @@ use super::tokens::Tokens;
 use crate::catalog::SessionInfo;
 use crate::error::Result;
 use crate::host::Host;
+use crate::id::SessionId;
+use crate::journal::Journal;
 use crate::threads::Quota;
 use crate::transport::Server;
 
@@ -44,6 +46,10 @@ impl Gateway {
 
     pub(super) fn host(&self) -> &Host {
         self.reader.host()
+    }
+
+    pub(super) fn journal(&self, session: &SessionId) -> Result<Arc<Journal>> {
+        Journal::open_read_only(self.host().inner.store(), session)
     }
 
     /// It may wait. A holder that the feed names is asked alone, so that no other can delay it. If

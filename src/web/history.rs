@@ -1,127 +1,152 @@
-//! Draws a page of a session's items as JSON, for a client that opens at the tail and pages upward.
+//! A session's stored items, a page at a time. Each answer is as the records before the client's
+//! `end` leave it, since the client is sent what the later ones change.
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::error::Result;
+use super::items::{self, Size};
+use crate::error::{Error, Result};
+use crate::id::Offset;
 use crate::journal::Journal;
-use crate::transcript::{Block, Body, Ending, Item, Message, Note, Part, ToolCall, Transcript};
+use crate::transcript::{Body, Change, Item, Message, Transcript};
 
-const MOST_ITEMS: usize = 500;
-/// A page has at least one item, however large.
-const MOST_BYTES: usize = 1 << 20;
+const MOST_ITEMS: usize = 200;
+/// Of a page's JSON. It has at least one item, however large.
+const MOST_BYTES: usize = 96 << 10;
+/// Of what is read for a page, and of a message whose pieces are kept on one.
+const MOST_READ_BYTES: usize = 8 << 20;
 
-/// The result's JSON text: the items that begin before `before`, as the records before `end` leave
-/// them. The client follows the records from there on.
-pub(super) fn page(journal: Arc<Journal>, params: &Value) -> Result<String> {
-    let [before, end] = ["before", "end"].map(|name| params[name].as_u64().unwrap_or(u64::MAX));
-    let page = Transcript::new(journal, end).page(before, MOST_ITEMS, MOST_BYTES)?;
-    let items: Vec<Value> = page.items.iter().filter_map(item).collect();
-    let mut result = json!({"from": page.from, "lastTurn": page.last_turn});
-    result["items"] = items.into();
-    Ok(result.to_string())
+/// The items that begin at `from` or later, and before `to`.
+struct Page {
+    from: u64,
+    to: u64,
+    items: Vec<Value>,
 }
 
-fn item(item: &Item) -> Option<Value> {
-    let (kind, data) = match &item.body {
-        Body::Prompt(prompt) => ("user", message(prompt)),
-        Body::Message(own) => ("agent", message(own)),
-        Body::Thought(thought) => ("thought", message(thought)),
-        Body::ToolCall(call) => ("tool", tool_call(call)),
-        Body::Plan(plan) => {
-            let steps = plan.steps.iter();
-            let steps =
-                steps.map(|step| json!({"content": step.text, "status": step.status.as_str()}));
-            let entries = Value::from_iter(steps);
-            (
-                "plan",
-                json!({"planId": plan.id, "entries": entries, "content": plan.text, "isRemoved": plan.is_removed}),
-            )
+/// The page that ends `before` an offset, begins `after` one, or lies `around` a record's item.
+pub(super) fn page(journal: &Arc<Journal>, params: &Value) -> Result<Value> {
+    let transcript = transcript(journal, params);
+    let mut result = json!({"lastTurn": journal.summary().last_turn});
+    let page = if let Some(record) = params["around"].as_u64() {
+        let (offset, position) = locate(journal, record.clamp(1, transcript.end().get()))?;
+        result["found"] = json!({"offset": offset, "position": position});
+        let mut page = backwards(&transcript, offset + 1)?;
+        let later = forwards(&transcript, page.to)?;
+        page.items.extend(later.items);
+        Page {
+            to: later.to,
+            ..page
         }
-        Body::Question(question) => {
-            let options = question.options.iter();
-            let options = options.map(|(id, name)| json!({"optionId": id, "name": name}));
-            let mut data =
-                json!({"title": question.call.title, "options": Value::from_iter(options)});
-            if let Some(verdict) = &question.verdict {
-                data["allowed"] = verdict.is_allowed.into();
-                data["actor"] = json!(verdict.actor);
-                data["choice"] = json!(verdict.choice);
-            }
-            ("decision", data)
-        }
-        Body::Compaction(own) => {
-            let summary = Value::from_iter(own.summary.blocks.iter().map(block));
-            (
-                "compaction",
-                json!({"compactionId": own.id, "status": own.status.as_str(), "summary": summary, "error": own.error}),
-            )
-        }
-        Body::Ending(own) => ("ending", ending(own)?),
-        Body::Note(Note::Forked(_)) => ("forked", Value::Null),
-        Body::Note(Note::Imported) => ("imported", Value::Null),
-        Body::Note(Note::QueueCleared) => ("cleared", Value::Null),
-        Body::Note(Note::Lost) => ("lost", Value::Null),
-        Body::Note(Note::Notice(notice)) => ("notice", json!(notice)),
-        Body::Note(Note::Mode(_) | Note::Title(_)) => return None,
+    } else if let Some(from) = params["after"].as_u64() {
+        forwards(&transcript, from)?
+    } else {
+        backwards(&transcript, params["before"].as_u64().unwrap_or(u64::MAX))?
     };
-    let mut drawn = json!({"offset": item.offset, "ts": item.ts, "turnId": item.turn, "isOpen": item.is_open, "type": kind});
-    drawn["data"] = data;
-    Some(drawn)
+    result["from"] = page.from.into();
+    result["to"] = page.to.into();
+    result["items"] = page.items.into();
+    Ok(result)
 }
 
-fn message(message: &Message) -> Value {
-    let blocks = Value::from_iter(message.blocks.iter().map(block));
-    json!({"messageId": message.id, "actor": message.author, "blocks": blocks})
+/// The item that begins at `offset`, with nothing left out.
+pub(super) fn whole_item(journal: &Arc<Journal>, params: &Value) -> Result<Value> {
+    let offset = Offset::new(params["offset"].as_u64().unwrap_or(0));
+    let found = transcript(journal, params).forwards(offset)?.next();
+    let found = found.transpose()?.filter(|item| item.offset == offset);
+    Ok(json!({"item": found.and_then(|item| items::item(&item, Size::Whole))}))
 }
 
-fn block(block: &Block) -> Value {
-    match block {
-        Block::Text(text) => json!({"type": "text", "text": text}),
-        Block::Other(raw) => raw.get().parse().unwrap_or_default(),
+fn transcript(journal: &Arc<Journal>, params: &Value) -> Transcript {
+    Transcript::new(
+        Arc::clone(journal),
+        params["end"].as_u64().unwrap_or(u64::MAX),
+    )
+}
+
+/// It begins with a message's first piece, without which the others' Markdown cannot be read.
+fn backwards(transcript: &Transcript, before: u64) -> Result<Page> {
+    let to = before.clamp(1, transcript.end().get());
+    let (mut from, mut items, mut bytes) = (to, Vec::new(), 0);
+    // The speakers whose earliest item so far goes on from another.
+    let mut cut = Vec::new();
+    while from > 1 {
+        let stored = transcript.page(from, MOST_ITEMS, MOST_READ_BYTES)?;
+        for item in stored.items.iter().rev() {
+            if let Some(message) = message_of(item) {
+                let speaker = (item.turn, message.author.clone());
+                cut.retain(|other| *other != speaker);
+                cut.extend(message.continues.then_some(speaker));
+            }
+            bytes += add(item, &mut items);
+            let is_full = items.len() >= MOST_ITEMS || bytes >= MOST_BYTES;
+            if is_full && cut.is_empty() || bytes >= MOST_READ_BYTES {
+                items.reverse();
+                return Ok(Page {
+                    from: item.offset.get(),
+                    to,
+                    items,
+                });
+            }
+        }
+        from = stored.from;
+        if cut.is_empty() && !items.is_empty() {
+            break;
+        }
+    }
+    items.reverse();
+    Ok(Page { from, to, items })
+}
+
+fn forwards(transcript: &Transcript, from: u64) -> Result<Page> {
+    let (mut to, mut items, mut bytes) = (transcript.end().get(), Vec::new(), 0);
+    for item in transcript.forwards(Offset::new(from))? {
+        let item = item?;
+        if items.len() >= MOST_ITEMS || bytes >= MOST_BYTES {
+            to = item.offset.get();
+            break;
+        }
+        bytes += add(&item, &mut items);
+    }
+    Ok(Page { from, to, items })
+}
+
+/// Returns the bytes that it adds.
+fn add(item: &Item, page: &mut Vec<Value>) -> usize {
+    let drawn = items::item(item, Size::Brief);
+    let bytes = drawn.as_ref().map_or(0, |drawn| drawn.to_string().len());
+    page.extend(drawn);
+    bytes
+}
+
+fn message_of(item: &Item) -> Option<&Message> {
+    match &item.body {
+        Body::Prompt(own) | Body::Message(own) | Body::Thought(own) => Some(own),
+        _ => None,
     }
 }
 
-/// In ACP's words, as a question has it.
-pub(super) fn tool_call(call: &ToolCall) -> Value {
-    let content = call.content.iter().map(|part| match part {
-        Part::Block(own) => json!({"type": "content", "content": block(own)}),
-        Part::Diff(diff) => {
-            json!({"type": "diff", "path": diff.path, "oldText": diff.old, "newText": diff.new})
+/// The offset of the item that a record is part of, and how many UTF-16 units of its streamed text
+/// came before that record.
+fn locate(journal: &Arc<Journal>, record: u64) -> Result<(u64, usize)> {
+    let (mut cursor, mut fold) = Transcript::new(Arc::clone(journal), record).follow()?;
+    if !cursor.has_next() {
+        return Err(Error::invalid("`around` is past the session's end"));
+    }
+    let mut found = None;
+    fold.push(&cursor.read()?, |change| match change {
+        Change::Text(item, added) => {
+            let units = |text: &str| text.encode_utf16().count();
+            let all = match &item.body {
+                Body::ToolCall(call) => units(&call.streamed),
+                _ => message_of(item).map_or(0, |own| units(&own.text())),
+            };
+            found = Some((item.offset.get(), all.saturating_sub(units(added))));
         }
-        Part::Other(raw) => raw.get().parse().unwrap_or_default(),
+        Change::Began(item) | Change::Block(item, _) | Change::Revised(item) => {
+            found = Some((item.offset.get(), 0));
+        }
+        Change::Whole(_) => {}
     });
-    let mut data = json!({"toolCallId": call.id, "title": call.title, "status": call.status.as_str(), "streamed": call.streamed});
-    data["isAmendment"] = call.is_amendment.into();
-    if !call.content.is_empty() {
-        data["content"] = content.collect();
-    }
-    for (name, raw) in [
-        ("rawInput", &call.input),
-        ("locations", &call.locations),
-        ("rawOutput", &call.raw_output),
-    ] {
-        if let Some(raw) = raw {
-            data[name] = raw.get().parse().unwrap_or_default();
-        }
-    }
-    data
-}
-
-/// In the words of a `turn_completed` record.
-fn ending(ending: &Ending) -> Option<Value> {
-    Some(match ending {
-        Ending::Completed => return None,
-        Ending::Stopped(reason) => json!({"outcome": "completed", "stopReason": reason}),
-        Ending::Cancelled(reason) => json!({"outcome": "cancelled", "reason": reason}),
-        Ending::NotRun(why) => json!({"notRun": why}),
-        Ending::Orphaned { will_resume } => {
-            json!({"outcome": "orphaned", "willResume": will_resume})
-        }
-        Ending::LeftBehind(copy) => json!({"outcome": "orphaned", "closedBy": copy}),
-        Ending::Failed { error, details } => {
-            json!({"outcome": "failed", "error": error, "details": details})
-        }
-    })
+    Ok(found.unwrap_or((record, 0)))
 }

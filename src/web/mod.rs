@@ -7,8 +7,8 @@
 //! holder serves is read from the disk.
 //!
 //! The files, each of which uses only those before it: `folder`, `tokens`, `admission`, `holdings`,
-//! `reports`, `door`, `holders`, `activity`, `watch`, `feeds`, `history`, `gateway`, `catalogue`,
-//! `upstream`, `routing`, `relay`, `address`, `site`.
+//! `reports`, `door`, `holders`, `activity`, `watch`, `feeds`, `items`, `history`, `question`,
+//! `gateway`, `catalogue`, `search`, `following`, `upstream`, `routing`, `pieces`, `relay`, `address`, `site`.
 
 mod activity;
 mod address;
@@ -17,14 +17,18 @@ mod catalogue;
 mod door;
 mod feeds;
 mod folder;
+mod following;
 mod gateway;
 mod history;
 mod holders;
 mod holdings;
+mod items;
+mod pieces;
 mod question;
 mod relay;
 mod reports;
 mod routing;
+mod search;
 mod site;
 mod tokens;
 mod upstream;

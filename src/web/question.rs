@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::history;
+use super::items;
 use crate::error::{Error, Result};
 use crate::journal::{Journal, Record};
 use crate::session::kind;
@@ -23,7 +23,7 @@ pub(super) fn look_up(journal: Arc<Journal>, request: u64) -> Result<Value> {
     let id = id.ok_or_else(|| Error::invalid("`request` is not a permission request's offset"))?;
     let (end, resolved) = resolution(&journal, request)?;
     let call = Transcript::new(journal, end).call_in_last_turn(id)?;
-    Ok(json!({"toolCall": history::tool_call(&call), "resolved": resolved}))
+    Ok(json!({"toolCall": items::tool_call(&call), "resolved": resolved}))
 }
 
 /// The offset before which the request was open, and its `permission_resolved`, or null.

@@ -1,17 +1,19 @@
 //! One client of the gateway: its own methods are answered here, and the rest go upstream.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, select};
 use serde_json::{Value, json};
 
 use super::admission::OneToken;
+use super::following::Following;
 use super::gateway::Gateway;
 use super::routing::{Call, Router};
 use super::upstream::Upstreams;
 use super::watch::{Interest, Watch};
-use super::{history, question};
+use super::{history, pieces, question};
 use crate::access::{AccessRequest, Capability};
 use crate::acp::ConnectionInfo;
 use crate::error::{Error, Result, RpcError};
@@ -49,7 +51,7 @@ pub(super) fn serve(
         policy.adopt(token)?;
     }
     let (to_client, batches) = crossbeam_channel::bounded(1);
-    let upstreams = Upstreams::new(to_client);
+    let upstreams = Upstreams::new(to_client, Following::new(gateway));
     let watch = gateway.feeds.watch();
     let mut relay = Relay {
         gateway: Arc::clone(gateway),
@@ -93,6 +95,7 @@ fn write(
             }
             Some(Err(error)) => return Err(std::io::Error::other(error)),
             _ if batch.is_empty() => {}
+            _ if upstreams.takes_pieces.load(Ordering::Relaxed) => pieces::write(&batch, sink)?,
             _ => sink.write(&batch)?,
         }
         sink.keep_alive()?;
@@ -149,6 +152,8 @@ impl Relay {
         let call = |session| Call::new(id, method, (&text, &params), session);
         if method == "initialize" {
             let offers = params.as_object().map(Offers::of).unwrap_or_default();
+            let takes_pieces = params["_meta"][VENDOR]["pieces"] == true;
+            (self.router.upstreams.takes_pieces).store(takes_pieces, Ordering::Relaxed);
             self.router.offers.get_or_init(|| offers.remote());
             return self.router.send(call(None));
         }
@@ -171,7 +176,17 @@ impl Relay {
                 self.admit(None)?;
                 self.router.send(call(None))?;
             }
-            None => self.router.send(call(Some(self.admit_to(&params)?)))?,
+            None => {
+                let session = self.admit_to(&params)?;
+                let call = call(Some(session.clone()));
+                let following = &self.router.upstreams.following;
+                if call.attaches() {
+                    following.begin(&session, &params["_meta"][VENDOR])?;
+                } else if call.detaches() {
+                    following.end(&session);
+                }
+                self.router.send(call)?;
+            }
         }
         Ok(())
     }
@@ -193,6 +208,10 @@ impl Relay {
         let name = name.ok_or_else(|| Error::invalid("`sessionId` must be a string"))?;
         self.admit(Some(name))?;
         name.parse()
+    }
+
+    fn journal(&self, params: &Value) -> Result<Arc<Journal>> {
+        self.gateway.journal(&self.admit_to(params)?)
     }
 
     fn answer_own(&mut self, method: &str, params: &Value) -> Result<String> {
@@ -222,15 +241,11 @@ impl Relay {
                 entry["isReadFromDisk"] = is_read_from_disk.into();
                 entry
             }
-            "session.history" => {
-                let id = self.admit_to(params)?;
-                let journal = Journal::open_read_only(self.gateway.host().inner.store(), &id)?;
-                return history::page(journal, params);
-            }
+            "session.history" => history::page(&self.journal(params)?, params)?,
+            "session.item" => history::whole_item(&self.journal(params)?, params)?,
             "session.question" => {
-                let id = self.admit_to(params)?;
-                let journal = Journal::open_read_only(self.gateway.host().inner.store(), &id)?;
-                question::look_up(journal, params["request"].as_u64().unwrap_or(0))?
+                let request = params["request"].as_u64().unwrap_or(0);
+                question::look_up(self.journal(params)?, request)?
             }
             _ => return Err(RpcError::method_not_found().into()),
         };

@@ -92,6 +92,14 @@ impl Call {
             way,
         }
     }
+
+    pub(super) fn attaches(&self) -> bool {
+        matches!(self.way, Way::Session(_, Act::Attach { .. }))
+    }
+
+    pub(super) fn detaches(&self) -> bool {
+        matches!(self.way, Way::Session(_, Act::Detach))
+    }
 }
 
 /// Dropping it, which the last worker may do, ends the client's connection.

@@ -4,11 +4,13 @@
 use std::collections::{HashMap, HashSet};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use crossbeam_channel::Sender;
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use super::following::{Due, Following};
 use super::holders::Route;
 use crate::error::{Error, Result};
 use crate::id::SessionId;
@@ -33,6 +35,9 @@ pub(super) struct Upstreams {
     to_client: Sender<Vec<u8>>,
     /// Set when one fails. The client then connects again, and resumes by offset.
     pub(super) broken: Latch,
+    pub(super) following: Following,
+    /// Whether the client joins a long message from pieces.
+    pub(super) takes_pieces: AtomicBool,
     threads: Quota,
     state: Mutex<State>,
 }
@@ -73,10 +78,12 @@ pub(super) struct Use<'a> {
 }
 
 impl Upstreams {
-    pub(super) fn new(to_client: Sender<Vec<u8>>) -> Arc<Self> {
+    pub(super) fn new(to_client: Sender<Vec<u8>>, following: Following) -> Arc<Self> {
         Arc::new(Self {
             to_client,
             broken: Latch::default(),
+            following,
+            takes_pieces: AtomicBool::new(false),
             threads: Quota::new("sessions in use on one connection", MOST_UPSTREAMS),
             state: Mutex::default(),
         })
@@ -204,15 +211,19 @@ impl Upstreams {
 
     fn pass_on(&self, number: u64, mut incoming: Incoming) -> Result<()> {
         let (mut batch, hello_id) = (String::new(), incoming.hello_id.clone());
+        let mut due = Due::default();
         loop {
             let line = incoming.next_line()?;
-            let is_frame = SESSION_FRAMES.iter().any(|head| line.starts_with(head));
-            let translated = || self.translate(number, Heard::in_line(line, &hello_id));
-            match (!is_frame).then(translated).flatten() {
-                Some(changed) => batch += &changed,
-                None => batch.extend([line, "\n"]),
+            if !self.following.takes(line, &mut due, &mut batch) {
+                let is_frame = SESSION_FRAMES.iter().any(|head| line.starts_with(head));
+                let translated = || self.translate(number, Heard::in_line(line, &hello_id));
+                match (!is_frame).then(translated).flatten() {
+                    Some(changed) => batch += &changed,
+                    None => batch.extend([line, "\n"]),
+                }
             }
             if batch.len() >= BATCH_BYTES || !incoming.has_line() {
+                due.write(&mut batch);
                 let lines = std::mem::take(&mut batch).into_bytes();
                 self.to_client.send(lines).map_err(|_| Error::Closed)?;
             }

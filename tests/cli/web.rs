@@ -145,7 +145,8 @@ pub fn share(world: &World, session: &str, scope: &str) -> Value {
         .unwrap()
 }
 
-const METHODS: [&str; 10] = [
+const METHODS: [&str; 11] = [
+    "_rejoin/session.item",
     "_rejoin/watch",
     "_rejoin/session.info",
     "_rejoin/session.history",
@@ -172,9 +173,9 @@ fn each_token_allows_its_own_and_no_more() {
         allowed(&format!("RJS1.{shared}.00").into(), &shared),
         [""; 0]
     );
-    assert_eq!(allowed(&token("read"), &shared), METHODS[..4]);
-    assert_eq!(allowed(&token("approve"), &shared), METHODS[..4]);
-    assert_eq!(allowed(&token("control"), &shared), METHODS[..5]);
+    assert_eq!(allowed(&token("read"), &shared), METHODS[..5]);
+    assert_eq!(allowed(&token("approve"), &shared), METHODS[..5]);
+    assert_eq!(allowed(&token("control"), &shared), METHODS[..6]);
     assert_eq!(allowed(&token("control"), &other), [""; 0]);
     assert_eq!(allowed(&site.pair(), &other), METHODS);
     assert_eq!(site.pair(), Value::Null, "a code works once");

@@ -22,13 +22,15 @@ async function prompt({ sessionId, prompt, _meta }) {
   const text = prompt.at(-1).text;
   for (const step of _meta?.script ?? [text === "hold" ? { hold: true } : { say: `echo: ${text}` }]) {
     if (step.say) say(step.say);
+    for (let at = 0; at < step.stream?.length; at += step.by) say(step.stream.slice(at, at + step.by));
+    if (step.gate) await client.request("_test/gate", { sessionId, name: step.gate });
     if (step.update) update(step.update);
     for (let n = 1; n <= step.count; n += 1) say(`line ${n}`, `m${n}`);
     if (step.ask) say(`chose ${(await client.request("session/request_permission", { sessionId, toolCall: step.ask, options })).outcome.optionId}`);
     const askAll = (calls) => Promise.all(calls.map((toolCall) => client.request("session/request_permission", { sessionId, toolCall, options })));
     if (step.askAll) await askAll(step.askAll);
     if (step.form) say(`got \`${JSON.stringify(await client.request("elicitation/create", { sessionId, mode: "form", ...step.form }))}\``);
-    if (step.fail) throw new Error(step.fail);
+    if (step.fail) throw Object.assign(new Error(step.fail), { data: step.data });
     if (step.hold) return new Promise((resolve) => holds.set(sessionId, () => resolve({ stopReason: "cancelled" })));
   }
   return { stopReason: "end_turn" };

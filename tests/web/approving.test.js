@@ -1,14 +1,13 @@
 // The page approves only what the user meant, and says so when an answer did not count.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { Network, PHONE, World, inspect, see, tap, texts } from "./world.js";
+import { Network, PHONE, World, frames, inspect, see, tap, texts } from "./world.js";
 
 const HOUR_MS = 60 * 60 * 1000;
 const call = (name) => ({ toolCallId: name, title: `Run ${name}`, rawInput: { command: `./${name}.sh` } });
 const card = (page, name) => page.locator(".question", { hasText: `./${name}.sh` });
 const button = (within, name) => within.getByRole("button", { name, exact: true, disabled: false });
 const choices = (world, id) => world.records(id, "permission_resolved").map(({ outcome }) => outcome.optionId);
-const frames = (page) => page.evaluate(() => new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve))));
 const settled = (page) => page.waitForFunction(() => !document.querySelector("[aria-busy=true], .choices:not(.covered) [aria-disabled=true]"));
 
 async function middleOf(locator) {

@@ -2,10 +2,8 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
-import { DESKTOP, PHONE, World, inspect, see, send, tap, texts } from "./world.js";
+import { DESKTOP, PHONE, World, chunk, inspect, see, send, tap, texts, tool } from "./world.js";
 
-const chunk = (sessionUpdate, content) => ({ update: { sessionUpdate, content } });
-const tool = (toolCallId, title, rest) => ({ update: { sessionUpdate: "tool_call", toolCallId, title, ...rest } });
 const plan = (...statuses) => {
   const steps = ["Find where totals are rounded", "Round once, at the end", "Run the tests"];
   return { update: { sessionUpdate: "plan", entries: steps.map((content, n) => ({ content, status: statuses[n], priority: "medium" })) } };

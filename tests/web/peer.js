@@ -12,8 +12,8 @@ export function peer(input, output, handlers) {
       // A request with no handler stays open.
       const result = await handlers[method]?.(params);
       if (id !== undefined && result) send({ id, result });
-    } catch ({ message }) {
-      send({ id, error: { code: -32603, message } });
+    } catch ({ message, data }) {
+      send({ id, error: { code: -32603, message, data } });
     }
   });
   return {

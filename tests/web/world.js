@@ -18,6 +18,9 @@ export const DESKTOP = { viewport: { width: 1280, height: 800 } };
 const browser = await chromium.launch({ executablePath: process.env.CHROMIUM });
 after(() => browser.close());
 
+/** Answers with the source as it is now, so that a change to the page needs no build. */
+const fromDisk = (route) => route.fulfill({ path: fileURLToPath(new URL(`../../src/web/page${new URL(route.request().url()).pathname}`, import.meta.url)) });
+
 export class World {
   dir = mkdtempSync(join(tmpdir(), "rejoin-"));
   #children = [];
@@ -33,6 +36,7 @@ export class World {
     const wrapper = world.#spawn("run", "--", process.execPath, agent);
     world.editor = peer(wrapper.stdout, wrapper.stdin, {
       "session/request_permission": ({ toolCall }) => world.#choice(toolCall.toolCallId).promise,
+      "_test/gate": ({ name }) => world.#choice(name).promise,
       "elicitation/create": ({ message }) => world.#choice(message).promise,
     });
     await world.editor.request("initialize", { protocolVersion: 1, clientCapabilities: { elicitation: { form: {} } } });
@@ -57,6 +61,11 @@ export class World {
   /** The editor answers the question about this tool call, or the form with this message. */
   answer(name, result) {
     this.#choice(name).resolve(typeof result === "string" ? { outcome: { outcome: "selected", optionId: result } } : result);
+  }
+
+  /** Lets the agent go past the script's gate of this name. */
+  pass(name) {
+    this.answer(name, {});
   }
 
   /** The records of one kind in a session's journal. */
@@ -91,7 +100,7 @@ export class World {
   }
 
   async page(link, options = PHONE, prepare = () => {}) {
-    const context = await browser.newContext(options);
+    const context = await browser.newContext({ serviceWorkers: process.env.FROM_DISK ? "block" : "allow", ...options });
     this.#contexts.push(context);
     context.setDefaultTimeout(Number(process.env.PATIENCE_MS ?? 60_000));
     const page = await context.newPage();
@@ -99,6 +108,7 @@ export class World {
     page.on("dialog", (dialog) => this.problems.push(`a dialog: ${dialog.message()}`));
     page.on("console", (message) => /Content Security Policy/.test(message.text()) && this.problems.push(message.text()));
     page.on("request", (request) => request.url().startsWith(this.url) || this.problems.push(`a request for ${request.url()}`));
+    if (process.env.FROM_DISK) await context.route(/\.(m?js|css)$/, fromDisk);
     await prepare(page);
     await page.goto(link);
     return page;
@@ -180,6 +190,10 @@ export class Network {
 
 export const see = (page, text) => page.getByRole("main").getByText(text, { exact: true }).first().waitFor();
 export const tap = (page, name) => page.getByRole("button", { name, exact: true }).click();
+export const frames = (page) => page.evaluate(() => new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve))));
+export const chunk = (sessionUpdate, content) => ({ update: { sessionUpdate, content } });
+export const tool = (toolCallId, title, rest) => ({ update: { sessionUpdate: "tool_call", toolCallId, title, ...rest } });
+export const printed = (text, status = "completed") => ({ status, content: [{ type: "content", content: { type: "text", text } }] });
 export const texts = (page, selector) => page.locator(selector).allInnerTexts();
 
 export async function send(page, text) {

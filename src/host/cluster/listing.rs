@@ -42,6 +42,7 @@ fn described(shared: &Shared, id: &SessionId, head: Head) -> Result<SessionInfo>
         bytes: head.bytes,
         error: None,
         backup: None,
+        last_turn: 0,
         was_prompted: about.prompted,
         outcome: match about.running && !is_open {
             true => Some(Outcome::Orphaned),

@@ -17,6 +17,8 @@ use crate::transcript::Fold;
 
 /// How many records are read between two reports of progress.
 const PROGRESS_STEP: u64 = 1 << 16;
+/// Emphasis, code, an escape, and the two ends of a link.
+const MARKS: &str = r"(?-u:[*_~`\\\[]|\]\([^)\n]*\))*";
 
 /// What [`Host::search`] looks for.
 #[derive(Debug, Clone)]
@@ -26,6 +28,9 @@ pub struct Search {
     cwd: Option<PathBuf>,
     since: Option<SystemTime>,
     owner: Option<Owner>,
+    pub(crate) session: Option<SessionId>,
+    /// Whether Markdown's marks and entities may stand in the text, since its reader never saw them.
+    pub(crate) is_rendered: bool,
 }
 
 impl Search {
@@ -37,6 +42,8 @@ impl Search {
             cwd: None,
             since: None,
             owner: None,
+            session: None,
+            is_rendered: false,
         }
     }
 
@@ -72,7 +79,25 @@ impl Search {
                 parts => format!("(?:{whole}|{parts})"),
             }
         };
-        let mut pattern: String = text.nfc().map(either_form).collect();
+        let (mut pattern, mut last) = (String::new(), None);
+        for character in text.nfc() {
+            // Words stay literal, which keeps the search fast.
+            let is_in_word = |own: char| own.is_ascii_alphanumeric();
+            if self.is_rendered
+                && last.is_some_and(|last| !is_in_word(last) || !is_in_word(character))
+            {
+                pattern += MARKS;
+            }
+            pattern += &match entity_names(character).filter(|_| self.is_rendered) {
+                Some(names) => format!(
+                    "(?:&(?:{names}|#{});|{})",
+                    u32::from(character),
+                    either_form(character)
+                ),
+                None => either_form(character),
+            };
+            last = Some(character);
+        }
         // Marks may be in an order, or a character in a form, that neither normal form has.
         if !text.nfc().eq(text.chars()) {
             pattern = format!("{pattern}|{}", regex::escape(text));
@@ -82,6 +107,25 @@ impl Search {
             .build()
             .map_err(Error::invalid)
     }
+}
+
+/// The entities that Markdown commonly has for a character, as a pattern.
+fn entity_names(character: char) -> Option<&'static str> {
+    Some(match character {
+        '&' => "amp",
+        '<' => "lt",
+        '>' => "gt",
+        '"' => "quot",
+        '\'' => "apos|#x27",
+        ' ' => "nbsp",
+        '©' => "copy",
+        '–' => "ndash",
+        '—' => "mdash",
+        '…' => "hellip",
+        '→' => "rarr",
+        '×' => "times",
+        _ => return None,
+    })
 }
 
 /// What came of [`Host::search`].
@@ -143,9 +187,10 @@ impl Host {
             searched: Searched::default(),
         };
         let mut sessions = Vec::new();
-        let listed = match &search.owner {
-            Some(owner) => self.inner.catalog.list_of(owner)?,
-            None => self.list()?,
+        let listed = match (&search.owner, &search.session) {
+            (Some(owner), _) => self.inner.catalog.list_of(owner)?,
+            (None, Some(id)) => vec![self.info(id)?],
+            (None, None) => self.list()?,
         };
         for info in listed {
             if let Some(error) = info.error {

@@ -1,11 +1,16 @@
 // The page's start: it takes a code or a token from the address, and shows what the address names.
 
-import { catalogue, linkChanged, receive, show } from "./catalogue.js";
+import { catalogue, keepCopies, linkChanged, receive, show } from "./catalogue.js";
+import { copyOf, forgetCopies, keep } from "./copies.js";
 import { openQuestions, restoreQuestions } from "./questions.js";
+import { currentRoute } from "./route.js";
+import { noteShown } from "./seen.js";
 import { changed, link, screen } from "./state.js";
 import { device, tab } from "./storage.js";
 import { h, render } from "./vendor/preact/preact.mjs";
+import { keepFocus } from "./views/focus.js";
 import { Home, Sidebar } from "./views/home.js";
+import { Shortcuts } from "./views/keys.js";
 import { Pairing } from "./views/pairing.js";
 import { Empty, Notices, titleOf } from "./views/parts.js";
 import { SessionView } from "./views/session.js";
@@ -15,6 +20,7 @@ const given = new URLSearchParams(location.hash.slice(1));
 const code = given.get("pair");
 if (code || given.has("share")) {
   tab.set("share", given.get("share"));
+  if (given.has("share")) forgetCopies();
   // A secret does not stay in the address bar or the history.
   history.replaceState(null, "", location.pathname);
 }
@@ -22,14 +28,13 @@ if (code || given.has("share")) {
 const share = tab.get("share");
 /** @type {string | null} */
 const token = share ?? device.get("token");
-/** The offset of a search's match. */
-let target = 0;
+let route = currentRoute();
 
-function route() {
+function navigate() {
   if (/^#(pair|share)=/.test(location.hash)) return location.reload();
-  const [, id, offset] = /^#\/s\/([\w-]+)(?:\/(\d+))?$/.exec(location.hash) ?? [];
-  target = Number(offset ?? 0);
-  show(share ? share.split(".")[1] : id);
+  route = currentRoute();
+  const { sessionId, place, match } = route;
+  show(share ? share.split(".")[1] : sessionId, (place ?? match)?.offset ?? 0);
   changed();
 }
 
@@ -39,8 +44,8 @@ function App() {
   }
   if (!token || link.status === "denied") return h(Pairing, { code: code ?? "", wasRevoked: Boolean(token) });
   const session = catalogue.inView;
-  const page = session ? h(SessionView, { key: `${session.id}/${target}`, session, target, isGuest: Boolean(share) }) : h(Home, null);
-  return h("div", { class: "layout" }, session && !share && h(Sidebar, null), page, h(Notices, null));
+  const page = session ? h(SessionView, { key: route.step, session, route, isGuest: Boolean(share) }) : h(Home, null);
+  return h("div", { class: "layout" }, session && !share && h(Sidebar, null), page, h(Notices, null), !share && h(Shortcuts, null));
 }
 
 screen.draw = () => {
@@ -49,16 +54,24 @@ screen.draw = () => {
   document.title = waiting ? `(${waiting}) ${name}` : name;
   render(h(App, null), /** @type {HTMLElement} */ (document.getElementById("app")));
   checkPositions();
+  keepFocus();
+  const shown = catalogue.inView;
+  if (shown?.info && shown.hasHistory && shown.isAttached) noteShown(shown.info);
 };
 link.onCall = receive;
 link.onStatus = () => {
+  if (link.isLive) keep("identity", link.identity);
+  if (link.status === "denied") forgetCopies();
   linkChanged();
   changed();
 };
-addEventListener("hashchange", route);
+link.identity = copyOf("identity");
+addEventListener("hashchange", navigate);
+addEventListener("pagehide", keepCopies);
+document.addEventListener("visibilitychange", () => document.hidden && keepCopies());
 addEventListener("storage", changed);
 restoreQuestions();
-route();
+navigate();
 if (token) link.start(token);
 
 addEventListener("load", async () => {

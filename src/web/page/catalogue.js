@@ -1,9 +1,11 @@
 // The list of sessions, and which of them the page follows: the one in view, all that ask something,
 // and all for which something waits to be sent.
 
+import { copyOf, keep } from "./copies.js";
 import { NOT_FOUND, Refused } from "./link.js";
 import { sessionsWithPrompts } from "./outbox.js";
 import { ask, openQuestions } from "./questions.js";
+import { noteListed } from "./seen.js";
 import { Session } from "./session.js";
 import { changed, link, reasonOf, reportUnlessLost } from "./state.js";
 import { sessionsWithStops } from "./stop.js";
@@ -12,12 +14,15 @@ import { tab } from "./storage.js";
 /** @import {Call} from "./link.js" */
 /** @import {Info} from "./session.js" */
 
+/** @typedef {{sessions: Info[] | null, hasMore: boolean, pages: number}} Listing */
+
 /** Changes that come closer together than this are read together. */
 const GATHER_MS = 100;
 /** How soon a failed attach is tried again. */
 const RETRY_MS = 1_000;
 /** A process with no door sends the server no feed, so its sessions are seen only by listing again. */
 const RELIST_MS = 15_000;
+const COPIED_ENTRIES = 100;
 const NOT_OFFERED = { code: -32601, message: "this page does not offer that" };
 
 export const catalogue = {
@@ -27,6 +32,8 @@ export const catalogue = {
   agents: [],
   hasMore: false,
   pages: 1,
+  /** While it is shown. @type {Listing | null} */
+  archive: null,
   failure: "",
   /** @type {Map<string, Session>} */
   followed: new Map(),
@@ -52,33 +59,60 @@ function follow(id) {
   return session;
 }
 
-/** @param {string | undefined} id */
-export function show(id) {
+/** @param {string | undefined} id @param {number} record The one to open at, or 0 for the end. */
+export function show(id, record) {
   shownId = id;
   catalogue.inView = id ? follow(id) : null;
-  catalogue.inView?.wantHistory();
+  catalogue.inView?.open(record);
+  if (link.status === "offline") useCopies();
   chooseFollowed();
   refresh(id ? [id] : []);
 }
 
-export function listMore() {
-  catalogue.pages += 1;
+function useCopies() {
+  catalogue.sessions ??= copyOf("sessions");
+  catalogue.inView?.useCopy();
+}
+
+export function keepCopies() {
+  if (catalogue.sessions) keep("sessions", catalogue.sessions.slice(0, COPIED_ENTRIES));
+  catalogue.inView?.keepCopy();
+}
+
+/** @param {Listing} listing */
+export function listMore(listing) {
+  listing.pages += 1;
   known = undefined;
   refresh(null);
 }
 
-async function list() {
-  let page = await link.request("_rejoin/sessions", { known });
-  if (!page.sessions) return;
-  const { sessions, agents, tag } = page;
-  for (let count = 1; count < catalogue.pages && page.nextCursor; count += 1) {
-    page = await link.request("_rejoin/sessions", { cursor: page.nextCursor });
-    sessions.push(...page.sessions);
+/** @param {boolean} isShown */
+export function showArchive(isShown) {
+  catalogue.archive = isShown ? { sessions: null, hasMore: false, pages: 1 } : null;
+  changed();
+  if (isShown) refresh(null);
+}
+
+/** Reads every page that is shown. @param {Listing} listing @param {object} params */
+async function read(listing, params) {
+  const first = await link.request("_rejoin/sessions", params);
+  if (!first.sessions) return first;
+  let [page, sessions] = [first, first.sessions];
+  for (let count = 1; count < listing.pages && page.nextCursor; count += 1) {
+    page = await link.request("_rejoin/sessions", { ...params, known: undefined, cursor: page.nextCursor });
+    sessions = sessions.concat(page.sessions);
   }
-  // The tag covers only the first page.
-  known = catalogue.pages === 1 ? tag : undefined;
   const distinct = new Map(sessions.map((/** @type {Info} */ info) => [info.sessionId, info]));
-  Object.assign(catalogue, { sessions: [...distinct.values()], agents, hasMore: Boolean(page.nextCursor) });
+  Object.assign(listing, { sessions: [...distinct.values()], hasMore: Boolean(page.nextCursor) });
+  return first;
+}
+
+async function list() {
+  // The tag covers only the first page.
+  const { agents, tag } = await read(catalogue, { known: catalogue.pages === 1 ? known : undefined });
+  [known, catalogue.agents] = [tag, agents ?? catalogue.agents];
+  noteListed(catalogue.sessions ?? []);
+  if (catalogue.archive) await read(catalogue.archive, { archived: true });
 }
 
 function chooseFollowed() {
@@ -99,6 +133,17 @@ function chooseFollowed() {
   }
 }
 
+/** @param {Listing} listing @param {string} sessionId @param {Info | null} info Null if it is not to be there. */
+function place(listing, sessionId, info) {
+  const { sessions, hasMore } = listing;
+  if (!sessions) return;
+  const others = sessions.filter((other) => other.sessionId !== sessionId);
+  // A damaged session has no time, and keeps the place that it had.
+  const isInReach = (/** @type {Info} */ { updated, state }) =>
+    !hasMore || others.length < sessions.length || state === "waiting_for_approval" || sessions.some((other) => other.updated && other.updated <= updated);
+  listing.sessions = info && isInReach(info) ? [info, ...others] : others;
+}
+
 /** Reads one session's entry, and puts it in its place in the list. @param {string} sessionId */
 async function update(sessionId) {
   /** @type {Info | null} */
@@ -108,11 +153,8 @@ async function update(sessionId) {
     throw error;
   });
   if (info) catalogue.followed.get(sessionId)?.learn({ ...info });
-  if (!catalogue.sessions) return;
-  const others = catalogue.sessions.filter((other) => other.sessionId !== sessionId);
-  const isInReach = (/** @type {Info} */ { updated, state }) =>
-    !catalogue.hasMore || state === "waiting_for_approval" || catalogue.sessions?.some((other) => other.updated <= updated);
-  catalogue.sessions = info?.isListed && isInReach(info) ? [info, ...others].sort((a, b) => b.updated - a.updated) : others;
+  place(catalogue, sessionId, info?.isListed ? info : null);
+  if (catalogue.archive) place(catalogue.archive, sessionId, info?.isArchived ? info : null);
   known = undefined;
 }
 
@@ -163,6 +205,7 @@ export function receive(call) {
 }
 
 export function linkChanged() {
+  if (link.status === "offline") useCopies();
   for (const session of catalogue.followed.values()) {
     if (link.isLive) session.attach();
     else session.detached();

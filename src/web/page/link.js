@@ -31,6 +31,8 @@ class Connection {
   #lastId = 0;
   #socket = new WebSocket(new URL("acp", location.href).href.replace(/^http/, "ws"));
   #onEnd;
+  /** The start of a long message, which comes in pieces so that its download is not silence. */
+  #pieces = "";
   heard = Date.now();
 
   /** @param {(call: Call) => void} onCall @param {() => void} onEnd */
@@ -39,7 +41,12 @@ class Connection {
     this.#socket.onclose = () => this.end();
     this.#socket.onmessage = ({ data }) => {
       this.heard = Date.now();
-      const message = JSON.parse(data);
+      let message = JSON.parse(data);
+      if (message.method === "_rejoin/piece") {
+        this.#pieces += message.params.text;
+        if (!message.params.isLast) return;
+        [message, this.#pieces] = [JSON.parse(this.#pieces), ""];
+      }
       if (message.method) return onCall(message);
       const waiter = this.#pending.get(message.id);
       this.#pending.delete(message.id);
@@ -54,7 +61,7 @@ class Connection {
       this.#socket.onopen = resolve;
     });
     const clientCapabilities = { elicitation: { form: {} }, _meta: { "raxol.io": { extensions: false } } };
-    await this.request("initialize", { protocolVersion: 1, clientInfo: { name: "rejoin", version: "web" }, clientCapabilities });
+    await this.request("initialize", { protocolVersion: 1, clientInfo: { name: "rejoin", version: "web" }, clientCapabilities, _meta: { "raxol.io": { pieces: true } } });
   }
 
   /** @param {object} message */

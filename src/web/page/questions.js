@@ -35,8 +35,6 @@ export class Question {
   /** @type {{words: string, at: number} | null} */
   ending = null;
   askedAt = performance.now();
-  /** Updates of its tool call that came since it was asked. @type {Json} */
-  #updates = {};
   /** With all that it takes to show the card again after a reload. @type {Slot<Json>} */
   #slot;
 
@@ -53,7 +51,7 @@ export class Question {
   }
 
   get call() {
-    return merged(merged(this.announced, this.#updates), this.params.toolCall);
+    return merged(this.announced, this.params.toolCall);
   }
 
   /** @returns {Answer | null} */
@@ -98,8 +96,11 @@ export class Question {
   follow(kind, payload) {
     if (this.isForm) return;
     if (kind === "permission_resolved" && payload.request === this.request) this.#resolved(payload);
-    const isUpdate = kind === "session_update" && payload.toolCallId === this.params.toolCall?.toolCallId;
-    if (isUpdate && !this.ending) this.#updates = merged(this.#updates, payload);
+  }
+
+  /** @param {string} toolCallId A call of its session that has changed. */
+  callChanged(toolCallId) {
+    if (!this.isForm && !this.ending && toolCallId === this.params.toolCall?.toolCallId) this.#lookUp();
   }
 
   /** The server no longer asks. It also says so when an attach ends, so an answer goes on waiting. */

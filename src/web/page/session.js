@@ -1,18 +1,23 @@
 // One session that the page follows: it attaches at the tail, and after any break goes on by offset.
 
+import { COPY_BYTES, copyOf, keep, keepSession } from "./copies.js";
 import { DENIED, Lost, NOT_FOUND, Refused } from "./link.js";
 import { Outbox } from "./outbox.js";
 import { expectAgain, openQuestions, questions, suspend } from "./questions.js";
 import { changed, link, reasonOf, report } from "./state.js";
 import { Stop } from "./stop.js";
-import { Transcript, entryOf } from "./transcript.js";
+import { Transcript } from "./transcript.js";
 
 /** @import {Call, Json} from "./link.js" */
 /** @import {Prompt} from "./outbox.js" */
-/** @typedef {{sessionId: string, title?: string, cwd?: string, agent?: string, updated: number, state: string, isServed: boolean, isListed: boolean, isReadFromDisk?: boolean}} Info */
+/** @import {Row} from "./transcript.js" */
+/** @typedef {{sessionId: string, title?: string, cwd?: string, agent?: string, updated: number, state: string, isServed: boolean, isListed: boolean, isArchived: boolean, lastTurn: number, outcome?: string, queued?: number, isReadFromDisk?: boolean}} Info */
 
 /** @type {Record<string, string>} */
 const ENDINGS = { deleted: "This session was deleted.", failed: "This session's storage failed." };
+
+/** An attach's number is never used again, so that what an earlier one sent is known. */
+let lastAttach = 0;
 
 export class Session {
   /** @type {Transcript | null} */
@@ -28,10 +33,16 @@ export class Session {
   /** Whether its history is wanted. The inbox needs it only to see whether a prompt arrived. */
   needsHistory = false;
   hasHistory = false;
-  isPaging = false;
+  /** The item of the record that it was opened at. @type {{record: number, offset: number, position: number} | null} */
+  found = null;
+  /** The record to open at, or 0 for the end. Null once it has. @type {number | null} */
+  #destination = 0;
+  #isPaging = false;
+  #isFilling = false;
+  #wasShown = false;
   #isBackground = false;
   #epoch = "";
-  #attaches = 0;
+  #attach = 0;
 
   /** @param {string} id */
   constructor(id) {
@@ -50,17 +61,17 @@ export class Session {
 
   async attach() {
     if (this.isAttached || this.isAttaching || this.failure || !link.isLive) return;
-    const attach = ++this.#attaches;
+    const attach = (this.#attach = ++lastAttach);
     this.isAttaching = true;
     try {
       const rider = this.transcript ? { fromOffset: this.transcript.next, epoch: this.#epoch } : { historyPolicy: "tip" };
-      const result = await link.request("_raxol/session.load", { sessionId: this.id }, { ...rider, background: this.#isBackground });
-      if (attach === this.#attaches) this.#attached(result);
+      const result = await link.request("_raxol/session.load", { sessionId: this.id }, { ...rider, items: attach, background: this.#isBackground });
+      if (attach === this.#attach) this.#attached(result);
     } catch (error) {
-      if (!(error instanceof Refused) || attach !== this.#attaches) return;
+      if (!(error instanceof Refused) || attach !== this.#attach) return;
       // The journal no longer has what is shown here. The next attach starts afresh.
       if (this.transcript && error.data?.reason === "diverged") {
-        this.transcript = null;
+        [this.transcript, this.hasHistory, this.#destination] = [null, false, 0];
         this.stop.fail("the session has lost its latest records, so the turn cannot be told from a later one.");
       } else {
         this.#fail([NOT_FOUND, DENIED].includes(error.code) ? "There is no such session." : error.message);
@@ -74,8 +85,6 @@ export class Session {
   /** @param {Json} result */
   #attached({ _meta, modes, configOptions }) {
     this.#epoch = _meta["raxol.io"].epoch;
-    this.hasHistory &&= this.transcript !== null;
-    this.transcript ??= new Transcript(_meta["raxol.io"].highWatermark + 1);
     this.settings = { modes, configOptions };
     this.isAttached = true;
     this.expectQuestions();
@@ -84,8 +93,8 @@ export class Session {
   }
 
   expectQuestions() {
-    const attach = this.#attaches;
-    expectAgain(this.id, () => this.isAttached && attach === this.#attaches);
+    const attach = this.#attach;
+    expectAgain(this.id, () => this.isAttached && attach === this.#attach);
   }
 
   /** Sends what waits for the server. */
@@ -98,6 +107,7 @@ export class Session {
   /** @param {string} reason */
   #fail(reason) {
     this.failure = reason;
+    keep(`session/${this.id}`, null);
     this.stop.fail(reason);
     this.outbox.fail(reason);
     for (const question of openQuestions(this.id)) question.end();
@@ -105,11 +115,12 @@ export class Session {
 
   detached() {
     this.isAttached = false;
-    this.#attaches += 1;
+    this.#attach = 0;
     suspend(this.id);
   }
 
   leave() {
+    this.keepCopy();
     link.send({ method: "_raxol/session.detach", params: { sessionId: this.id } });
     this.detached();
     for (const { key } of openQuestions(this.id)) questions.delete(key);
@@ -124,26 +135,89 @@ export class Session {
     this.detached();
   }
 
-  wantHistory() {
-    this.needsHistory = true;
-    if (!this.hasHistory) this.pageUp();
+  keepCopy() {
+    const { transcript, info, settings } = this;
+    if (!this.#wasShown) return;
+    if (this.hasHistory && !this.failure && transcript?.last === Infinity) keepSession(this.id, { ...transcript.copy(COPY_BYTES), info, settings, epoch: this.#epoch });
   }
 
-  async pageUp() {
-    const transcript = this.transcript;
-    if (!transcript || this.isPaging || this.failure || !this.isAttached) return;
-    const before = transcript.first;
-    this.isPaging = true;
+  /** With no server, it shows what it last did, and later goes on from there. */
+  useCopy() {
+    const copy = !this.transcript && copyOf(`session/${this.id}`);
+    if (!copy) return;
+    Object.assign(this, { transcript: Transcript.from(this.id, copy), info: this.info ?? copy.info, settings: copy.settings, hasHistory: true });
+    [this.#epoch, this.#destination] = [copy.epoch, null];
+  }
+
+  /** @param {number} record The one to show, or 0 for the end. */
+  open(record) {
+    this.#wasShown = true;
+    const isThere = this.hasHistory && (link.isLive ? !record && this.transcript?.last === Infinity : true);
+    if (!isThere) [this.#destination, this.hasHistory] = [record, false];
+    this.wantHistory();
+  }
+
+  showEnd() {
+    if (this.transcript?.last !== Infinity || this.#destination) this.#destination = 0;
+    this.wantHistory();
+  }
+
+  wantHistory() {
+    this.needsHistory = true;
+    this.#fill();
+    const record = this.#destination;
+    if (record === null) return;
+    this.#read(async (transcript) => {
+      const found = await transcript.jump(record);
+      if (record !== this.#destination || transcript !== this.transcript) return;
+      [this.#destination, this.hasHistory] = [null, true];
+      if (found) this.found = { record, ...found };
+    });
+  }
+
+  /** @param {"up" | "down"} way */
+  page(way) {
+    this.#read((transcript) => (way === "up" ? transcript.pageUp() : transcript.pageDown()));
+  }
+
+  /** One page at a time, so that each joins what it was asked for. @param {(transcript: Transcript) => Promise<void>} read */
+  async #read(read) {
+    if (!this.transcript || this.#isPaging || this.failure || !this.isAttached) return;
+    this.#isPaging = true;
     try {
-      const page = await link.request("_rejoin/session.history", { sessionId: this.id, before, end: transcript.liveFrom });
-      if (transcript.first === before) transcript.prepend(page);
-      this.hasHistory = transcript === this.transcript;
+      await read(this.transcript);
     } catch (error) {
-      if (!(error instanceof Lost)) this.#fail(reasonOf(error));
+      if (error instanceof Lost) return;
+      this.#fail(reasonOf(error));
     } finally {
-      this.isPaging = false;
+      this.#isPaging = false;
       changed();
     }
+    this.wantHistory();
+  }
+
+  /** Loads what was left out of a row, now and whenever it changes. @param {Row} row @param {boolean} [isWanted] */
+  want({ parts }, isWanted = true) {
+    for (const { offset } of parts) this.transcript?.wanted[isWanted ? "add" : "delete"](offset);
+    this.#fill();
+  }
+
+  async #fill() {
+    const transcript = this.transcript;
+    const item = transcript?.wanted.size && transcript.items.find(({ offset, leftOut }) => leftOut && transcript.wanted.has(offset));
+    if (!item || this.#isFilling || !this.isAttached) return;
+    this.#isFilling = true;
+    try {
+      await transcript.fill(item.offset);
+    } catch (error) {
+      if (error instanceof Lost) return;
+      transcript.wanted.delete(item.offset);
+      report(error);
+    } finally {
+      this.#isFilling = false;
+      changed();
+    }
+    this.#fill();
   }
 
   /** @param {Info} info */
@@ -160,12 +234,23 @@ export class Session {
     } else if (call.method === "_raxol/session.closed") {
       if (Object.hasOwn(ENDINGS, call.params.reason)) this.#fail(ENDINGS[call.params.reason]);
       this.detached();
-    } else if (call.method === "session/update" || call.method === "_raxol/session.record") {
-      const entry = entryOf(call);
-      if (!this.transcript || !(entry.offset >= this.transcript.next)) return;
-      this.transcript.append(entry);
-      this.#follow(entry.kind, entry.payload ?? {});
+    } else if (call.method === "_rejoin/items") {
+      if (call.params.attach === this.#attach) this.#change(call.params);
+    } else if (call.method === "_raxol/session.record") {
+      this.#follow(call.params.kind, call.params.payload ?? {});
+    } else if (call.method === "session/update") {
+      this.#follow("session_update", call.params.update);
     }
+  }
+
+  /** @param {Json} news */
+  #change(news) {
+    if (news.error) return this.#fail(news.error);
+    this.transcript ??= new Transcript(this.id, news.from);
+    if (news.from !== this.transcript.next) return this.detached();
+    this.transcript.receive(news);
+    for (const { type, data } of news.changes) if (type === "tool") for (const question of openQuestions(this.id)) question.callChanged(data.toolCallId);
+    this.#fill();
   }
 
   /** @param {string} kind @param {Json} payload */

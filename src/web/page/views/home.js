@@ -1,46 +1,18 @@
 // The first screen: the inbox, and the sessions by project.
 
-import { catalogue, listMore } from "../catalogue.js";
+import { catalogue } from "../catalogue.js";
 import { openQuestions, questions } from "../questions.js";
 import { link } from "../state.js";
-import { Fragment, h } from "../vendor/preact/preact.mjs";
-import { Empty, Icon, Liveness, Loading, OfflineBanner, Origin, ago, projectOf, titleOf } from "./parts.js";
+import { h } from "../vendor/preact/preact.mjs";
+import { SessionList } from "./list.js";
+import { Icon, Liveness, OfflineBanner, Origin } from "./parts.js";
 import { QuestionCard } from "./question.js";
 import { Search } from "./search.js";
 import { NewSession } from "./start.js";
 import { Steady } from "./steady.js";
 import { Unsent } from "./unsent.js";
 
-/** @import {Info} from "../session.js" */
-
-/** @type {Record<string, string>} */
-const BADGES = { running: "Working", waiting_for_approval: "Needs you", damaged: "Damaged" };
-
-/** @param {Info} info */
-function row(info) {
-  const state = openQuestions(info.sessionId).length ? "waiting_for_approval" : info.state;
-  const isInView = catalogue.inView?.id === info.sessionId;
-  const words = h("span", { class: "titles" }, h("b", null, titleOf(info)), h("small", null, [info.agent, info.updated ? ago(info.updated) : info.sessionId].filter(Boolean).join(" · ")));
-  const badge = BADGES[state] && h("span", { class: `badge ${state}` }, BADGES[state]);
-  return h("li", { key: info.sessionId }, h("a", { href: `#/s/${info.sessionId}`, "aria-current": isInView ? "page" : undefined }, words, badge));
-}
-
-function Projects() {
-  const { sessions, failure, hasMore } = catalogue;
-  if (failure) return h(Empty, { icon: "alert", title: "The sessions cannot be listed" }, failure);
-  if (!sessions && link.status === "offline") return h(Empty, { icon: "alert", title: "The server cannot be reached" }, "Is ", h("code", null, "rejoin web"), " running?");
-  if (!sessions) return h(Loading, { label: "Loading sessions" });
-  if (!sessions.length) {
-    return h(Empty, { icon: "chat", title: "No sessions yet" }, "Put ", h("code", null, "rejoin run --"), " in front of your agent's command, and its sessions appear here.");
-  }
-  const projects = [...new Set(sessions.map((info) => info.cwd))].map((cwd) => {
-    const rows = sessions.filter((info) => info.cwd === cwd).map(row);
-    return h("div", { key: cwd, class: "project" }, h("h3", { title: cwd }, h(Icon, { name: "folder" }), projectOf(cwd)), h("ul", { class: "list" }, rows));
-  });
-  return h(Fragment, null, projects, hasMore && h("button", { onClick: listMore }, "Show older sessions"));
-}
-
-const Sessions = () => h("section", { class: "sessions" }, h("div", { class: "heading" }, h("h2", null, "Sessions"), h(NewSession, null)), h(Search, null, h(Projects, null)));
+const Sessions = () => h("section", { class: "sessions" }, h("div", { class: "heading" }, h("h2", null, "Sessions"), h(NewSession, null)), h(Search, null, h(SessionList, null)));
 
 function Inbox() {
   const cards = [...questions.values()].map((question) => h(QuestionCard, { key: question.key, question, showsSession: true }));
@@ -72,9 +44,9 @@ export const Home = () =>
   h(
     "main",
     { class: "home" },
-    h("header", { class: "bar" }, logo(), h("h1", { class: "titles" }, "rejoin"), h(Liveness, null)),
+    h("header", { class: "bar" }, logo(), h("h1", { class: "titles", tabIndex: -1 }, "rejoin"), h(Liveness, null)),
     h(OfflineBanner, null),
-    h(Steady, null, h(Inbox, null), h(Outgoing, null), h(Sessions, null)),
+    h(Steady, { name: "home" }, h(Inbox, null), h(Outgoing, null), h(Sessions, null)),
   );
 
 /** Beside a session, on a wide screen. */
@@ -85,6 +57,6 @@ export function Sidebar() {
     "nav",
     { class: "sidebar", "aria-label": "Sessions" },
     h("a", { class: "bar", href: "#/" }, logo(), h("b", { class: "titles" }, "Inbox"), count),
-    h("div", { class: "scroller" }, h("div", { class: "column" }, h(Sessions, null))),
+    h(Steady, { name: "sidebar" }, h(Sessions, null)),
   );
 }

@@ -26,6 +26,7 @@ const ICONS = {
   folder: "M3 6h7l2 2h9v11H3z",
   lock: "M5 11h14v9H5zM8 11V8a4 4 0 0 1 8 0v3",
   alert: "M12 4l9 16H3zM12 10v4M12 17v.1",
+  copy: "M9 9h11v11H9zM5 15H4V4h11v1",
   chat: "M4 5h16v11H10l-4 4v-4H4z",
 };
 /** @typedef {keyof typeof ICONS} IconName */
@@ -83,8 +84,15 @@ export class Guard extends Component {
 /** @param {{title?: string}} info */
 export const titleOf = ({ title }) => title || "Untitled session";
 
-/** @param {string | undefined} cwd */
-export const projectOf = (cwd) => cwd?.split("/").findLast(Boolean) ?? cwd ?? "No folder";
+/** A folder's name, with as much of its path as tells it from the other sessions' folders. @param {string | null | undefined} cwd */
+export function projectOf(cwd) {
+  if (!cwd) return "No folder";
+  const known = [...(catalogue.sessions ?? []), ...(catalogue.archive?.sessions ?? []), ...catalogue.agents];
+  const others = [...new Set(known.map((other) => other.cwd))].filter((other) => other && other !== cwd);
+  const parts = cwd.split("/").filter(Boolean);
+  const ends = parts.map((_, count) => parts.slice(-1 - count).join("/"));
+  return ends.find((end) => !others.some((other) => other?.endsWith(`/${end}`))) ?? cwd;
+}
 
 /** @param {Info | null | undefined} info */
 export const placeOf = (info) => (info ? [projectOf(info.cwd), info.agent].filter(Boolean).join(" · ") : "");

@@ -10,6 +10,7 @@ import { Scroller } from "./scroller.js";
 import { Unsent } from "./unsent.js";
 
 /** @import {RefObject} from "../vendor/preact/preact.mjs" */
+/** @import {Route} from "../route.js" */
 /** @import {Session} from "../session.js" */
 
 /** What follows the last item. @param {{session: Session}} props */
@@ -23,6 +24,7 @@ function Tail({ session }) {
     Fragment,
     null,
     !session.hasHistory && link.status !== "offline" && h(Loading, { label: "Opening the session" }),
+    !session.hasHistory && link.status === "offline" && h("p", { class: "note" }, "This browser has no copy of the conversation"),
     isEmpty && h(Empty, { icon: "chat", title: "Nothing here yet" }, "The conversation begins with the first prompt."),
     cards.map((question) => h(QuestionCard, { key: question.key, question })),
     session.isBusy && session.isAttached && !open.length && h(Loading, { label: activity }),
@@ -33,16 +35,10 @@ function Tail({ session }) {
 /** A screen reader is told of a turn's course, and not of every chunk. @param {Session} session */
 const announcement = (session) => (openQuestions(session.id).length ? "The agent has a question" : session.isBusy ? "" : "The agent is idle");
 
-/** @extends {Component<{session: Session, target: number, isGuest: boolean}, {isForking?: boolean}>} */
+/** @extends {Component<{session: Session, route: Route, isGuest: boolean}, {isForking?: boolean}>} */
 export class SessionView extends Component {
   /** @type {RefObject<Scroller | null>} */
   #scroller = createRef();
-  /** @type {RefObject<HTMLHeadingElement | null>} */
-  #heading = createRef();
-
-  componentDidMount() {
-    this.#heading.current?.focus();
-  }
 
   async #fork() {
     this.setState({ isForking: true });
@@ -55,9 +51,9 @@ export class SessionView extends Component {
   }
 
   render() {
-    const { session, target, isGuest } = this.props;
+    const { session, route, isGuest } = this.props;
     const fork = { class: "round", "aria-label": "Fork", title: "Fork", disabled: !session.isAttached || this.state.isForking, onClick: () => this.#fork() };
-    const title = h("h1", { ref: this.#heading, tabIndex: -1 }, session.info ? titleOf(session.info) : "Session");
+    const title = h("h1", { tabIndex: -1 }, session.info ? titleOf(session.info) : "Session");
     const header = h(
       "header",
       { class: "bar" },
@@ -66,10 +62,10 @@ export class SessionView extends Component {
       !session.failure && h(Liveness, { isLive: session.isAttached }),
       !isGuest && h("button", fork, h(Icon, { name: "fork" })),
     );
-    const scroller = { ref: this.#scroller, session, target };
+    const scroller = { ref: this.#scroller, session, route };
     const body = session.failure
       ? h(Empty, { icon: "alert", title: "This session cannot be shown" }, session.failure)
-      : [h(Scroller, scroller, h(Tail, { session })), h(Composer, { session, onSend: () => this.#scroller.current?.toTail() })];
+      : [h(Scroller, scroller, h(Tail, { session })), h(Composer, { session, onSend: () => this.#scroller.current?.toEnd() })];
     return h("main", { class: "session" }, header, h(OfflineBanner, null), body, h("p", { class: "unseen", role: "status" }, announcement(session)));
   }
 }

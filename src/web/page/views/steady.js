@@ -36,15 +36,31 @@ export function restore(box, anchors) {
   return Boolean(anchor);
 }
 
-/** The inbox's scrolling area. @extends {Component<{children?: ComponentChildren}>} */
+/** Where each list was left: its first link on the screen, and how far down that was. @type {Map<string, {href: string, top: number}>} */
+const places = new Map();
+
+/** The scrolling area of the inbox, or of the sidebar. @extends {Component<{name: string, children?: ComponentChildren}>} */
 export class Steady extends Component {
   /** @type {RefObject<HTMLDivElement | null>} */
   #box = createRef();
 
+  componentDidMount() {
+    const [box, place] = [/** @type {HTMLDivElement} */ (this.#box.current), places.get(this.props.name) ?? places.get("home")];
+    const element = place && box.querySelector(`.list a[href="${CSS.escape(place.href)}"]`);
+    if (element) restore(box, [{ element, top: place.top }]);
+  }
+
+  componentWillUnmount() {
+    const box = /** @type {HTMLDivElement} */ (this.#box.current);
+    const [first] = box.scrollTop > 0 ? anchorsIn(box, ".list a") : [];
+    if (first) places.set(this.props.name, { href: String(first.element.getAttribute("href")), top: first.top });
+    else places.delete(this.props.name);
+  }
+
   getSnapshotBeforeUpdate() {
     const box = /** @type {HTMLDivElement} */ (this.#box.current);
     // At the top a new question is meant to show. Further down, the list of sessions stays still too.
-    return [...anchorsIn(box, BUTTONS), ...anchorsIn(box, box.scrollTop > 0 ? ".question, .sessions" : ".question")];
+    return [...anchorsIn(box, BUTTONS), ...anchorsIn(box, box.scrollTop > 0 ? ".question, .search, .list a" : ".question"), ...(box.scrollTop > 0 ? anchorsIn(box, ".sessions") : [])];
   }
 
   /** @param {unknown} _props @param {unknown} _state @param {Anchors} anchors */
@@ -53,7 +69,7 @@ export class Steady extends Component {
   }
 
   render() {
-    return h("div", { class: "scroller", ref: this.#box }, h("div", { class: "column" }, this.props.children));
+    return h("div", { class: "scroller", ref: this.#box, tabIndex: -1 }, h("div", { class: "column" }, this.props.children));
   }
 }
 
