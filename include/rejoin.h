@@ -128,6 +128,10 @@ typedef struct rejoin_prompt rejoin_prompt;
 // A permission request. It is put to every subscriber that may approve, and the first choice wins.
 typedef struct rejoin_question rejoin_question;
 
+// Carries a host's feed, answers, subscriptions and background calls to one loop, by one
+// descriptor. None of its functions waits for the disk, a policy or an agent.
+typedef struct rejoin_queue rejoin_queue;
+
 // An open session. It stays loaded while a handle, a turn or a subscription exists.
 typedef struct rejoin_session rejoin_session;
 
@@ -263,8 +267,8 @@ typedef int32_t rejoin_transport;
 // What a policy decides on. Only the library makes these, and a later release may add fields at
 // the end.
 typedef struct rejoin_access_request {
-    // The session as the client named it; it need not exist. NULL asks for the owner's rights,
-    // such as to create and list sessions.
+    // The session as the client named it; it need not exist. It is NULL for "create", "list" and
+    // "administer". A grant for those gives rights over all sessions, unless it is a tenant's.
     const char *session_id;
     // Who the host says that the client is, or NULL.
     const char *actor;
@@ -275,6 +279,9 @@ typedef struct rejoin_access_request {
     // The user id of a Unix socket's peer, or -1.
     int64_t uid;
     rejoin_transport transport;
+    // What the client asks to do, such as "create", "list", "attach" or "prompt". For the named
+    // session's owner, call the method "info".
+    const char *operation;
 } rejoin_access_request;
 
 // Admits a request by storing a grant, which the library takes, and returning REJOIN_OK. Anything
@@ -324,6 +331,26 @@ typedef int32_t rejoin_cancellation;
 
 // What a grant allows. Each scope includes those before it.
 typedef int32_t rejoin_scope;
+
+// What a queue has to tell. Only the library makes these, and a later release may add fields at
+// the end.
+typedef struct rejoin_queue_event {
+    // REJOIN_EVENT_READABLE, REJOIN_EVENT_RESULT, REJOIN_EVENT_ACCEPTED, REJOIN_EVENT_ANSWER or
+    // REJOIN_EVENT_FEED.
+    rejoin_event event;
+    // Whether the call of a REJOIN_EVENT_RESULT or a REJOIN_EVENT_ACCEPTED succeeded.
+    rejoin_status status;
+    // What you gave the call that it comes of. It is 0 for the feed.
+    uint64_t tag;
+    // A call's result, or the feed's event. Otherwise it is empty.
+    struct rejoin_str json;
+    // What went wrong, unless `status` is REJOIN_OK.
+    struct rejoin_str error;
+    // From the calls "create" and "open", and otherwise NULL. It is yours to free.
+    struct rejoin_session *session;
+    // From a prompt that was accepted, and otherwise NULL. It is yours to free.
+    struct rejoin_pending *pending;
+} rejoin_queue_event;
 
 // Why a subscription ended.
 typedef int32_t rejoin_close_reason;
@@ -416,11 +443,24 @@ typedef rejoin_status (*rejoin_work_callback)(void *user_data,
 // The first event of a client, and of an attach in the "background".
 #define REJOIN_EVENT_ATTACHED 6
 
-// The answer to one of a client's prompts. Its text came as records.
+// The answer to one of a client's prompts. Its text came as records. From a queue: the `pending`
+// that came with this tag has its answer.
 #define REJOIN_EVENT_ANSWER 7
 
 // A client has lost its connection and is trying again. REJOIN_EVENT_CAUGHT_UP follows its return.
 #define REJOIN_EVENT_DISCONNECTED 8
+
+// From a queue: the subscription with this tag may have an event.
+#define REJOIN_EVENT_READABLE 9
+
+// From a queue: a rejoin_queue_call has ended.
+#define REJOIN_EVENT_RESULT 10
+
+// From a queue: a rejoin_queue_prompt has become a turn, or by its status was refused.
+#define REJOIN_EVENT_ACCEPTED 11
+
+// From a queue: something has happened to a session, or the feed has lagged.
+#define REJOIN_EVENT_FEED 12
 
 // No read has found it closed.
 #define REJOIN_CLOSE_NONE 0
@@ -610,6 +650,12 @@ void rejoin_agent_free(struct rejoin_agent *agent);
 // 1.
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_agent_set_concurrency(struct rejoin_agent *agent, size_t turns);
+
+// Sets what a JSON object has. With "suspendable": true, a session gives up its thread when it has
+// no callback to make. Its callbacks still come one at a time, with the same `state`, but each may
+// be on another thread, so they must keep nothing in thread-local storage.
+// Threads: exclusive. Ownership: borrows.
+rejoin_status rejoin_agent_set_options(struct rejoin_agent *agent, struct rejoin_str options);
 
 // Sets a field of the ACP initialize response, such as "authMethods" or "agentCapabilities".
 // Threads: exclusive. Ownership: borrows.
@@ -914,8 +960,10 @@ rejoin_status rejoin_config_set_bucket(struct rejoin_config *config,
 // Sets a limit by its name. Sizes and counts: message_bytes, guest_message_bytes, json_depth,
 // connections, guest_connections, attaches_per_connection, requests_per_connection,
 // waiting_prompts, waiting_bytes, agent_threads, disk_threads, turn_threads, turn_stack_bytes,
-// policy_threads, loaded_sessions, idle_sessions. Milliseconds: idle_timeout, cancel_grace,
-// approval_timeout, policy_timeout, guest_timeout, ping_interval, sync_within, busy_sync_within.
+// policy_threads, loaded_sessions, idle_sessions, feed_changes, sessions_per_owner,
+// turns_per_owner, bytes_per_owner, metered_owners. Milliseconds: idle_timeout,
+// cancel_grace, approval_timeout, policy_timeout, guest_timeout, ping_interval, sync_within,
+// busy_sync_within.
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_config_set_limit(struct rejoin_config *config, const char *name, uint64_t value);
 
@@ -1044,6 +1092,15 @@ rejoin_status rejoin_host_verify(const struct rejoin_host *host, const char *ses
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_host_repair(const struct rejoin_host *host, const char *session_id, uint64_t *lost_or_null);
 
+// Calls a method by its name, with a JSON object of params, and gives a JSON object. It waits for
+// the disk, unlike rejoin_queue_call, and asks no policy. docs/c-json.md has the methods, such
+// as create, list, search, transcript, fork, export, import and prune.
+// Threads: any. Ownership: gives `out`, for rejoin_string_free.
+rejoin_status rejoin_host_call(const struct rejoin_host *host,
+                               const char *method,
+                               struct rejoin_str params,
+                               char **out);
+
 // The host's counters, as a JSON object of numbers.
 // Threads: any. Ownership: gives `out`, for rejoin_string_free.
 rejoin_status rejoin_host_stats(const struct rejoin_host *host, char **out);
@@ -1152,6 +1209,12 @@ rejoin_status rejoin_grant_set_expiry(struct rejoin_grant *grant, uint64_t unix_
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_grant_set_guest(struct rejoin_grant *grant);
 
+// Narrows a grant by what a JSON object has. "tenant" holds it to one owner's sessions, and makes
+// the sessions that its holder creates that owner's. "folder" is where those work. "except" lists
+// operations that it does not allow, whatever its scope.
+// Threads: exclusive. Ownership: borrows.
+rejoin_status rejoin_grant_set_options(struct rejoin_grant *grant, struct rejoin_str options);
+
 // When it ends, in Unix milliseconds, or REJOIN_FOREVER.
 // Threads: any. Ownership: borrows.
 uint64_t rejoin_grant_expiry(const struct rejoin_grant *grant);
@@ -1224,6 +1287,60 @@ rejoin_status rejoin_question_decide(const struct rejoin_question *question, rej
 // Picks one of the call's options. One that was not offered denies.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_question_select(const struct rejoin_question *question, const char *option_id);
+
+// A queue for a host, which may have several. `options` is a JSON object. With "feed": true, it
+// also carries what happens to all sessions, or with "owner", to that owner's. The descriptor is
+// for your poll or epoll: it is readable while rejoin_queue_read may have an event. Do not read or
+// close it.
+// Threads: any. Ownership: gives `out`; lends the descriptor for its life.
+rejoin_status rejoin_queue_new(const struct rejoin_host *host,
+                               struct rejoin_str options,
+                               int *descriptor_or_null,
+                               struct rejoin_queue **out);
+
+// Calls that have not begun are never made, and turns whose handles were not read are cancelled.
+// Its subscriptions and the handles that were read stay yours.
+// Threads: exclusive. Ownership: takes `queue`.
+void rejoin_queue_free(struct rejoin_queue *queue);
+
+// Waits for the next event. A timeout of 0 does not wait. It fails with REJOIN_ERR_TIMEOUT if
+// nothing came, and with REJOIN_ERR_CLOSED once the host has closed and all has been told.
+// Threads: exclusive, but for the queue's functions that say "any". Ownership: lends `event` and
+// its text until the next read or the free; gives the handles in it.
+rejoin_status rejoin_queue_read(const struct rejoin_queue *queue,
+                                uint64_t timeout_ms,
+                                const struct rejoin_queue_event **event);
+
+// Like rejoin_subscription_new in the "background", for a subscription with no descriptor of its
+// own. The queue gives REJOIN_EVENT_READABLE with `tag` when it may have an event, and again after
+// any read that had one. Its reads must have a timeout of 0.
+// Threads: any. Ownership: gives `out`; once that is freed, `tag` is not given again.
+rejoin_status rejoin_queue_subscribe(const struct rejoin_queue *queue,
+                                     const char *session_id,
+                                     uint64_t from_offset,
+                                     const struct rejoin_attach *attach_or_null,
+                                     uint64_t tag,
+                                     struct rejoin_subscription **out);
+
+// Like rejoin_session_prompt, but returns at once. The queue gives REJOIN_EVENT_ACCEPTED with `tag`
+// when that call would have returned, with its status and its `pending`; and REJOIN_EVENT_ANSWER
+// when rejoin_pending_wait has the answer, unless `pending` is freed first. A session's prompts
+// keep their order, and rejoin_session_cancel on the same handle covers those not yet accepted.
+// Threads: any. Ownership: borrows; the turn shares the approver's user data.
+rejoin_status rejoin_queue_prompt(const struct rejoin_queue *queue,
+                                  const struct rejoin_session *session,
+                                  const struct rejoin_prompt *prompt,
+                                  const struct rejoin_approver *approver,
+                                  uint64_t deadline_ms,
+                                  uint64_t tag);
+
+// Like rejoin_host_call, but returns at once. Unless it fails here, the queue gives one
+// REJOIN_EVENT_RESULT with `tag`. That of "create" and of "open" has the `session`.
+// Threads: any. Ownership: borrows.
+rejoin_status rejoin_queue_call(const struct rejoin_queue *queue,
+                                const char *method,
+                                struct rejoin_str params,
+                                uint64_t tag);
 
 // Frees a record from rejoin_session_latest or rejoin_context_latest, and no other.
 // Threads: exclusive. Ownership: takes `record`.
@@ -1508,11 +1625,11 @@ rejoin_status rejoin_keyring_save(const struct rejoin_keyring *keyring, const ch
 
 // Checks that a token is valid now, for this session, on this transport and, if one is given, for
 // this actor. If it is not, the status is REJOIN_ERR_DENIED and the message says why. A policy can
-// pass its request's fields and its `grant`.
+// pass its request's fields and its `grant`. A tenant's token is valid only there.
 // Threads: any. Ownership: gives `out`.
 rejoin_status rejoin_keyring_verify(const struct rejoin_keyring *keyring,
                                     const char *token,
-                                    const char *session_id,
+                                    const char *session_id_or_null,
                                     rejoin_transport transport,
                                     const char *actor_or_null,
                                     struct rejoin_grant **out);

@@ -1,7 +1,8 @@
 //! What a client asks to do.
 
 /// What an [`AccessRequest`](super::AccessRequest) is for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Operation {
     /// Make a session, anew or as a fork. It names no session.

@@ -48,5 +48,5 @@ pub(crate) use self::serve::serve;
 #[cfg(feature = "websocket")]
 pub(crate) use self::service::GrantExpiry;
 pub(crate) use self::service::{AtEnd, ConnectionInfo, Service};
-#[cfg(feature = "web")]
+#[cfg(any(feature = "web", feature = "capi"))]
 pub(crate) use self::workers::Workers;

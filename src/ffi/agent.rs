@@ -10,6 +10,7 @@ use super::boundary::{CBytes, CText, free, give, parse, rejoin_str, status};
 use super::call::rejoin_call;
 use super::callbacks;
 use super::context::rejoin_context;
+use super::params::Params;
 use super::prompt::rejoin_prompt;
 use super::status::{Failure, outcome_of, rejoin_status};
 use super::turn::rejoin_turn;
@@ -102,6 +103,7 @@ pub struct rejoin_agent {
     description: Description,
     data: Arc<UserData>,
     concurrency: usize,
+    is_suspendable: bool,
     start: rejoin_start_callback,
     destroy_state: rejoin_destructor,
     prompt: rejoin_prompt_callback,
@@ -135,7 +137,7 @@ impl AgentFactory for rejoin_agent {
             None => UserData::new(self.data.get(), None),
         };
         Ok(Box::new(SessionAgent {
-            context,
+            context: Arc::new(context),
             data: Arc::new(SessionData {
                 state,
                 agent: self.clone(),
@@ -154,14 +156,19 @@ impl AgentFactory for rejoin_agent {
     }
 }
 
+#[derive(Clone)]
 struct SessionAgent {
-    context: rejoin_context,
+    context: Arc<rejoin_context>,
     data: Arc<SessionData>,
 }
 
 impl Agent for SessionAgent {
     fn concurrency(&self) -> usize {
         self.data.agent.concurrency
+    }
+
+    fn suspend(&mut self) -> Option<Box<dyn Agent + Send>> {
+        (self.data.agent.is_suspendable).then(|| Box::new(self.clone()) as _)
     }
 
     fn prompt(&mut self, prompt: Prompt, turn: Turn) {
@@ -270,6 +277,7 @@ pub extern "C" fn rejoin_agent_new(
             description: Description::new(name, version),
             data,
             concurrency: 1,
+            is_suspendable: false,
             start: None,
             destroy_state: None,
             prompt: Some(callback),
@@ -303,6 +311,23 @@ pub extern "C" fn rejoin_agent_set_concurrency(
             return Err(Failure::invalid("`turns` must be at least 1"));
         }
         agent.concurrency = turns;
+        Ok(())
+    })
+}
+
+/// Sets what a JSON object has. With "suspendable": true, a session gives up its thread when it has
+/// no callback to make. Its callbacks still come one at a time, with the same `state`, but each may
+/// be on another thread, so they must keep nothing in thread-local storage.
+/// Threads: exclusive. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_agent_set_options(
+    agent: Option<&mut rejoin_agent>,
+    options: CBytes,
+) -> rejoin_status {
+    status(|| {
+        check!(agent, options);
+        let options = Params::parse(options, &["suspendable"])?;
+        agent.is_suspendable = (options.optional("suspendable")?).unwrap_or(agent.is_suspendable);
         Ok(())
     })
 }

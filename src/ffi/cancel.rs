@@ -60,7 +60,7 @@ pub extern "C" fn rejoin_pending_cancel_reason(
 ) -> rejoin_cancel_reason {
     value(|| {
         check!(pending);
-        Ok(number_of(pending.0.cancel_reason()))
+        Ok(number_of(pending.turn.cancel_reason()))
     })
 }
 

@@ -198,7 +198,9 @@ pub extern "C" fn rejoin_client_new(
                 }
             };
         before_first_thread()?;
-        let connecting = Arc::new(Handoff::new()?);
+        let connecting = Arc::new(Handoff::new());
+        // Made now, since the client sets it from its first event on.
+        connecting.descriptor()?;
         let (watch, watching) = crossbeam_channel::bounded(1);
         let handoff = Arc::clone(&connecting);
         threads::spawn("client-fd", move || match connect() {
@@ -269,7 +271,7 @@ pub extern "C" fn rejoin_client_descriptor(
 ) -> rejoin_status {
     status(|| {
         check!(client, descriptor);
-        *descriptor = client.connecting.descriptor;
+        *descriptor = client.connecting.descriptor()?;
         Ok(())
     })
 }

@@ -244,8 +244,10 @@ pub extern "C" fn rejoin_config_set_bucket(
 /// Sets a limit by its name. Sizes and counts: message_bytes, guest_message_bytes, json_depth,
 /// connections, guest_connections, attaches_per_connection, requests_per_connection,
 /// waiting_prompts, waiting_bytes, agent_threads, disk_threads, turn_threads, turn_stack_bytes,
-/// policy_threads, loaded_sessions, idle_sessions. Milliseconds: idle_timeout, cancel_grace,
-/// approval_timeout, policy_timeout, guest_timeout, ping_interval, sync_within, busy_sync_within.
+/// policy_threads, loaded_sessions, idle_sessions, feed_changes, sessions_per_owner,
+/// turns_per_owner, bytes_per_owner, metered_owners. Milliseconds: idle_timeout,
+/// cancel_grace, approval_timeout, policy_timeout, guest_timeout, ping_interval, sync_within,
+/// busy_sync_within.
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_config_set_limit(
@@ -277,6 +279,11 @@ pub extern "C" fn rejoin_config_set_limit(
             "policy_threads" => limits.policy_threads = count,
             "loaded_sessions" => limits.loaded_sessions = count,
             "idle_sessions" => limits.idle_sessions = count,
+            "feed_changes" => limits.feed_changes = count,
+            "sessions_per_owner" => limits.sessions_per_owner = count,
+            "turns_per_owner" => limits.turns_per_owner = count,
+            "bytes_per_owner" => limits.bytes_per_owner = value,
+            "metered_owners" => limits.metered_owners = count,
             "idle_timeout" => limits.idle_timeout = time,
             "cancel_grace" => limits.cancel_grace = Some(time),
             "approval_timeout" => limits.approval_timeout = time,

@@ -1,4 +1,4 @@
-//! What a read from a subscription or a client can find.
+//! What a read from a subscription, a client or a queue can find.
 
 use super::status::{Failure, REJOIN_ERR_CLOSED};
 use crate::CloseReason;
@@ -20,10 +20,19 @@ pub const REJOIN_EVENT_WITHDRAWN: rejoin_event = 4;
 pub const REJOIN_EVENT_REQUEST: rejoin_event = 5;
 /// The first event of a client, and of an attach in the "background".
 pub const REJOIN_EVENT_ATTACHED: rejoin_event = 6;
-/// The answer to one of a client's prompts. Its text came as records.
+/// The answer to one of a client's prompts. Its text came as records. From a queue: the `pending`
+/// that came with this tag has its answer.
 pub const REJOIN_EVENT_ANSWER: rejoin_event = 7;
 /// A client has lost its connection and is trying again. REJOIN_EVENT_CAUGHT_UP follows its return.
 pub const REJOIN_EVENT_DISCONNECTED: rejoin_event = 8;
+/// From a queue: the subscription with this tag may have an event.
+pub const REJOIN_EVENT_READABLE: rejoin_event = 9;
+/// From a queue: a rejoin_queue_call has ended.
+pub const REJOIN_EVENT_RESULT: rejoin_event = 10;
+/// From a queue: a rejoin_queue_prompt has become a turn, or by its status was refused.
+pub const REJOIN_EVENT_ACCEPTED: rejoin_event = 11;
+/// From a queue: something has happened to a session, or the feed has lagged.
+pub const REJOIN_EVENT_FEED: rejoin_event = 12;
 
 /// Why a subscription ended.
 pub type rejoin_close_reason = i32;

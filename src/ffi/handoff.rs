@@ -14,7 +14,6 @@ pub(super) struct Handoff<T> {
     arrived: Condvar,
     /// Set while a result waits to be taken.
     pub(super) readiness: Readiness,
-    pub(super) descriptor: c_int,
 }
 
 enum State<T> {
@@ -24,14 +23,18 @@ enum State<T> {
 }
 
 impl<T> Handoff<T> {
-    pub(super) fn new() -> Result<Self> {
-        let readiness = Readiness::default();
-        Ok(Self {
+    pub(super) fn new() -> Self {
+        Self {
             state: Mutex::new(State::Waiting),
             arrived: Condvar::new(),
-            descriptor: readiness.descriptor(|| false)?.as_raw_fd(),
-            readiness,
-        })
+            readiness: Readiness::default(),
+        }
+    }
+
+    pub(super) fn descriptor(&self) -> Result<c_int> {
+        let state = self.state.lock();
+        let has_arrived = || matches!(*state, State::Arrived(_));
+        Ok(self.readiness.descriptor(has_arrived)?.as_raw_fd())
     }
 
     /// Only the first result counts.

@@ -4,9 +4,9 @@ use std::ffi::c_char;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::attach_queue::AttachQueue;
-use super::boundary::{CText, before_first_thread, give, give_string, put, status};
+use super::boundary::{CBytes, CText, before_first_thread, give, give_string, put, status};
 use super::config::rejoin_config;
+use super::methods;
 use super::open_hosts::OpenHost;
 use super::status::{Failure, Result, rejoin_status};
 use super::user_data::may_wait;
@@ -15,7 +15,6 @@ use crate::{Host, HostBuilder, Server, threads};
 /// A set of sessions and the agent that serves them.
 pub struct rejoin_host {
     pub(super) open: Arc<OpenHost>,
-    pub(super) attaches: AttachQueue,
 }
 
 impl rejoin_host {
@@ -28,7 +27,6 @@ impl rejoin_host {
         let config = config.unwrap_or(&default);
         let host = open(config.builder())?;
         Ok(Self {
-            attaches: AttachQueue::new(host.limits()),
             open: OpenHost::new(
                 Server::new(host)
                     .merge_replay(config.merge_replay)
@@ -160,6 +158,24 @@ pub extern "C" fn rejoin_host_repair(
                 .sum(),
         );
         Ok(())
+    })
+}
+
+/// Calls a method by its name, with a JSON object of params, and gives a JSON object. It waits for
+/// the disk, unlike rejoin_queue_call, and asks no policy. docs/c-json.md has the methods, such
+/// as create, list, search, transcript, fork, export, import and prune.
+/// Threads: any. Ownership: gives `out`, for rejoin_string_free.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_host_call(
+    host: Option<&rejoin_host>,
+    method: CText,
+    params: CBytes,
+    out: Option<&mut *mut c_char>,
+) -> rejoin_status {
+    give_string(out, || {
+        check!(host, method, params);
+        may_wait()?;
+        Ok(methods::prepare(method, params)?.make(host.host())?.0)
     })
 }
 

@@ -1,4 +1,4 @@
-//! The C API. It uses the crate's public API and its way of starting threads, and nothing else.
+//! The C API. It uses the crate's public API and its ways of starting and waking threads.
 //! `include/rejoin.h` is generated from it.
 //!
 //! The comments on exported items are the header's, so they speak to a C programmer. A handle
@@ -14,7 +14,7 @@ mod agent;
 mod answer;
 mod approver;
 mod attach;
-mod attach_queue;
+mod background;
 #[cfg(feature = "s3")]
 mod bucket;
 mod call;
@@ -32,11 +32,15 @@ mod handoff;
 mod host;
 mod listing;
 mod log;
+mod methods;
 mod open_hosts;
+mod params;
 mod pending;
 mod policy;
 mod prompt;
 mod question;
+mod queue;
+mod ready;
 mod record;
 mod serve;
 mod session;

@@ -5,12 +5,14 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use super::background::Background;
 use super::status::{Failure, REJOIN_ERR_CLOSED, Result};
 use super::user_data::may_wait;
 use crate::{Error, Host, Server};
 
 pub(super) struct OpenHost {
     pub(super) server: Server,
+    pub(super) background: Background,
     /// Tells a write to a client that has stopped reading to give up.
     pub(super) closed: AtomicBool,
 }
@@ -28,6 +30,7 @@ static HOSTS: Mutex<Hosts> = Mutex::new(Hosts {
 impl OpenHost {
     pub(super) fn new(server: Server) -> Result<Arc<Self>> {
         let host = Arc::new(Self {
+            background: Background::new(server.host().limits()),
             server,
             closed: AtomicBool::new(false),
         });

@@ -10,6 +10,7 @@ use super::boundary::{
     CBytes, REJOIN_FOREVER, duration, free, give, into_handle, put, status, value,
 };
 use super::prompt::rejoin_prompt;
+use super::ready::Watched;
 use super::session::rejoin_session;
 use super::status::{Failure, Result, rejoin_status};
 use super::user_data::may_wait;
@@ -26,7 +27,20 @@ pub const REJOIN_CANCEL_ABANDONED: rejoin_cancellation = 1;
 pub const REJOIN_CANCEL_NOT_FOUND: rejoin_cancellation = 2;
 
 /// The caller's key to a turn. It can wait and cancel, and nothing else.
-pub struct rejoin_pending(pub(super) PromptHandle);
+pub struct rejoin_pending {
+    /// First, so that a queue does not tell of the cancel that dropping `turn` is.
+    _watched: Option<Watched>,
+    pub(super) turn: PromptHandle,
+}
+
+impl rejoin_pending {
+    pub(super) fn watched(turn: PromptHandle, watched: Watched) -> Self {
+        Self {
+            _watched: Some(watched),
+            turn,
+        }
+    }
+}
 
 fn ask(
     session: &rejoin_session,
@@ -39,11 +53,10 @@ fn ask(
     } else {
         Deadline::After(duration(millis))
     };
-    Ok(rejoin_pending(session.session.prompt(
-        prompt,
-        approver.0.clone(),
-        deadline,
-    )?))
+    Ok(rejoin_pending {
+        _watched: None,
+        turn: (session.session).prompt(prompt, approver.0.clone(), deadline)?,
+    })
 }
 
 /// Starts a turn, which gets exactly one answer. It is cancelled `deadline_ms` from now, unless
@@ -92,7 +105,7 @@ pub extern "C" fn rejoin_pending_free(pending: Option<Box<rejoin_pending>>) {
 pub extern "C" fn rejoin_pending_detach(pending: Option<Box<rejoin_pending>>) -> rejoin_status {
     status(|| {
         check!(pending);
-        pending.0.detach();
+        pending.turn.detach();
         Ok(())
     })
 }
@@ -103,7 +116,7 @@ pub extern "C" fn rejoin_pending_detach(pending: Option<Box<rejoin_pending>>) ->
 pub extern "C" fn rejoin_pending_turn_id(pending: Option<&rejoin_pending>) -> u64 {
     value(|| {
         check!(pending);
-        Ok(pending.0.id().get())
+        Ok(pending.turn.id().get())
     })
 }
 
@@ -120,10 +133,10 @@ pub extern "C" fn rejoin_pending_wait(
     put(answer_or_null.as_deref_mut(), ptr::null_mut());
     status(|| {
         check!(pending);
-        let mut result = pending.0.wait_timeout(duration(0));
+        let mut result = pending.turn.wait_timeout(duration(0));
         if result.is_none() && timeout_ms > 0 {
             may_wait()?;
-            result = pending.0.wait_timeout(duration(timeout_ms));
+            result = pending.turn.wait_timeout(duration(timeout_ms));
         }
         let answer = result.ok_or_else(Failure::timeout)??;
         if let Some(out) = answer_or_null {
@@ -143,7 +156,7 @@ pub extern "C" fn rejoin_pending_descriptor(
 ) -> rejoin_status {
     status(|| {
         check!(pending, descriptor);
-        *descriptor = pending.0.descriptor()?.as_raw_fd();
+        *descriptor = pending.turn.descriptor()?.as_raw_fd();
         Ok(())
     })
 }
@@ -154,7 +167,7 @@ pub extern "C" fn rejoin_pending_descriptor(
 pub extern "C" fn rejoin_pending_cancel(pending: Option<&rejoin_pending>) -> rejoin_status {
     status(|| {
         check!(pending);
-        pending.0.cancel();
+        pending.turn.cancel();
         Ok(())
     })
 }
@@ -169,8 +182,8 @@ pub extern "C" fn rejoin_pending_cancel_and_wait(
 ) -> rejoin_status {
     status(|| {
         check!(pending);
-        may_wait().inspect_err(|_| pending.0.cancel())?;
-        let found = match pending.0.cancel_and_wait()? {
+        may_wait().inspect_err(|_| pending.turn.cancel())?;
+        let found = match pending.turn.cancel_and_wait()? {
             Cancellation::Stopped => REJOIN_CANCEL_STOPPED,
             Cancellation::Abandoned => REJOIN_CANCEL_ABANDONED,
             Cancellation::NotFound => REJOIN_CANCEL_NOT_FOUND,

@@ -1,13 +1,16 @@
 //! An attach policy made of a C callback, and the grants that it hands out.
 
+use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_void};
+use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::boundary::{CText, free, give, nullable, rejoin_str, status, value};
+use super::boundary::{CBytes, CText, c_string, free, give, nullable, rejoin_str, status, value};
+use super::params::Params;
 use super::status::{Failure, Result, outcome_of, rejoin_status};
 use super::user_data::UserData;
 use crate::BoxError;
-use crate::access::{AccessRequest, Actor, Grant, Policy, Scope, Transport};
+use crate::access::{AccessRequest, Actor, Grant, Operation, Policy, Scope, Transport};
 
 /// How a client is connected. It comes from the connection, never from the client.
 pub type rejoin_transport = i32;
@@ -53,8 +56,8 @@ pub(super) fn scope_from(scope: rejoin_scope) -> Result<Scope> {
 /// the end.
 #[repr(C)]
 pub struct rejoin_access_request {
-    /// The session as the client named it; it need not exist. NULL asks for the owner's rights,
-    /// such as to create and list sessions.
+    /// The session as the client named it; it need not exist. It is NULL for "create", "list" and
+    /// "administer". A grant for those gives rights over all sessions, unless it is a tenant's.
     session_id: *const c_char,
     /// Who the host says that the client is, or NULL.
     actor: *const c_char,
@@ -65,6 +68,9 @@ pub struct rejoin_access_request {
     /// The user id of a Unix socket's peer, or -1.
     uid: i64,
     transport: rejoin_transport,
+    /// What the client asks to do, such as "create", "list", "attach" or "prompt". For the named
+    /// session's owner, call the method "info".
+    operation: *const c_char,
 }
 
 /// A policy's yes.
@@ -90,6 +96,23 @@ pub(super) struct CallbackPolicy {
     pub(super) data: UserData,
 }
 
+thread_local! {
+    /// The request that this thread's callback is deciding on.
+    static JUDGED: RefCell<Option<AccessRequest>> = const { RefCell::new(None) };
+}
+
+/// Adds what a tenant's token is checked against, and a callback has no way to pass on: the
+/// operation and the stored owner. Outside a policy there is neither, so such a token is refused.
+pub(super) fn as_judged(request: AccessRequest) -> AccessRequest {
+    let judged = JUDGED.with_borrow(Clone::clone);
+    match judged.filter(|judged| judged.session() == request.session()) {
+        Some(judged) => request
+            .with_operation(judged.operation())
+            .finding_owner(move || Ok(judged.owner().cloned())),
+        None => request,
+    }
+}
+
 impl Policy for CallbackPolicy {
     fn authorize(&self, request: &AccessRequest) -> Result<Grant, BoxError> {
         // C would judge only the part before a NUL.
@@ -107,6 +130,8 @@ impl Policy for CallbackPolicy {
             Transport::WebSocket => (REJOIN_TRANSPORT_WEBSOCKET, None),
             Transport::Unknown => (REJOIN_TRANSPORT_UNKNOWN, None),
         };
+        JUDGED.set(Some(request.clone()));
+        let operation = c_string(request.operation().as_str());
         let request = rejoin_access_request {
             session_id: nullable(&session_id),
             actor: nullable(&actor),
@@ -114,9 +139,12 @@ impl Policy for CallbackPolicy {
             first_offset: request.first_offset().get(),
             uid: uid.map_or(-1, i64::from),
             transport,
+            operation: operation.as_ptr(),
         };
         let mut grant = None;
-        outcome_of(|| (self.callback)(self.data.get(), &request, &mut grant))?;
+        let outcome = outcome_of(|| (self.callback)(self.data.get(), &request, &mut grant));
+        JUDGED.take();
+        outcome?;
         Ok(grant.ok_or("the policy gave no grant")?.0)
     }
 }
@@ -175,6 +203,30 @@ pub extern "C" fn rejoin_grant_set_guest(grant: Option<&mut rejoin_grant>) -> re
     status(|| {
         check!(grant);
         grant.0.is_guest = true;
+        Ok(())
+    })
+}
+
+/// Narrows a grant by what a JSON object has. "tenant" holds it to one owner's sessions, and makes
+/// the sessions that its holder creates that owner's. "folder" is where those work. "except" lists
+/// operations that it does not allow, whatever its scope.
+/// Threads: exclusive. Ownership: borrows.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_grant_set_options(
+    grant: Option<&mut rejoin_grant>,
+    options: CBytes,
+) -> rejoin_status {
+    status(|| {
+        check!(grant, options);
+        let options = Params::parse(options, &["tenant", "folder", "except"])?;
+        let (tenant, folder) = (
+            options.present("tenant")?,
+            options.present::<PathBuf>("folder")?,
+        );
+        let except: Vec<Operation> = options.present("except")?.unwrap_or_default();
+        let narrowed = tenant.into_iter().fold(grant.0.clone(), Grant::for_tenant);
+        let narrowed = folder.into_iter().fold(narrowed, Grant::in_folder);
+        grant.0 = except.into_iter().fold(narrowed, Grant::except);
         Ok(())
     })
 }

@@ -1,6 +1,8 @@
 //! An open session.
 
 use std::ffi::{CString, c_char};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use super::boundary::{CBytes, CText, c_string, free, give, give_raw, put, status, value};
 use super::host::rejoin_host;
@@ -12,6 +14,8 @@ use crate::Session;
 pub struct rejoin_session {
     pub(super) session: Session,
     id: CString,
+    /// Counted for the prompts that are still on their way to the session.
+    pub(super) cancels: Arc<AtomicU64>,
 }
 
 impl From<Session> for rejoin_session {
@@ -19,6 +23,7 @@ impl From<Session> for rejoin_session {
         Self {
             id: c_string(session.id().as_str()),
             session,
+            cancels: Arc::default(),
         }
     }
 }
@@ -164,6 +169,7 @@ pub extern "C" fn rejoin_session_latest(
 pub extern "C" fn rejoin_session_cancel(session: Option<&rejoin_session>) -> rejoin_status {
     status(|| {
         check!(session);
+        session.cancels.fetch_add(1, SeqCst);
         session.session.cancel();
         Ok(())
     })

@@ -101,7 +101,7 @@ impl Failure {
         }
     }
 
-    fn status(&self) -> rejoin_status {
+    pub(super) fn status(&self) -> rejoin_status {
         match self {
             Self::Library(error) => status_of(error),
             Self::Null(_) => REJOIN_ERR_NULL,

@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::attach::rejoin_attach;
+use super::background::Lane;
 use super::boundary::{CText, duration, free, give, put, status, value};
 use super::call::rejoin_call;
 use super::epochs::Epochs;
@@ -19,13 +20,19 @@ use super::event::{
 };
 use super::handoff::Handoff;
 use super::host::rejoin_host;
+use super::open_hosts::OpenHost;
 use super::question::rejoin_question;
+use super::ready::Watched;
 use super::record::rejoin_record;
 use super::status::{Failure, REJOIN_ERR_STATE, Result, rejoin_status};
-use crate::{ClientRequest, CloseReason, Detacher, Epoch, Event, Question, Subscription};
+use crate::{
+    Attach, ClientRequest, CloseReason, Detacher, Epoch, Event, Question, SessionId, Subscription,
+};
 
 /// A reader of one session. History followed by live equals the journal: no gap, no duplicate.
 pub struct rejoin_subscription {
+    /// If a queue tells when to read it.
+    watched: Option<Watched>,
     /// Empty until a read has found that a background attach succeeded.
     attached: OnceLock<Attached>,
     background: Option<Arc<Handoff<Subscription>>>,
@@ -52,7 +59,39 @@ struct Reader {
     close_reason: rejoin_close_reason,
 }
 
+const IS_QUEUED: Failure = Failure::Plain(
+    REJOIN_ERR_STATE,
+    "a queue's subscription has no descriptor, and is read with a timeout of 0",
+);
+
 impl rejoin_subscription {
+    pub(super) fn in_background(
+        open: &Arc<OpenHost>,
+        id: SessionId,
+        mut attach: Attach,
+        watched: Option<Watched>,
+    ) -> Result<Self> {
+        let place = open.background.take_place(0)?;
+        let waker = watched.as_ref().map(|watched| watched.0.waker());
+        attach.wakeup = waker.clone();
+        let handoff = Arc::new(Handoff::new());
+        // Weak, so that an attach whose subscription is freed while it waits is never made.
+        let (weak, host) = (Arc::downgrade(&handoff), Arc::clone(open));
+        open.background.run(Lane::Attach, None, move || {
+            if let Some(handoff) = weak.upgrade() {
+                handoff.put(host.server.host().attach(&id, attach).map_err(Into::into));
+                waker.iter().for_each(|waker| waker.wake());
+            }
+            drop(place);
+        });
+        Ok(Self {
+            watched,
+            attached: OnceLock::new(),
+            background: Some(handoff),
+            is_closed: Mutex::new(false),
+        })
+    }
+
     fn attached(&self) -> Result<&Attached> {
         self.attached.get().ok_or(Failure::Plain(
             REJOIN_ERR_STATE,
@@ -70,9 +109,22 @@ impl rejoin_subscription {
         timeout_ms: u64,
         read: impl FnOnce(&mut Reader) -> Result<rejoin_event>,
     ) -> Result<rejoin_event> {
-        match self.attached.get() {
+        if self.watched.is_some() && timeout_ms > 0 {
+            return Err(IS_QUEUED);
+        }
+        let event = match self.attached.get() {
             Some(attached) => attached.read(read),
             None => self.finish_attach(timeout_ms),
+        }?;
+        // There may be more, and a loop that is fair to its other sessions does not read on.
+        self.list();
+        Ok(event)
+    }
+
+    #[inline]
+    fn list(&self) {
+        if let Some(watched) = &self.watched {
+            watched.0.list();
         }
     }
 
@@ -95,6 +147,7 @@ impl rejoin_subscription {
             attached.detacher.detach();
         } else if let Some(background) = &self.background {
             background.put(Err(closed(CloseReason::Detached).1));
+            self.list();
         }
     }
 }
@@ -146,6 +199,7 @@ impl Reader {
     ) -> Result<rejoin_event> {
         // A request that was not taken fails, or the agent would wait for it.
         self.request = None;
+        self.subscription.take_wakeup();
         let event = match timeout_ms {
             0 => self.subscription.try_recv()?,
             _ => self.subscription.recv_timeout(duration(timeout_ms))?,
@@ -193,24 +247,15 @@ pub extern "C" fn rejoin_subscription_new(
         let default = rejoin_attach::default();
         let options = attach_or_null.unwrap_or(&default);
         let (id, attach) = (session_id.parse()?, options.starting_at(from_offset));
-        let mut subscription = rejoin_subscription {
-            attached: OnceLock::new(),
+        if options.is_background {
+            return rejoin_subscription::in_background(&host.open, id, attach, None);
+        }
+        Ok(rejoin_subscription {
+            watched: None,
+            attached: Attached::new(host.host().attach(&id, attach)?).into(),
             background: None,
             is_closed: Mutex::new(false),
-        };
-        if options.is_background {
-            let handoff = subscription.background.insert(Arc::new(Handoff::new()?));
-            // Weak, so that an attach whose subscription is freed while it waits is never made.
-            let (handoff, open) = (Arc::downgrade(handoff), Arc::clone(&host.open));
-            host.attaches.push(move || {
-                if let Some(handoff) = handoff.upgrade() {
-                    handoff.put(open.server.host().attach(&id, attach).map_err(Into::into));
-                }
-            })?;
-        } else {
-            subscription.attached = Attached::new(host.host().attach(&id, attach)?).into();
-        }
-        Ok(subscription)
+        })
     })
 }
 
@@ -319,7 +364,8 @@ pub extern "C" fn rejoin_subscription_descriptor(
     status(|| {
         check!(subscription, descriptor);
         *descriptor = match (subscription.attached.get(), &subscription.background) {
-            (None, Some(background)) => background.descriptor,
+            _ if subscription.watched.is_some() => return Err(IS_QUEUED),
+            (None, Some(background)) => background.descriptor()?,
             _ => subscription
                 .reader()?
                 .subscription

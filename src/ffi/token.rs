@@ -4,7 +4,9 @@ use std::ffi::c_char;
 use std::time::SystemTime;
 
 use super::boundary::{CText, duration, free, give, give_string, status};
-use super::policy::{rejoin_grant, rejoin_scope, rejoin_transport, scope_from, transport_from};
+use super::policy::{
+    as_judged, rejoin_grant, rejoin_scope, rejoin_transport, scope_from, transport_from,
+};
 use super::status::{Failure, REJOIN_ERR_DENIED, rejoin_status};
 use crate::access::{AccessRequest, Actor, Keyring, Peer, PrivateKey, TokenBuilder, verify_token};
 
@@ -126,19 +128,20 @@ pub extern "C" fn rejoin_keyring_save(
 
 /// Checks that a token is valid now, for this session, on this transport and, if one is given, for
 /// this actor. If it is not, the status is REJOIN_ERR_DENIED and the message says why. A policy can
-/// pass its request's fields and its `grant`.
+/// pass its request's fields and its `grant`. A tenant's token is valid only there.
 /// Threads: any. Ownership: gives `out`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_keyring_verify(
     keyring: Option<&rejoin_keyring>,
     token: CText,
-    session_id: CText,
+    session_id_or_null: CText,
     transport: rejoin_transport,
     actor_or_null: CText,
     out: Option<&mut *mut rejoin_grant>,
 ) -> rejoin_status {
     give(out, || {
-        check!(keyring, token, session_id);
+        check!(keyring, token);
+        let session_id = session_id_or_null.optional("session_id")?;
         let peer = Peer::new(transport_from(transport)?).with_token(token);
         let peer = actor_or_null
             .optional("actor")?
@@ -146,7 +149,7 @@ pub extern "C" fn rejoin_keyring_verify(
             .into_iter()
             .fold(peer, Peer::with_actor);
         let verdict = verify_token(
-            &AccessRequest::new(Some(session_id), &peer),
+            &as_judged(AccessRequest::new(session_id, &peer)),
             &keyring.0,
             SystemTime::now(),
         );

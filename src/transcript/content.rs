@@ -2,12 +2,14 @@
 
 use std::borrow::Cow;
 
+use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::fields::Fields;
 
 /// One of ACP's content blocks.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
+#[serde(tag = "type", content = "data", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Block {
     /// Text.
@@ -61,7 +63,8 @@ pub(super) fn append(blocks: &mut Vec<Block>, more: &str) {
 }
 
 /// A part of a tool call's content.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
+#[serde(tag = "type", content = "data", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Part {
     /// Output.
@@ -73,7 +76,8 @@ pub enum Part {
 }
 
 /// A file before and after a change.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Diff {
     /// The file.

@@ -1,5 +1,6 @@
 //! The items of a conversation.
 
+use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::content::{Block, append};
@@ -9,7 +10,8 @@ use crate::id::{Offset, TurnId};
 use crate::journal::Record;
 
 /// One thing that was said or done.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Item {
     /// Its first record. No other item has this offset.
@@ -21,11 +23,13 @@ pub struct Item {
     /// Whether later records may still change it.
     pub is_open: bool,
     /// What it is.
+    #[serde(flatten)]
     pub body: Body,
 }
 
 /// The kinds of [`Item`].
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
+#[serde(tag = "type", content = "data", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Body {
     /// What the user said. Its blocks are kept apart, and as they were sent.
@@ -49,7 +53,8 @@ pub enum Body {
 }
 
 /// A prompt, a message or a thought, with its chunks joined.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Message {
     /// Its `messageId`.
@@ -70,7 +75,8 @@ impl Message {
 }
 
 /// What the agent means to do.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Plan {
     /// Its `planId`.
@@ -84,7 +90,8 @@ pub struct Plan {
 }
 
 /// One step of a [`Plan`].
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Step {
     /// What is to be done.
@@ -118,7 +125,8 @@ impl Plan {
 }
 
 /// A request for permission, and what became of it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Question {
     /// The call, as it was known when the question was asked.
@@ -130,7 +138,8 @@ pub struct Question {
 }
 
 /// The answer to a [`Question`].
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Verdict {
     /// Whether the call may run.
@@ -175,7 +184,8 @@ impl Question {
 }
 
 /// The agent's summary of its context.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Compaction {
     /// Its `compactionId`.
@@ -213,7 +223,13 @@ impl Compaction {
 }
 
 /// How a turn ended.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(
+    tag = "type",
+    content = "data",
+    rename_all = "snake_case",
+    rename_all_fields = "camelCase"
+)]
 #[non_exhaustive]
 pub enum Ending {
     /// In the usual way.
@@ -266,7 +282,8 @@ impl Ending {
 }
 
 /// Something that happened to the session.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "type", content = "data", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Note {
     /// What came before was copied from the session with this id.

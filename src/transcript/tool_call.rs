@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::content::{Diff, Part};
@@ -9,7 +10,8 @@ use super::fields::{Fields, text_of};
 use super::text::without_colours;
 
 /// How far a tool call, a step of a plan or a compaction has come.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
     /// It has not begun.
@@ -55,7 +57,8 @@ impl Status {
 }
 
 /// A tool call, with all of its updates applied.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ToolCall {
     /// The agent's id for it. Some agents use one again in a later turn.

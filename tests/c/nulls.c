@@ -13,6 +13,7 @@ static struct {
     rejoin_client *client;
     rejoin_config *config;
     rejoin_context *context;
+    rejoin_grant *grant;
     rejoin_host *host;
     rejoin_key *key;
     rejoin_keyring *keyring;
@@ -20,6 +21,7 @@ static struct {
     rejoin_pending *pending;
     rejoin_prompt *prompt;
     rejoin_question *question;
+    rejoin_queue *queue;
     rejoin_session *session;
     rejoin_subscription *subscription;
     rejoin_tool_call *tool_call;
@@ -107,10 +109,12 @@ TEST(null_for_any_pointer_is_an_error_that_names_it) {
     OK(rejoin_attach_new(&live.attach));
     OK(rejoin_claims_new("id", "ada", REJOIN_SCOPE_ATTACH, &live.claims));
     OK(rejoin_client_new("missing", S("{\"cwd\":\"/\"}"), &live.client));
+    OK(rejoin_grant_new(NULL, "ada", REJOIN_SCOPE_ATTACH, "test", &live.grant));
     OK(rejoin_key_new(&live.key));
     OK(rejoin_keyring_new(&live.keyring));
     OK(rejoin_peer_new(REJOIN_TRANSPORT_STDIO, &live.peer));
     OK(rejoin_prompt_new(S("go"), &live.prompt));
+    OK(rejoin_queue_new(s.host, S("{}"), NULL, &live.queue));
     OK(rejoin_tool_call_new(S("tool"), false, &live.tool_call));
     OK(rejoin_session_prompt(s.session, live.prompt, live.approver, REJOIN_FOREVER, &pending));
     expect_answer(pending, "");
@@ -130,11 +134,13 @@ TEST(null_for_any_pointer_is_an_error_that_names_it) {
     rejoin_client_free(live.client);
     rejoin_config_free(live.config);
     rejoin_context_free(live.context);
+    rejoin_grant_free(live.grant);
     rejoin_key_free(live.key);
     rejoin_keyring_free(live.keyring);
     rejoin_peer_free(live.peer);
     rejoin_prompt_free(live.prompt);
     rejoin_question_free(live.question);
+    rejoin_queue_free(live.queue);
     rejoin_subscription_free(live.subscription);
     rejoin_tool_call_free(live.tool_call);
     rejoin_turn_free(live.turn);

@@ -3,7 +3,7 @@
 //! The thread is started by mail. If the agent can be [suspended](Agent::suspend), it ends when the
 //! mail does.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -23,10 +23,12 @@ use crate::session::role::{Role, SessionKey};
 use crate::session::turn::key::{Start, Turn, fail_dropped};
 use crate::session::turn::state::{Message, TurnState};
 use crate::session::usage::Lease;
-use crate::threads::{self, Permit, contain};
+use crate::threads::{self, Permit, Quota, contain};
 
 /// How long the thread waits for more mail before it asks the agent to let it go.
 const LINGER: Duration = Duration::from_millis(10);
+/// Only so many do, or a host that prompts many sessions in a row would have a thread for each.
+static LINGERING: LazyLock<Quota> = LazyLock::new(|| Quota::new("lingering agents", 8));
 
 /// A prompt's or a call's place among those that wait for the agent: by count, and by bytes.
 pub(crate) type Waiting = [Permit; 2];
@@ -256,9 +258,13 @@ impl Shared {
 
     fn serve(&self, agent: &mut Box<dyn Agent>) -> Exit {
         loop {
-            let mail = match self.mail.recv_timeout(LINGER) {
-                Ok(mail) => mail,
-                Err(_) => {
+            let mail = match LINGERING.take() {
+                Ok(_place) => self.mail.recv_timeout(LINGER).ok(),
+                Err(_) => self.mail.try_recv().ok(),
+            };
+            let mail = match mail {
+                Some(mail) => mail,
+                None => {
                     if self.suspend(agent) {
                         return Exit::Suspended;
                     }

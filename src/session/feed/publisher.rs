@@ -1,15 +1,16 @@
 //! Hands each change to every feed, and remembers what is in progress for the feeds to come.
 //!
-//! No other lock is taken under its own, and nothing is waited for.
+//! No other lock but a waker's is taken under its own, and nothing is waited for.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
 use super::change::{Change, ChangeKind, FeedEvent};
 use crate::id::{Owner, SessionId};
+use crate::journal::Wake;
 use crate::threads::{Readiness, unix_millis};
 
 /// One for a host.
@@ -56,6 +57,7 @@ pub(super) struct Signal {
     wakeup: Sender<()>,
     pub(super) ready: Receiver<()>,
     pub(super) readiness: Readiness,
+    pub(super) waker: OnceLock<Arc<dyn Wake>>,
 }
 
 impl Signal {
@@ -63,6 +65,7 @@ impl Signal {
         // If it is full, it holds a wake-up already.
         let _ = self.wakeup.try_send(());
         self.readiness.set();
+        self.waker.get().into_iter().for_each(|waker| waker.wake());
     }
 
     fn lower(&self) {
@@ -127,6 +130,7 @@ impl Publisher {
             wakeup,
             ready,
             readiness: Readiness::default(),
+            waker: OnceLock::new(),
         });
         let mut queue = Queue {
             owner,

@@ -68,6 +68,12 @@ impl Feed {
         &self.signal.ready
     }
 
+    /// Wakes this now, and whenever an event comes after `try_recv` has found none.
+    #[cfg(feature = "capi")]
+    pub(crate) fn also_wake(&self, waker: Arc<dyn crate::journal::Wake>) {
+        self.signal.waker.get_or_init(|| waker).wake();
+    }
+
     /// For a `poll` loop. It is readable while `try_recv` has an event. Do not read it.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
         let has_event = || self.publisher.has_event(self.id);

@@ -137,6 +137,17 @@ impl PromptHandle {
         self
     }
 
+    /// `tell` must not block. `high` gives the session's watermark, for any other listener that this
+    /// finds waiting.
+    #[cfg(feature = "capi")]
+    pub(crate) fn on_answer(
+        &self,
+        high: impl FnOnce() -> crate::id::Offset,
+        tell: impl FnOnce() + Send + 'static,
+    ) -> Result<()> {
+        (self.turn).add_listener(|| Some(Box::new(|_, _| tell())), high)
+    }
+
     pub(crate) fn insertion(&self) -> Arc<Insertion> {
         Arc::clone(&self.turn.tracking.insertion)
     }
