@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::{Map, Value, json};
 
+use super::adopting::or_adopt;
 use super::connection::{ExpectedAttach, Lane};
+use super::inattentive::Inattentive;
 use super::method::Method;
 use super::outbox::{Attachment, Audience, Out, Reply, UNANSWERED_LOAD_BYTES};
 use super::request::Request;
@@ -14,6 +17,7 @@ use super::rider::{HistoryPolicy, Rider};
 use super::woken::Waker;
 use crate::access::{Grant, Operation};
 use crate::error::{Error, Result};
+use crate::host::Fork;
 use crate::id::Offset;
 use crate::random::new_session_id;
 use crate::session::{Session, Subscription, VENDOR, kind, strip_setup};
@@ -101,7 +105,16 @@ pub(super) fn fork(mut request: Request, reply: &mut Reply) -> Result<()> {
         return Err(host.inner.funnel.deny("the tenant has no such session"));
     }
     connection.check_room(None)?;
-    let id = host.fork_into(&original, turn.as_u64(), cwd.as_deref(), &mut |_, _| {})?;
+    let source = connection.source();
+    let heir = request.rider.hands_over.then(|| source.describe());
+    let changes = Fork {
+        turn: turn.as_u64(),
+        cwd: cwd.clone(),
+        agent: (heir.transpose()?.flatten()).map(|heir| heir.name.clone()),
+    };
+    let id = or_adopt(&request, &original, || {
+        host.fork_with(&original, &changes, |_, _| {})
+    })?;
     let attached = host.open_to_read(&id).and_then(|session| {
         let rider = &mut request.rider;
         if !rider.is_present || rider.history != HistoryPolicy::FromOffset {
@@ -167,7 +180,8 @@ fn open_and_attach(
     if request.method == Method::Resume && audience(&request) == Audience::Stock {
         request.rider.history = HistoryPolicy::Tip;
     }
-    let session = request.host().open_to_read(&request.session_id()?)?;
+    let id = request.session_id()?;
+    let session = or_adopt(&request, &id, || request.host().open_to_read(&id))?;
     let settings = session.loaded.settings()?;
     if request.rider.history == HistoryPolicy::None {
         let mut result = responses::attached(settings, session.high_watermark(), &session.epoch());
@@ -291,9 +305,13 @@ fn start_feed(
         is_for_owner: reply.is_for_owner,
         response: reply.take().postpone(result),
     };
-    let projector = request
+    let mut projector = request
         .dialect
         .projector(request.method, session, &mut attachment);
+    if request.connection.is_inattentive.load(Relaxed) {
+        let is_loading = request.method == Method::Load && !request.rider.names_start;
+        projector = Box::new(Inattentive::new(projector, &session.loaded, is_loading));
+    }
     let outbox = &request.connection.outbox;
     outbox.post(Out::Attach(Box::new(attachment), projector));
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crossbeam_channel::Sender;
 use parking_lot::Mutex;
@@ -40,6 +40,8 @@ pub(super) struct Connection {
     pub(super) editors_source: Mutex<Option<Arc<AgentSource>>>,
     #[cfg(feature = "acp-v2")]
     pub(super) speaks_v2: Mutex<bool>,
+    /// It shows updates only during a load or a prompt of its own.
+    pub(super) is_inattentive: AtomicBool,
     pub(super) last_used: AtomicU64,
     pub(super) prompts: Mutex<Prompts>,
     /// Our requests to the client.
@@ -109,6 +111,7 @@ impl Connection {
             editors_source: Mutex::default(),
             #[cfg(feature = "acp-v2")]
             speaks_v2: Mutex::default(),
+            is_inattentive: AtomicBool::new(false),
             last_used: AtomicU64::new(0),
             prompts: Mutex::default(),
             asked: Mutex::default(),

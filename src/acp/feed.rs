@@ -203,6 +203,7 @@ impl Feed {
         if self.audience != Audience::Stock {
             return;
         }
+        self.projector.prompted(out);
         for (id, question) in std::mem::take(&mut self.questions) {
             if question.is_open() {
                 if let Some(wire_id) = self.asked.remove(&id) {

@@ -1,17 +1,19 @@
 //! Hands each method to its code. Nothing here waits on the reader's thread.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
 use super::connection::{Connection, Lane};
+use super::inattentive::is_inattentive;
 use super::method::Method;
 use super::outbox::{Reply, Then};
 use super::request::{Request, session_name};
 use super::rider::Rider;
 use super::routing::route;
-use super::{attaching, managing, prompting, responses};
+use super::{adopting, attaching, managing, prompting, responses};
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Offset, SessionId};
 use crate::jsonrpc;
@@ -37,6 +39,7 @@ pub(super) fn initialize(
     }
     let offers = Offers::of(params);
     let is_editor = offers.is_editor();
+    (connection.is_inattentive).store(is_inattentive(params), Relaxed);
     let is_first = connection.offers.lock().replace(Arc::new(offers)).is_none();
     let is_read_only = connection.host().inner.read_only;
     if is_first && is_editor && !is_read_only {
@@ -172,6 +175,7 @@ fn list(request: Request, reply: &mut Reply) -> Result<()> {
             service,
             &source,
             request.grant.tenant(),
+            adopting::owners_agent(&request).as_ref(),
             &request.params,
         ));
         drop(charge);
@@ -184,8 +188,10 @@ fn delete(request: Request, reply: &mut Reply) -> Result<()> {
     let id = request.session_id()?;
     let lane = Lane::Session(id.clone());
     let remove = move |request: Request, reply: &mut Reply| {
-        let in_agent = agents_copy(&request, &id);
-        request.host().delete(&id)?;
+        let in_agent = adopting::or_adopt(&request, &id, || {
+            let in_agent = agents_copy(&request, &id);
+            request.host().delete(&id).map(|()| in_agent)
+        })?;
         reply.send(
             in_agent
                 .map_or(Ok(()), |delete| delete())

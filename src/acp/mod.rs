@@ -6,13 +6,14 @@
 //! pump and nothing else.
 //!
 //! The files, each of which uses only those before it: `method`, `rider`, `frames`, `merge`,
-//! `stock`, `responses`, `service`, `prompts`, `projector`, `woken`, `outbox`, `workers`,
-//! `connection`, `editor`, `feed`, `outgoing`, `pump`, `request`, `attaching`, `prompting`,
+//! `stock`, `responses`, `service`, `prompts`, `projector`, `inattentive`, `woken`, `outbox`, `workers`,
+//! `connection`, `editor`, `feed`, `outgoing`, `pump`, `request`, `adopting`, `attaching`, `prompting`,
 //! `managing`, `forwarding`, `routing`, `methods`, `v1`, `v2`, `reader`, `serve`.
 //!
 //! Lock order: a connection's `prompts` comes before a session's locks. Its other locks are taken
 //! alone.
 
+mod adopting;
 mod attaching;
 mod connection;
 mod editor;
@@ -20,6 +21,7 @@ mod feed;
 #[cfg(feature = "s3")]
 mod forwarding;
 mod frames;
+mod inattentive;
 mod managing;
 mod merge;
 mod method;

@@ -17,6 +17,9 @@ pub(super) trait Projector: Send {
     /// The response has been written, and live records come next.
     fn begin_live(&mut self, out: &mut Vec<u8>);
 
+    /// The client has sent a prompt.
+    fn prompted(&mut self, _out: &mut Vec<u8>) {}
+
     /// Rewrites the params of `session/request_permission`.
     fn question(&self, _params: &mut Value) {}
 }

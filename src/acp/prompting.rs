@@ -1,6 +1,7 @@
 //! The methods that begin and end turns: prompt, cancel and close.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::{Value, json};
 
@@ -118,7 +119,7 @@ fn submit(
     )?;
     tell_relay(request, turn.id());
     prompts.start(key, turn);
-    if waits_behind_a_question {
+    if waits_behind_a_question || request.connection.is_inattentive.load(Relaxed) {
         request
             .connection
             .outbox

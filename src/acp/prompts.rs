@@ -50,6 +50,10 @@ impl Prompts {
         *stage = Stage::Started(turn.detached());
     }
 
+    pub(super) fn has_any(&self, session: &SessionId) -> bool {
+        self.by_request.values().any(|(own, _)| own == session)
+    }
+
     pub(super) fn forget(&mut self, key: &PromptKey) {
         self.stopped.remove(key);
         let turn = match self.by_request.remove(key) {

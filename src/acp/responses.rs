@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
@@ -69,11 +70,12 @@ pub(super) fn prompt(result: &Result<Answer>) -> Result<Value> {
     }
 }
 
-/// It never waits for the agent. Until that has said who it is, every agent's sessions are listed.
+/// Until the agent has said who it is, every agent's sessions are listed. `owners_agent` adds its own.
 pub(super) fn list(
     service: &Service,
     source: &AgentSource,
     owner: Option<&Owner>,
+    owners_agent: Option<&Arc<AgentSource>>,
     params: &Map<String, Value>,
 ) -> Result<Value> {
     let (host, hides_unprompted) = (&service.host, service.hides_unprompted);
@@ -93,7 +95,7 @@ pub(super) fn list(
             ));
         }
     };
-    let mut page = host.page(&PageQuery {
+    let query = PageQuery {
         after: text("cursor")?.map(Place::parse).transpose()?,
         // A tenant's client knows only its own machine's folders, and must not probe ours.
         cwd: text("cwd")?.map(Path::new).filter(|_| owner.is_none()),
@@ -102,7 +104,11 @@ pub(super) fn list(
         hides_unprompted,
         is_archived,
         size: PAGE,
-    })?;
+    };
+    let mut page = host.page(&query)?;
+    if let Some(agent) = owners_agent {
+        host.add_adoptable(agent, &query, &mut page);
+    }
     page.sessions.retain(|info| service.is_for(&info.id));
     let mut result = json!({"sessions": page.sessions.iter().map(listed).collect::<Vec<_>>()});
     if let Some(place) = page.next {

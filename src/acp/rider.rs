@@ -37,6 +37,8 @@ pub(crate) struct Rider {
     pub(crate) retry_key: Option<String>,
     /// The last turn of a fork or a cancel. It is null for all of them.
     pub(crate) turn: Value,
+    /// A fork is for the client's agent, whichever had the original.
+    pub(crate) hands_over: bool,
     /// The host that relays this prompt has a client of version 2.
     pub(crate) wants_receipt: bool,
 }
@@ -80,6 +82,7 @@ impl Rider {
                 .filter(|key| !key.is_null())
                 .map(|key| key.as_str().unwrap_or_default().to_owned()),
             turn: rider["turn"].clone(),
+            hands_over: rider["handOver"] == true,
             wants_receipt: rider["receipt"] == true,
         }
     }

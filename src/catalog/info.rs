@@ -9,7 +9,7 @@ use super::index::entry::{Entry, Hashes, State};
 use crate::error::{Error, Result};
 use crate::id::{Offset, Owner, SessionId};
 use crate::journal::Journal;
-use crate::session::{Created, LaunchTag, Outcome, is_archived, outlook, title};
+use crate::session::{Created, LaunchTag, Outcome, OwnSession, is_archived, outlook, title};
 use crate::threads::unix_millis;
 
 /// A record that is younger may be on its way to a backup.
@@ -167,6 +167,19 @@ impl SessionInfo {
             queued: 0,
             parent: None,
             launch: LaunchTag::default(),
+        }
+    }
+
+    pub(crate) fn unadopted(id: SessionId, agent: &str, own: OwnSession) -> Self {
+        Self {
+            state: SessionState::Idle,
+            title: own.title,
+            agent: Some(agent.to_owned()),
+            cwd: Some(own.cwd),
+            updated: own.updated,
+            error: None,
+            was_prompted: true,
+            ..Self::damaged(&id, Error::UnknownSession, 0)
         }
     }
 

@@ -30,6 +30,7 @@ mod follower;
 mod handle;
 mod incoming;
 mod link;
+mod moving;
 mod outgoing;
 mod record;
 mod retry;

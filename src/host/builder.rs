@@ -232,6 +232,7 @@ impl HostBuilder {
             pruning: Mutex::default(),
             registry,
             creating: Creating::default(),
+            held_ids: Default::default(),
             before_load: Default::default(),
             env,
         };

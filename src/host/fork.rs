@@ -1,6 +1,6 @@
 //! A new session with the history of another.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use super::sessions::Host;
 use crate::error::{Error, Result};
@@ -25,6 +25,41 @@ impl Arrival {
     /// Fails once the draft is more than its owner has room for.
     pub(super) fn check_size(&self, draft: &Draft) -> Result<()> {
         (self.reservation.iter()).try_for_each(|own| own.grow_to(draft.journal().summary().bytes))
+    }
+}
+
+/// How a fork is to differ from its original, for [`Host::fork_with`].
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Fork {
+    pub(crate) turn: Option<u64>,
+    pub(crate) cwd: Option<PathBuf>,
+    pub(crate) agent: Option<String>,
+}
+
+impl Fork {
+    /// All turns, in the same folder and for the same agent.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The last turn to keep, counted from 1.
+    pub fn turn(mut self, turn: u64) -> Self {
+        self.turn = Some(turn);
+        self
+    }
+
+    /// The fork goes on in this absolute directory.
+    pub fn cwd(mut self, cwd: impl Into<PathBuf>) -> Self {
+        self.cwd = Some(cwd.into());
+        self
+    }
+
+    /// The fork belongs to the agent whose [`Description`](crate::Description) has this name. If
+    /// that is another than the original's, it starts with its own mode and model.
+    pub fn agent(mut self, name: impl Into<String>) -> Self {
+        self.agent = Some(name.into());
+        self
     }
 }
 
@@ -56,19 +91,26 @@ impl Host {
         &self,
         id: &SessionId,
         turn: Option<u64>,
-        mut progress: impl FnMut(u64, u64),
+        progress: impl FnMut(u64, u64),
     ) -> Result<SessionId> {
-        self.fork_into(id, turn, None, &mut progress)
+        self.fork_with(
+            id,
+            &Fork {
+                turn,
+                ..Fork::new()
+            },
+            progress,
+        )
     }
 
-    /// `cwd` takes the place of the original's folder.
-    pub(crate) fn fork_into(
+    /// Like [`fork`](Self::fork), but the fork may go to another folder or another agent.
+    pub fn fork_with(
         &self,
         id: &SessionId,
-        turn: Option<u64>,
-        cwd: Option<&Path>,
-        progress: &mut dyn FnMut(u64, u64),
+        changes: &Fork,
+        mut progress: impl FnMut(u64, u64),
     ) -> Result<SessionId> {
+        let (turn, cwd) = (changes.turn, changes.cwd.as_deref());
         let inner = self.writable()?;
         if cwd.is_some_and(|cwd| !cwd.is_absolute()) {
             return Err(Error::invalid("`cwd` must be an absolute path"));
@@ -78,15 +120,12 @@ impl Host {
             Some(turn) => copy::end_of_turn(&original, turn)?,
             None => original.high(),
         };
-        let created = Created::read(&original)?;
-        let moved = cwd.map(|cwd| {
-            let created = Created {
-                cwd: cwd.to_owned(),
-                ..created.clone()
-            };
-            serde_json::to_string(&created).map_err(Error::invalid)
-        });
-        let moved = moved.transpose()?;
+        let mut created = Created::read(&original)?;
+        let is_handed_over = changes.agent.is_some() && changes.agent != created.agent;
+        created.cwd = changes.cwd.clone().unwrap_or(created.cwd);
+        created.agent = changes.agent.clone().or(created.agent);
+        let moved = (cwd.is_some() || is_handed_over).then(|| serde_json::to_string(&created));
+        let moved = moved.transpose().map_err(Error::invalid)?;
         let fork = new_session_id()?;
         let arrival = self.expect(&fork, created.owner)?;
         let mut draft = Draft::new(inner.store(), &fork, &inner.local.options)?;
@@ -106,8 +145,12 @@ impl Host {
             }
         }
         let is_foreign = original.latest(kind::SESSION_IMPORTED) > Some(last);
-        copy::finish_fork(&draft, id, ForkPoint::of(id, draft.journal()), is_foreign)?;
-        cwd.map_or(Ok(()), |cwd| copy::move_fork(&draft, cwd))?;
+        let point = ForkPoint::of(id, draft.journal()).filter(|_| !is_handed_over);
+        copy::finish_fork(&draft, id, point, is_foreign)?;
+        if is_handed_over {
+            copy::forget_agent(draft.journal())?;
+        }
+        cwd.map_or(Ok(()), |cwd| copy::move_copy(&draft, cwd))?;
         self.publish(&fork, draft, arrival)?;
         progress(last, last);
         Ok(fork)

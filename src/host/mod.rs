@@ -1,9 +1,10 @@
 //! The public front: create, open, list, attach and shut down. It knows nothing of wire formats.
 //!
-//! The files, each of which uses only those before it: `registry`, `retention`, `creating`, `census`,
+//! The files, each of which uses only those before it: `registry`, `retention`, `creating`, `census`, `held_ids`,
 //! `sessions` (which has `Host`), `resume`, `builder`, `create`, `stats`, `metrics`, `fork`, `tenant`,
-//! `transfer`, `search`, `agents`, `cluster`.
+//! `adoption`, `transfer`, `search`, `agents`, `cluster`.
 
+mod adoption;
 mod agents;
 mod builder;
 mod census;
@@ -12,6 +13,7 @@ mod cluster;
 mod create;
 mod creating;
 mod fork;
+mod held_ids;
 mod metrics;
 mod registry;
 mod resume;
@@ -26,6 +28,7 @@ mod transfer;
 pub use self::builder::HostBuilder;
 #[cfg(feature = "s3")]
 pub(crate) use self::cluster::{cancelling, uplink};
+pub use self::fork::Fork;
 pub use self::metrics::Metrics;
 pub use self::retention::Retention;
 #[cfg(feature = "search")]

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 use super::creating::Creating;
+use super::held_ids::HeldIds;
 use super::registry::Registry;
 use super::retention::{Pruner, Retention, Schedule};
 use crate::access::{AccessRequest, Admission, Funnel, Peer, Transport};
@@ -68,6 +69,7 @@ pub(crate) struct Inner {
     pub(super) pruning: Mutex<Option<Schedule>>,
     pub(super) registry: Arc<Registry>,
     pub(super) creating: Creating,
+    pub(super) held_ids: HeldIds,
     pub(super) before_load: OnceLock<Box<LoadCheck>>,
 }
 

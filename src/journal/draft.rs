@@ -17,11 +17,18 @@ const SYNC_BYTES: usize = 64 << 20;
 pub(crate) struct Draft {
     journal: Arc<Journal>,
     unsynced: usize,
+    /// The session whose place it is to take, locked.
+    predecessor: Option<Files>,
 }
 
 impl Draft {
     pub(crate) fn new(store: &dyn Backend, id: &SessionId, options: &Options) -> Result<Self> {
         check_free(store, id)?;
+        Self::beside(store, id, options)
+    }
+
+    /// Like `new`, though a session may have the id.
+    pub(crate) fn beside(store: &dyn Backend, id: &SessionId, options: &Options) -> Result<Self> {
         let options = Options {
             durability: Durability::Standard,
             pools: None,
@@ -31,7 +38,24 @@ impl Draft {
         Ok(Self {
             journal: Journal::draft(store, id, &options)?,
             unsynced: 0,
+            predecessor: None,
         })
+    }
+
+    /// Locks the session that has this draft's id, and returns it to be read. Publishing then takes
+    /// its place and removes it, so the caller sees to it that the draft has all that matters of it.
+    pub(crate) fn succeed(
+        &mut self,
+        store: &dyn Backend,
+        options: &Options,
+    ) -> Result<Arc<Journal>> {
+        let id = &self.journal.contents.files.id;
+        // Under a lock, what a dead writer left unsynced would be hidden.
+        Journal::open(store, id, options)?.close()?;
+        let files = Files::open(store, id)?;
+        files.lock()?;
+        self.predecessor = Some(files);
+        Journal::open_read_only(store, id)
     }
 
     pub(crate) fn journal(&self) -> &Arc<Journal> {
@@ -53,6 +77,10 @@ impl Draft {
     pub(crate) fn publish(self, store: &dyn Backend) -> Result<()> {
         let files = &self.journal.contents.files;
         self.journal.checkpoint()?;
+        if self.predecessor.is_some() {
+            (files.folder.supersede(&files.id)).map_err(files.failed("extend"))?;
+            return self.journal.close();
+        }
         check_free(store, &files.id)?;
         let published = files
             .folder

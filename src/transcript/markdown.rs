@@ -253,7 +253,7 @@ impl Markdown {
     }
 }
 
-fn changed_lines(Diff { path, old, new }: &Diff) -> String {
+pub(super) fn changed_lines(Diff { path, old, new }: &Diff) -> String {
     let mut diff = format!("--- {path}\n+++ {path}\n");
     let old: Vec<&str> = old.as_deref().unwrap_or_default().lines().collect();
     let new: Vec<&str> = new.lines().collect();
@@ -272,7 +272,7 @@ fn changed_lines(Diff { path, old, new }: &Diff) -> String {
 }
 
 /// A code block that nothing in `code` can end.
-fn fenced(language: &str, code: &str) -> String {
+pub(super) fn fenced(language: &str, code: &str) -> String {
     if code.trim().is_empty() {
         return String::new();
     }

@@ -20,7 +20,8 @@
 //! ```
 
 // Each file uses only those before it: `text`, `strings`, `fields`, `content`, `tool_call`, `item`, `change`,
-// `speech`, `waiting`, `fold`, `stored`, `markdown`.
+// `speech`, `waiting`, `fold`, `stored`, `markdown`, `briefing`.
+mod briefing;
 mod change;
 mod content;
 mod fields;
@@ -34,6 +35,7 @@ mod text;
 mod tool_call;
 mod waiting;
 
+pub(crate) use self::briefing::Briefing;
 pub use self::change::Change;
 pub use self::content::{Block, Diff, Part};
 pub use self::fold::Fold;

@@ -161,7 +161,11 @@ impl Rogue {
             "session/prompt" => {
                 let (rogue, id, session, (cancel, cancelled)) =
                     (Arc::clone(self), id.clone(), session.to_owned(), bounded(0));
-                let text = params["prompt"][0]["text"].as_str().unwrap().to_owned();
+                let has_transcript = params["prompt"][0].to_string().contains("<transcript>");
+                let text = params["prompt"][usize::from(has_transcript)]["text"]
+                    .as_str()
+                    .unwrap()
+                    .to_owned();
                 self.cancels.lock().unwrap().insert(session.clone(), cancel);
                 self.append(&session, &json!(text));
                 has("echo").then(|| chunk(&session, "user_message_chunk", &text));

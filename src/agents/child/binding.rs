@@ -12,12 +12,11 @@ use super::route::{Route, Target};
 use super::settings::Settings;
 use super::supervisor::Supervisor;
 use crate::error::{Error, Result, RpcError};
+use crate::id::TurnId;
 use crate::journal::RecordBuf;
 use crate::session::copy::{AgentSession, Copied, ForkPoint};
 use crate::session::{Context, kind};
 
-const LOST_CONTEXT: &str =
-    "[The agent could not restore this session and has lost the context of the earlier turns.]\n\n";
 /// How often a new session is asked for, if its id is one that another is being restored under.
 const CREATE_ATTEMPTS: usize = 8;
 const RESTORE_PAUSE: Duration = Duration::from_millis(300);
@@ -57,11 +56,13 @@ pub(super) fn setup(context: &Context) -> Value {
     params.into()
 }
 
-/// `failed_restores` counts the calls that have failed in a row.
+/// `failed_restores` counts the calls that have failed in a row. `is_spoilt` says that the agent's
+/// session is not to be restored.
 pub(super) fn bind(
     supervisor: &Arc<Supervisor>,
     context: &Context,
     failed_restores: &mut u32,
+    is_spoilt: bool,
 ) -> Result<Bound> {
     let stored = context.latest(kind::AGENT_SESSION)?;
     let binding = |id| {
@@ -79,7 +80,7 @@ pub(super) fn bind(
     let has_context = stored
         .as_ref()
         .is_some_and(|stored| ended > Some(stored.as_record().offset()));
-    if let Some(id) = stored.as_ref().and_then(stored_id) {
+    if let Some(id) = stored.as_ref().and_then(stored_id).filter(|_| !is_spoilt) {
         let mut earlier = binding(id.clone())?;
         if earlier.process.routes.is_bound(&id, context) {
             earlier
@@ -124,14 +125,16 @@ pub(super) fn bind(
         fresh.create(context, None)?;
     }
     let (copied, notice) = match before.copied {
-        None => (None, has_context.then_some(LOST_CONTEXT)),
+        None if ended.is_none() => (None, None),
+        None if has_context => (Some(Copied::Untold), Some(handover::LOST_CONTEXT)),
         Some(_) if is_forked => (Some(Copied::Forked), None),
         Some(Copied::Untold) if before.session_id.is_some() => (Some(Copied::Untold), None),
-        Some(_) => (Some(Copied::Untold), Some(handover::NOTICE)),
+        _ => (Some(Copied::Untold), Some(handover::NOTICE)),
     };
     let session = AgentSession {
         session_id: Some(fresh.id.clone()),
         copied,
+        earlier: before.ids(),
     };
     if let Err(error) = note_new_session(&session, context, notice) {
         fresh.process.routes.forget(&fresh.id);
@@ -156,6 +159,25 @@ fn is_replay(params: &str, fork: Option<&str>) -> bool {
         .unwrap_or_default();
     params["sessionId"].as_str() == fork
         && (name.ends_with("_chunk") || name.starts_with("tool_call") || name == "plan")
+}
+
+/// Agents seldom say why they refuse a session whose folder is gone. One that runs elsewhere may
+/// well have the folder, so it is always asked first.
+pub(super) fn blame_folder(mut error: Error, context: &Context) -> Error {
+    let cwd = context.present_cwd();
+    if let Error::Rpc(refusal) = &mut error
+        && refusal.code != RpcError::AUTH_REQUIRED
+        && context.last_turn() > TurnId(0)
+        && !cwd.is_dir()
+    {
+        refusal.message = format!(
+            "the session's folder {} does not exist; open it in another, as with `rejoin attach {} --cwd DIR`. The agent said: {}",
+            cwd.display(),
+            context.session_id(),
+            refusal.message
+        );
+    }
+    error
 }
 
 fn is_passing(error: &Error) -> bool {

@@ -1,19 +1,21 @@
 //! One command, and a supervisor for each kind of editor that has used it.
 
+use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
-use super::binding;
 use super::supervisor::{Program, Supervisor};
 use super::wrapped::Wrapped;
+use super::{binding, own_sessions};
 use crate::error::{BoxError, Error, Result, RpcError};
 use crate::id::SessionId;
 use crate::journal::RecordBuf;
 use crate::session::{
-    self, Agent, AgentFactory, Call, Context, Description, Editor, Hidden, Wrapper,
+    self, Agent, AgentFactory, Call, Context, Description, Editor, Hidden, OwnSession, Replay,
+    Wrapper,
 };
 
 /// Past this, a further kind of editor shares the process of the latest.
@@ -167,6 +169,14 @@ impl Wrapper<dyn AgentFactory> for Launch {
 
     fn fingerprint(&self) -> String {
         self.launcher.program.fingerprint.clone()
+    }
+
+    fn own_sessions(&self, cwd: Option<&Path>) -> Result<Option<Vec<OwnSession>>> {
+        own_sessions::list(&self.supervisor(), cwd)
+    }
+
+    fn replay(&self, id: &str, setup: Map<String, Value>) -> Result<Replay> {
+        own_sessions::replay(&self.supervisor(), id, setup)
     }
 
     fn close_session(&self, session: &SessionId) {

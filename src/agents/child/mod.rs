@@ -6,7 +6,7 @@
 //! bound to a session of the agent's in one of those processes.
 //!
 //! The files, each of which uses only those before it: `settings`, `disk`, `output`, `editors`,
-//! `route`, `routes`, `process`, `requests`, `inbound`, `supervisor`, `handover`, `binding`, `wrapped`,
+//! `handover`, `route`, `routes`, `process`, `requests`, `inbound`, `supervisor`, `own_sessions`, `binding`, `wrapped`,
 //! `launcher`, `factory`.
 //!
 //! Lock order: `Supervisor::starting`, `Supervisor::current`, `Routes`, and then a session's.
@@ -19,6 +19,7 @@ mod handover;
 mod inbound;
 mod launcher;
 mod output;
+mod own_sessions;
 mod process;
 mod requests;
 mod route;

@@ -153,7 +153,7 @@ impl Process {
     }
 
     /// Fails with `Closed` if `stop` disconnects first.
-    pub(super) fn await_hello(&self, stop: &Receiver<()>) -> Result<()> {
+    pub(super) fn await_hello<S>(&self, stop: &Receiver<S>) -> Result<()> {
         select_biased! {
             recv(self.greeted.channel()) -> _ => {}
             recv(stop) -> _ => return Err(Error::Closed),

@@ -7,10 +7,11 @@ use crossbeam_channel::TryRecvError;
 use serde_json::Value;
 
 use super::settings::Settings;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::id::{Offset, SessionId};
 use crate::session::{Context, Lease, Prompt, Work, failed_tool_call, is_tool_call_open};
 
+const REPLAYED_BYTES: usize = 256 << 20;
 const MOST_TOOL_CALLS: usize = 1024;
 const LONGEST_TOOL_CALL_ID: usize = 1024;
 /// A tool call that has said nothing for this long is taken for one that the agent forgot to close.
@@ -29,11 +30,19 @@ pub(super) struct Route {
     pub(super) interim_settings: Option<Settings>,
     pub(super) tool_calls: ToolCalls,
     pub(super) is_restoring: bool,
+    /// What the agent says of a session that is being adopted.
+    pub(super) replayed: Option<Replayed>,
     /// The count of restores as of its latest restore's end.
     pub(super) restored_at: u64,
     /// The agent gave this id to a new session while it was being restored, so nobody can tell
     /// whose context is behind it.
     pub(super) is_contested: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Replayed {
+    notifications: Vec<String>,
+    pub(super) bytes: usize,
 }
 
 pub(super) struct Running {
@@ -85,6 +94,25 @@ impl Route {
                 .open
                 .values()
                 .any(|heard| heard.elapsed() < FORGOTTEN_AFTER)
+    }
+}
+
+impl Replayed {
+    pub(super) fn add(&mut self, params: &str) {
+        self.bytes += params.len() + size_of::<String>();
+        if self.bytes <= REPLAYED_BYTES {
+            self.notifications.push(params.to_owned());
+        }
+    }
+
+    pub(super) fn into_notifications(self) -> Result<Vec<String>> {
+        if self.bytes > REPLAYED_BYTES {
+            return Err(Error::Limit {
+                name: "bytes of an adopted history",
+                value: REPLAYED_BYTES,
+            });
+        }
+        Ok(self.notifications)
     }
 }
 

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::route::{Route, Running, Target};
+use super::handover;
+use super::route::{Replayed, Route, Running, Target};
 use super::settings::Settings;
 use crate::error::{Error, Result};
 use crate::id::SessionId;
@@ -154,6 +155,21 @@ impl Routes {
         }
         route.context = None;
         route.is_restoring = true;
+        true
+    }
+
+    /// Like `begin_restore`, for a session that is not ours yet. What the agent sends is kept.
+    pub(super) fn begin_replay(&self, id: &str) -> bool {
+        let mut state = self.0.lock();
+        let route = state.sessions.entry(id.to_owned()).or_default();
+        if route.is_restoring || route.context.is_some() {
+            return false;
+        }
+        *route = Route {
+            is_restoring: true,
+            replayed: Some(Replayed::default()),
+            ..Route::default()
+        };
         true
     }
 
@@ -308,7 +324,15 @@ impl Routes {
         let Some(route) = state.route(&id) else {
             return Ok(state.keep_if_early(params));
         };
+        if name == "session_info_update"
+            && (parse(update)["title"].as_str()).is_some_and(handover::is_preface)
+        {
+            return Ok(Delivery::Done);
+        }
         let Some(target) = route.target() else {
+            if let Some(replayed) = &mut route.replayed {
+                replayed.add(params);
+            }
             return Ok(Delivery::Done);
         };
         if let Some(call) = tool_call_id.as_str() {

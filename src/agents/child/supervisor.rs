@@ -56,8 +56,8 @@ impl Supervisor {
         })
     }
 
-    /// The running process, past its handshake. The wait ends early if `stop` disconnects.
-    pub(super) fn process(&self, stop: &Receiver<()>) -> Result<Arc<Process>> {
+    /// The running process, past its handshake. The wait ends early if `stop` fires.
+    pub(super) fn process<S>(&self, stop: &Receiver<S>) -> Result<Arc<Process>> {
         let process = self.find_or_spawn()?;
         match process.await_hello(stop) {
             Ok(()) => Ok(process),

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use crossbeam_channel::select;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::binding::{self, Binding, Bound};
-use super::handover;
+use super::handover::{self, Handover, Sequel};
 use super::route::Route;
 use super::supervisor::Supervisor;
 use crate::error::{BoxError, Error, Result};
@@ -36,12 +36,15 @@ struct Link {
     first_supervisor: Arc<Supervisor>,
     /// Held while the session is bound anew.
     state: Mutex<State>,
+    handover: Mutex<Handover>,
 }
 
 #[derive(Default)]
 struct State {
     binding: Option<Binding>,
     failed_restores: u32,
+    /// The agent's session holds only a transcript that its model has not taken.
+    is_spoilt: bool,
     /// The last prompt that was written before clients could know of a lost mode.
     refused_through: Option<TurnId>,
 }
@@ -53,6 +56,7 @@ impl Wrapped {
             context,
             first_supervisor,
             state: Mutex::default(),
+            handover: Mutex::default(),
         };
         let is_unbound =
             handover::stored(&link.context)?.is_some_and(|own| own.session_id.is_none());
@@ -88,10 +92,18 @@ impl Link {
             }
         }
         state.binding = None;
+        let is_spoilt = state.is_spoilt;
         let Bound {
             binding,
             has_lost_mode,
-        } = binding::bind(&supervisor, &self.context, &mut state.failed_restores)?;
+        } = binding::bind(
+            &supervisor,
+            &self.context,
+            &mut state.failed_restores,
+            is_spoilt,
+        )
+        .map_err(|error| binding::blame_folder(error, &self.context))?;
+        state.is_spoilt = false;
         if has_lost_mode {
             state.refused_through = Some(self.context.last_turn());
         }
@@ -132,19 +144,47 @@ impl Link {
         error
     }
 
+    /// The prompt brings the transcript if the agent does not know the history.
     fn run_turn(&self, work: &Work, prompt: &Prompt, mut binding: Binding) -> Result<Answer> {
-        let mut params = prompt.fields().clone();
-        // Another session may have had the process restarted just now.
-        let extended = loop {
-            let extended = handover::with_transcript(&self.context, work.id(), prompt)?;
-            let sent = extended.as_ref().unwrap_or(prompt);
+        let context = &self.context;
+        loop {
+            let hello = binding.process.hello();
+            let briefed = (self.handover.lock()).brief(context, work.id(), prompt, hello)?;
+            let sent = briefed.as_ref().map_or(prompt, |briefed| &briefed.prompt);
+            // Another session may have had the process restarted just now.
             if binding.process.routes.begin_turn(&binding.id, work, sent) {
-                break extended;
+                let result = Self::exchange(work, sent, prompt.fields().clone(), binding.clone());
+                let sequel = match &briefed {
+                    Some(briefed) => self.handover.lock().settle(context, briefed, &result)?,
+                    None => Sequel::Nothing,
+                };
+                if sequel != Sequel::Nothing {
+                    self.give_up(&binding);
+                }
+                if sequel != Sequel::ShorterTranscript {
+                    return result.map_err(|error| binding::blame_folder(error, context));
+                }
             }
             work.check()?;
             binding = self.bind_for(work.id())?;
-        };
-        let prompt = extended.as_ref().unwrap_or(prompt);
+        }
+    }
+
+    /// The next binding is to a new session of the agent's.
+    fn give_up(&self, Binding { process, id, .. }: &Binding) {
+        let mut state = self.state.lock();
+        (state.binding, state.is_spoilt) = (None, true);
+        process.close_session(id);
+        process.routes.forget(id);
+    }
+
+    /// Sends the prompt of a turn that has begun in its route, and waits for the answer.
+    fn exchange(
+        work: &Work,
+        prompt: &Prompt,
+        mut params: Map<String, Value>,
+        binding: Binding,
+    ) -> Result<Answer> {
         let Binding { process, id, .. } = binding.clone();
         params.insert("sessionId".to_owned(), json!(id));
         params.insert("prompt".to_owned(), json!(prompt.blocks()));
@@ -164,9 +204,6 @@ impl Link {
         select! {
             recv(replied) -> result => {
                 let response = result.unwrap_or(Err(Error::Closed))?;
-                if extended.is_some() {
-                    handover::note_told(&self.context, &id)?;
-                }
                 Ok(Answer::from_response(response))
             }
             recv(work.cancelled()) -> _ => {

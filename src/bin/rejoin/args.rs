@@ -241,6 +241,9 @@ pub struct Attach {
     /// Show the whole history in a terminal, and not only its end
     #[arg(long)]
     pub all: bool,
+    /// Move the session to this folder, from its next turn on
+    #[arg(long, value_name = "DIR", value_parser = crate::library_args::folder, conflicts_with = "connect")]
+    pub cwd: Option<PathBuf>,
     /// The named agent to go on with, if the session has none [default: the one that it ran under]
     #[arg(long = "agent", value_name = "NAME", conflicts_with_all = ["agent", "connect"])]
     pub named: Option<String>,

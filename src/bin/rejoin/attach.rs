@@ -35,6 +35,9 @@ fn attach(
     id: &SessionId,
     args: &Attach,
 ) -> rejoin::Result<(Client, Option<Tail>)> {
+    if let Some(cwd) = &args.cwd {
+        Client::move_to(&endpoint, id, cwd)?;
+    }
     let tail = opens_at_tail(args).then(|| Client::tail(&endpoint, id));
     let tail = tail.transpose()?;
     let from = tail.as_ref().map_or(Offset::FIRST, |tail| tail.from);
@@ -117,13 +120,14 @@ fn claim(token: &str, name: &str) -> Option<String> {
 
 fn join_keeper(dir: &Path, args: &Attach) -> Result<()> {
     let host = sessions::read_only(dir)?;
-    let info = match &args.session {
+    let mut info = match &args.session {
         Some(prefix) => host.info(&sessions::resolve(&host, prefix)?)?,
         None => likeliest(&host)?,
     };
     if let Some(damage) = info.error {
         return Err(damage.into());
     }
+    info.cwd = args.cwd.clone().or(info.cwd);
     if let Some((cwd, agent)) = info.cwd.as_ref().zip(info.agent.as_ref()) {
         let (agent, project) = (one_line(agent), listing::folder(cwd));
         crate::report::note(&format!("joining {agent} in {project}"));

@@ -4,23 +4,26 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::ops::ControlFlow;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use console::style;
 use indicatif::{ProgressBar, ProgressFinish};
 use rejoin::access::{Keyring, PrivateKey};
-use rejoin::{Error, Export, Import, Match, Search, SessionId};
+use rejoin::client::Client;
+use rejoin::{Error, Export, Fork, Host, Import, Match, Search, SessionId, SessionInfo};
 use serde_json::{Value, json};
 
+use crate::args::Serve;
 use crate::keeper::{Keeper, Request};
 use crate::library_args::{self as args, Format, PruneRules};
 use crate::listing::{self, ShortIds};
 use crate::sessions::{self, advance, escape_controls, progress, progress_bar};
 use crate::store::Source;
 use crate::transcript::{one_line, printable};
+use crate::{named, onward};
 
 pub fn search(dir: &Path, args: &args::Search) -> Result<()> {
     let host = sessions::read_only(dir)?;
@@ -85,11 +88,67 @@ fn shown_match(found: &Match, id: &str) -> String {
     )
 }
 
-pub fn fork(source: &Source, args: &args::Fork) -> Result<()> {
-    let original = sessions::resolve(&source.open(true)?, &args.session)?;
+pub fn fork(dir: impl Fn() -> Result<PathBuf>, args: &args::Fork) -> Result<()> {
+    let source = args.bucket.or(&dir)?;
+    let reader = source.open(true)?;
+    let original = sessions::resolve(&reader, &args.session)?;
+    if args.named.is_some() || !args.agent.is_empty() {
+        return print_id(
+            &hand_over(&dir()?, &reader.info(&original)?, args)?,
+            args.json,
+        );
+    }
+    let mut changes = Fork::new();
+    if let Some(turn) = args.turn {
+        changes = changes.turn(turn);
+    }
+    if let Some(cwd) = &args.cwd {
+        changes = changes.cwd(cwd);
+    }
     let host = source.open(false)?;
-    let fork = host.fork(&original, args.turn, progress())?;
+    let fork = host.fork_with(&original, &changes, progress())?;
+    warn_if_homeless(&host, &fork);
     print_id(&fork, args.json)
+}
+
+/// The keeper makes this fork, and so has its agent when somebody goes on with it.
+fn hand_over(dir: &Path, original: &SessionInfo, args: &args::Fork) -> Result<SessionId> {
+    if let Some(damage) = &original.error {
+        return Err(damage.clone().into());
+    }
+    let cwd = args
+        .cwd
+        .clone()
+        .or(original.cwd.clone())
+        .unwrap_or_default();
+    ensure!(
+        cwd.is_dir(),
+        "the session's folder {} does not exist; give another with --cwd",
+        listing::folder(&cwd)
+    );
+    let mut given = Serve {
+        named: args.named.clone(),
+        agent: args.agent.clone(),
+        ..Serve::default()
+    };
+    given.access.replicating.store = args.bucket.store.clone();
+    let reached = onward::launch(dir, &named::resolve(dir, &given)?, &cwd.canonicalize()?)?;
+    Ok(Client::fork(
+        &reached.endpoint,
+        &original.id,
+        args.turn,
+        args.cwd.as_deref(),
+    )?)
+}
+
+fn warn_if_homeless(host: &Host, id: &SessionId) {
+    let cwd = host.info(id).ok().and_then(|info| info.cwd);
+    if let Some(cwd) = cwd.filter(|cwd| !cwd.is_dir()) {
+        crate::report::note(&format!(
+            "warning: the session's folder {} does not exist; go on in another with `rejoin attach {id} --cwd DIR`",
+            listing::folder(&cwd)
+        ));
+    }
 }
 
 fn print_id(id: &SessionId, as_json: bool) -> Result<()> {
@@ -175,10 +234,13 @@ fn replace_file(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<
 }
 
 pub fn import(source: &Source, args: &args::Import) -> Result<()> {
-    let demands = match &args.keyring {
+    let mut demands = match &args.keyring {
         Some(path) => Import::new().signed_by(Keyring::load(path)?),
         None => Import::new(),
     };
+    if let Some(cwd) = &args.cwd {
+        demands = demands.cwd(cwd);
+    }
     let demands = args.tenant.iter().cloned().fold(demands, Import::owned_by);
     let failed = || format!("cannot import {}", args.file.display());
     let file: Box<dyn Read> = match args.file == Path::new("-") {
@@ -186,8 +248,23 @@ pub fn import(source: &Source, args: &args::Import) -> Result<()> {
         false => Box::new(File::open(&args.file).with_context(failed)?),
     };
     let host = source.open(false)?;
-    let imported = host.import(file, &demands, progress());
-    print_id(&imported.with_context(failed)?, args.json)
+    if let Some(dir) = source.dir().map(Path::to_owned) {
+        host.before_load(move |session| {
+            let session = session.to_string();
+            // If the keeper keeps it, its lock says so.
+            drop(Keeper::of(&dir).open(&Request::Release { session }));
+            Ok(())
+        });
+    }
+    let imported = match host.import(file, &demands, progress()) {
+        Err(Error::Locked(id)) => Err(anyhow!(
+            "it continues the session {id}, which is in use; close that in its editor, and try again"
+        )),
+        imported => imported.map_err(Into::into),
+    };
+    let id = imported.with_context(failed)?;
+    warn_if_homeless(&host, &id);
+    print_id(&id, args.json)
 }
 
 pub fn prune(source: &Source, args: &args::Prune) -> Result<()> {

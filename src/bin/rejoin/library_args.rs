@@ -1,5 +1,6 @@
 //! The flags of `search`, `fork`, `export`, `import` and `prune`.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -37,9 +38,18 @@ pub struct Fork {
     /// The last turn to keep, counted from 1 [default: all]
     #[arg(long, value_name = "N")]
     pub turn: Option<u64>,
+    /// The folder that the fork goes on in [default: the original's]
+    #[arg(long, value_name = "DIR", value_parser = folder)]
+    pub cwd: Option<PathBuf>,
     /// Print a JSON object
     #[arg(long)]
     pub json: bool,
+    /// The named agent that the fork goes on with
+    #[arg(long = "agent", value_name = "NAME", conflicts_with = "agent")]
+    pub named: Option<String>,
+    /// The command of the agent that the fork goes on with [default: the original's agent]
+    #[arg(last = true, value_name = "AGENT")]
+    pub agent: Vec<OsString>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -87,6 +97,9 @@ pub struct Import {
     /// Take only an archive that one of these keys has signed
     #[arg(long, value_name = "FILE")]
     pub keyring: Option<PathBuf>,
+    /// The folder that the session goes on in [default: the one that it had]
+    #[arg(long, value_name = "DIR", value_parser = folder)]
+    pub cwd: Option<PathBuf>,
     /// Print a JSON object
     #[arg(long)]
     pub json: bool,
@@ -141,6 +154,12 @@ impl PruneRules {
             .map(|size| format!("--prune-max-size={size}B"));
         age.into_iter().chain(size)
     }
+}
+
+/// A folder for a session to go on in.
+pub fn folder(text: &str) -> Result<PathBuf> {
+    let folder = std::fs::canonicalize(text).ok().filter(|own| own.is_dir());
+    folder.context("this folder does not exist")
 }
 
 const NOT_ZERO: &str = "zero would remove every session; leave the flag out for no limit";

@@ -123,7 +123,7 @@ fn run(cli: Cli, for_agent: Vec<OsString>) -> Result<()> {
         } => listing::list(&bucket.or(dir)?, cwd.as_deref(), tenant.clone(), *json),
         Command::Log(args) => sessions::log(&args.bucket.or(dir)?, args),
         Command::Search(args) => library::search(&dir()?, args),
-        Command::Fork(args) => library::fork(&args.bucket.or(dir)?, args),
+        Command::Fork(args) => library::fork(dir, args),
         Command::Export(args) => library::export(&args.bucket.or(dir)?, args),
         Command::Import(args) => library::import(&args.bucket.or(dir)?, args),
         Command::Prune(args) => library::prune(&args.bucket.or(dir)?, args),

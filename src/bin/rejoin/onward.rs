@@ -100,8 +100,9 @@ fn folder(info: &SessionInfo) -> Result<PathBuf> {
     let cwd = info.cwd.as_deref().unwrap_or(Path::new("/"));
     ensure!(
         cwd.is_dir(),
-        "the session's folder {} is missing",
-        cwd.display()
+        "the session's folder {} is missing; go on in another with `rejoin attach {} --cwd DIR`",
+        cwd.display(),
+        info.id
     );
     Ok(cwd.canonicalize()?)
 }

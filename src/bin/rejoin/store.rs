@@ -87,7 +87,7 @@ impl Replicating {
 pub struct Bucket {
     /// Use the sessions in s3://BUCKET/PREFIX, and not those in the directory
     #[arg(long, value_name = "URL")]
-    store: Option<String>,
+    pub store: Option<String>,
 }
 
 pub enum Source {

@@ -14,13 +14,13 @@ impl Host {
             return Ok(());
         };
         let host = self.without_ownership();
-        shared.adopt_with(Arc::new(move |id| host.adopt(id)))?;
+        shared.adopt_with(Arc::new(move |id| host.take_on(id)))?;
         let (shared, registry) = (Arc::clone(shared), Arc::downgrade(&self.inner.registry));
         threads::spawn("relays", move || keep_relaying(&shared, &registry)).map(drop)
     }
 
     /// Closes or resumes the turns of a session whose holder has gone.
-    fn adopt(&self, id: &SessionId) -> Result<()> {
+    fn take_on(&self, id: &SessionId) -> Result<()> {
         let session = self.open_to_read(id)?;
         session.loaded.check_writable()?;
         session.resume_unfinished();

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{BufRead, BufReader, Read};
+use std::path::PathBuf;
 
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -11,14 +12,14 @@ use super::line::{self, Header, Line};
 use super::seal;
 use crate::access::Keyring;
 use crate::error::{Error, Result};
-use crate::host::fork::PROGRESS_STEP;
+use crate::host::fork::{Arrival, PROGRESS_STEP};
 use crate::host::sessions::Host;
 use crate::id::{Owner, SessionId, TurnId};
 use crate::journal::{Draft, Entry, Nesting};
 use crate::json;
 use crate::limits::Limits;
 use crate::random::new_session_id;
-use crate::session::{Created, copy, kind};
+use crate::session::{Created, copy, extension, kind};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// What a line may have beside its payload and meta.
@@ -37,6 +38,7 @@ const LATEST_TS: u64 = 253_402_300_799_999;
 pub struct Import {
     keyring: Option<Keyring>,
     owner: Option<Owner>,
+    cwd: Option<PathBuf>,
 }
 
 impl Import {
@@ -57,6 +59,12 @@ impl Import {
         self.owner = Some(owner);
         self
     }
+
+    /// The session goes on in this absolute directory, whichever the file names.
+    pub fn cwd(mut self, cwd: impl Into<PathBuf>) -> Self {
+        self.cwd = Some(cwd.into());
+        self
+    }
 }
 
 impl Host {
@@ -67,6 +75,9 @@ impl Host {
     /// only: its open turns are closed, its waiting prompts are entered as not run, and neither its
     /// mode nor a wrapped agent's id for it is in force. Its retry keys hold. A flaw in the file is
     /// an [`Error::Invalid`] that names the line.
+    ///
+    /// A file that continues a stored session extends it, all at once. The stored session keeps its
+    /// folder and settings. It is [`Error::Locked`] while that session is in use.
     pub fn import(
         &self,
         mut file: impl Read,
@@ -83,6 +94,9 @@ impl Host {
         progress: &mut dyn FnMut(u64, u64),
     ) -> Result<SessionId> {
         let (inner, keyring) = (self.writable()?, demands.keyring.as_ref());
+        if demands.cwd.as_ref().is_some_and(|cwd| !cwd.is_absolute()) {
+            return Err(Error::invalid("`cwd` must be an absolute path"));
+        }
         let mut lines = Lines::open(file, self.limits())?;
         if keyring.is_some() && lines.digest.is_none() {
             return Err(Error::invalid(
@@ -96,7 +110,7 @@ impl Host {
         };
         let arrival = self.expect(&id, owner)?;
         let mut importer = Importer {
-            draft: Draft::new(inner.store(), &id, &inner.local.options)?,
+            draft: Draft::beside(inner.store(), &id, &inner.local.options)?,
             new_owner: demands.owner.as_ref(),
             limits: self.limits(),
             entered: 0,
@@ -120,10 +134,43 @@ impl Host {
             }
         }
         let signer = lines.finish(keyring)?;
-        copy::finish_import(&importer.draft, signer.as_deref(), self.limits())?;
-        self.publish(&id, importer.draft, arrival)?;
+        self.store_import(&id, importer.draft, arrival, signer.as_deref(), demands)?;
         progress(header.records, header.records);
         Ok(id)
+    }
+
+    fn store_import(
+        &self,
+        id: &SessionId,
+        mut draft: Draft,
+        arrival: Arrival,
+        signer: Option<&str>,
+        demands: &Import,
+    ) -> Result<()> {
+        let inner = &*self.inner;
+        let (mut _claim, mut extended) = (None, None);
+        if !matches!(self.info(id), Err(Error::UnknownSession)) {
+            // Nobody is disturbed for a file that will be refused.
+            extension::check(id, &*self.journal(id)?, draft.journal())?;
+            if inner.catalog.is_remote() {
+                return Err(Error::Invalid(format!(
+                    "session {id} exists already, and cannot be extended in a shared bucket; remove it and import again"
+                )));
+            }
+            inner.before_load.get().map_or(Ok(()), |check| check(id))?;
+            let claim = inner.registry.claim_if_idle(id)?;
+            _claim = Some(claim.ok_or_else(|| Error::Locked(id.clone()))?);
+            let stored = draft.succeed(inner.store(), &inner.local.options)?;
+            extended = Some((extension::check(id, &stored, draft.journal())?, stored));
+        }
+        copy::finish_import(&draft, signer, self.limits())?;
+        if let Some((shared, stored)) = extended {
+            extension::carry_over(&stored, draft.journal(), shared)?;
+        }
+        if let Some(cwd) = &demands.cwd {
+            copy::move_copy(&draft, cwd)?;
+        }
+        self.publish(id, draft, arrival)
     }
 }
 

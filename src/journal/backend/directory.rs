@@ -275,6 +275,14 @@ impl Folder for Subdirectory {
         Ok(self.place.root.path.join(aside))
     }
 
+    fn supersede(&self, id: &SessionId) -> io::Result<()> {
+        let aside = self.replace(id)?;
+        // Under this name, what is left of it is cleaned up later.
+        let deleted = self.place.root.path.join(unique(DELETED)?);
+        drop(fs::rename(aside, &deleted).and_then(|()| fs::remove_dir_all(deleted)));
+        Ok(())
+    }
+
     fn delete(&self) -> io::Result<()> {
         self.move_to(unique(DELETED)?)?;
         match fs::remove_dir_all(self.path()) {

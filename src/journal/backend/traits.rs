@@ -58,6 +58,10 @@ pub(crate) trait Folder: Send + Sync {
     fn publish(&self, id: &SessionId) -> io::Result<()>;
     /// Puts a draft in a session's place at once, and returns where that session's files now are.
     fn replace(&self, id: &SessionId) -> io::Result<PathBuf>;
+    /// Like `replace`, for a session whose files are of no more use.
+    fn supersede(&self, id: &SessionId) -> io::Result<()> {
+        self.replace(id).map(drop)
+    }
     /// Removes the folder, all at once as far as any reader can tell.
     fn delete(&self) -> io::Result<()>;
 }

@@ -1,7 +1,9 @@
 //! What passes between the server and a wrapped agent beyond the public traits.
 
 use std::any::Any;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
+use std::time::SystemTime;
 
 use crossbeam_channel::{Receiver, select_biased};
 use serde_json::{Map, Value};
@@ -9,6 +11,7 @@ use serde_json::{Map, Value};
 use crate::error::{Error, Result};
 use crate::id::SessionId;
 use crate::journal::RecordBuf;
+use crate::session::records::adopted::Replay;
 
 /// Which of a wrapped agent's processes a session is to run in. Only that agent can read it.
 pub(crate) type Launch = Arc<dyn Any + Send + Sync>;
@@ -42,6 +45,14 @@ impl EditorReply {
     }
 }
 
+/// An entry of a wrapped agent's own list.
+pub(crate) struct OwnSession {
+    pub(crate) id: String,
+    pub(crate) cwd: PathBuf,
+    pub(crate) title: Option<String>,
+    pub(crate) updated: Option<SystemTime>,
+}
+
 /// A factory whose agent is a process, with sessions of its own. `F` is a factory again.
 pub(crate) trait Wrapper<F: ?Sized>: Send + Sync {
     /// The agent as this editor is to have it. `hello` is the editor's `initialize`. It never
@@ -53,6 +64,12 @@ pub(crate) trait Wrapper<F: ?Sized>: Send + Sync {
 
     /// A digest of its command and folder.
     fn fingerprint(&self) -> String;
+
+    /// `None` if it lists none. It waits for some seconds at most.
+    fn own_sessions(&self, cwd: Option<&Path>) -> Result<Option<Vec<OwnSession>>>;
+
+    /// The history of one of its own sessions. `setup` has the other params of a load.
+    fn replay(&self, id: &str, setup: Map<String, Value>) -> Result<Replay>;
 
     fn close_session(&self, session: &SessionId);
 

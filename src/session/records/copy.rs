@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::boundary::Boundary;
-use super::created::is_archived;
+use super::created::{Created, is_archived};
 use super::kind;
+use super::launch::{self, LaunchTag};
 use super::orphans::give_up;
 use super::setup::{self, StoredSetup};
 use super::tool_calls::OpenCalls;
@@ -19,6 +20,8 @@ use crate::journal::{Draft, Entry, Journal, Nesting, Record, Taint};
 use crate::json;
 use crate::limits::Limits;
 
+const MOST_AGENT_SESSIONS: usize = 64;
+
 /// The payload of [`kind::AGENT_SESSION`].
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,6 +31,9 @@ pub(crate) struct AgentSession {
     /// In a copy, what the agent knows of the copied turns.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) copied: Option<Copied>,
+    /// The agent's sessions that this one has left behind, the oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) earlier: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -53,6 +59,18 @@ pub(crate) struct ForkPoint {
 impl AgentSession {
     pub(crate) fn of(record: Record<'_>) -> Self {
         serde_json::from_str(record.payload()).unwrap_or_default()
+    }
+
+    pub(crate) fn latest(journal: &Journal) -> Result<Self> {
+        let stored = journal.latest(kind::AGENT_SESSION);
+        stored.map_or(Ok(Self::default()), |at| journal.with_record(at, Self::of))
+    }
+
+    /// Of the agent's sessions that have been behind this one.
+    pub(crate) fn ids(self) -> Vec<String> {
+        let mut ids = self.earlier;
+        ids.extend(self.session_id);
+        ids.split_off(ids.len().saturating_sub(MOST_AGENT_SESSIONS))
     }
 
     pub(crate) fn to_json(&self) -> String {
@@ -163,10 +181,27 @@ pub(crate) fn finish_fork(
     leave_agent_session(journal, point.map_or(Copied::Untold, Copied::Forkable))
 }
 
+/// Another agent is launched in another way, and has other modes, models and commands.
+pub(crate) fn forget_agent(journal: &Journal) -> Result<()> {
+    if journal.latest(kind::SESSION_LAUNCH).is_some() {
+        launch::write(&LaunchTag::default(), |entry| journal.append(entry))?;
+    }
+    forget_settings(journal)
+}
+
+fn forget_settings(journal: &Journal) -> Result<()> {
+    for kind in [kind::SESSION_SETTINGS, kind::AGENT_COMMANDS] {
+        if journal.latest(kind).is_some() {
+            append(journal, kind, "{}")?;
+        }
+    }
+    Ok(())
+}
+
 /// Overrides the moves that were copied with the history.
-pub(crate) fn move_fork(draft: &Draft, cwd: &Path) -> Result<()> {
-    let stored = StoredSetup::read(draft.journal(), cwd)?;
-    if stored.cwd != cwd {
+pub(crate) fn move_copy(draft: &Draft, cwd: &Path) -> Result<()> {
+    let stored = StoredSetup::read(draft.journal(), &Created::read(draft.journal())?.cwd)?;
+    if stored.cwd != cwd || stored.is_foreign {
         setup::write(cwd, &stored.fields, |entry| draft.journal().append(entry))?;
     }
     Ok(())
@@ -189,11 +224,7 @@ pub(crate) fn finish_import(draft: &Draft, key_id: Option<&str>, limits: &Limits
 
 /// Puts the settings of records from a file out of force. Its last record marks where that is done.
 fn disarm(journal: &Journal, last: Offset, key_id: Option<&str>) -> Result<()> {
-    for kind in [kind::SESSION_SETTINGS, kind::AGENT_COMMANDS] {
-        if journal.latest(kind).is_some() {
-            append(journal, kind, "{}")?;
-        }
-    }
+    forget_settings(journal)?;
     let origin = json!({"offset": last, "signedBy": key_id});
     append(journal, kind::SESSION_IMPORTED, &origin.to_string())
 }
@@ -226,6 +257,7 @@ fn leave_agent_session(journal: &Journal, copied: Copied) -> Result<()> {
     let unbound = AgentSession {
         session_id: None,
         copied: (journal.summary().last_turn > 0).then_some(copied),
+        earlier: Vec::new(),
     };
     append(journal, kind::AGENT_SESSION, &unbound.to_json())
 }

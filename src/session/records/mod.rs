@@ -1,10 +1,12 @@
 //! The reserved kinds of record, their payloads, and what may go into the journal.
 
 pub(super) mod accepted;
+pub(crate) mod adopted;
 pub(super) mod answer;
 pub(super) mod boundary;
 pub(crate) mod copy;
 pub(super) mod created;
+pub(crate) mod extension;
 pub mod kind;
 mod kinds;
 pub(crate) mod launch;

@@ -173,6 +173,13 @@ impl Daemon {
                     reply.has_session = true;
                 }
             }
+            Request::Release { session } => {
+                let (session, storages) = (session.parse()?, self.launches.storages());
+                // Its last client may have left just now.
+                eventually(LINGER, || {
+                    storages.iter().all(|own| own.host().release(&session))
+                });
+            }
             Request::Prune { rules, is_dry_run } => {
                 let retention = rules.retention().unwrap_or_default().dry_run(is_dry_run);
                 for storage in self.launches.storages() {

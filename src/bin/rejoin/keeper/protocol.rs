@@ -31,6 +31,10 @@ pub enum Request {
     Remove {
         session: String,
     },
+    /// Unloads the session unless it is in use, so that another process can write it.
+    Release {
+        session: String,
+    },
     Prune {
         rules: PruneRules,
         is_dry_run: bool,
