@@ -432,7 +432,7 @@ impl Journal {
     }
 
     /// Gives up the lock, and stores nothing more.
-    pub(super) fn abandon(&self) {
+    pub(crate) fn abandon(&self) {
         drop(self.release(false));
     }
 

@@ -350,11 +350,14 @@ impl Recorder {
         on_closing();
         let closed = contain(|| log.journal.close()).unwrap_or(Ok(()));
         // A checkpoint that could not be stored is no loss.
-        // Nor is a session that another host has taken or deleted.
+        // Nor is a session that another host has taken or deleted, or that a test has crashed.
         let cause = unwritten.clone().or(log.journal.poison().cloned());
-        if let Some(cause) =
-            cause.filter(|why| !matches!(why, Error::Locked(_) | Error::UnknownSession))
-        {
+        if let Some(cause) = cause.filter(|why| {
+            !matches!(
+                why,
+                Error::Locked(_) | Error::UnknownSession | Error::Closed
+            )
+        }) {
             env.loss.get_or_init(|| cause);
         }
         contain(|| {

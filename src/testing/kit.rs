@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::access::{Actor, Grant, Scope};
 use crate::error::{Error, Result};
 use crate::host::{Host, HostBuilder};
-use crate::id::Offset;
+use crate::id::{Offset, TurnId};
 use crate::journal::RecordBuf;
 use crate::session::{
     Approver, Attach, CloseReason, Deadline, Event, Prompt, PromptHandle, Question, Session,
@@ -29,8 +29,9 @@ pub struct TestKit {
     questions: VecDeque<Question>,
     /// What the agent has said in the latest turn, less what `wait_for_text` has passed.
     unheard: String,
-    /// Prompts whose `turn_started` has not been read yet.
-    unbegun: usize,
+    latest_prompted: Option<TurnId>,
+    /// The latest turn whose `turn_started` has been read.
+    latest_begun: Option<TurnId>,
 }
 
 impl TestKit {
@@ -45,7 +46,8 @@ impl TestKit {
             records: Vec::new(),
             questions: VecDeque::new(),
             unheard: String::new(),
-            unbegun: 0,
+            latest_prompted: None,
+            latest_begun: None,
         })
     }
 
@@ -63,7 +65,8 @@ impl TestKit {
         let turn =
             self.session
                 .prompt(prompt, Approver::ask_clients(), Deadline::After(deadline))?;
-        self.unbegun += 1;
+        // A retry may be of a turn that has begun.
+        self.latest_prompted = self.latest_prompted.max(Some(turn.id()));
         Ok(turn)
     }
 
@@ -83,7 +86,8 @@ impl TestKit {
     /// may be split over any number of chunks.
     pub fn wait_for_text(&mut self, text: &str) -> Result<()> {
         self.wait(&format!("the text {text:?}"), |kit| {
-            let end = kit.unheard.find(text).filter(|_| kit.unbegun == 0)? + text.len();
+            let has_begun = kit.latest_begun >= kit.latest_prompted;
+            let end = kit.unheard.find(text).filter(|_| has_begun)? + text.len();
             kit.unheard.drain(..end);
             Some(())
         })
@@ -102,9 +106,22 @@ impl TestKit {
         self.session.loaded.wait_until_unloaded();
         self.records()?;
         self.questions.clear();
+        self.unheard.clear();
+        self.latest_prompted = None;
         self.session = self.host.open(self.session.id())?;
         self.subscription = subscribe(&self.session, self.subscription.next_offset())?;
         Ok(())
+    }
+
+    /// Ends the session as a killed process does: nothing more is written, so its turns stay open in
+    /// the journal, and their handles get an error. Then it is opened again, with a new agent.
+    ///
+    /// If the host [resumes turns](HostBuilder::resume_turns), that agent is given them by
+    /// [`Agent::resume`](crate::Agent::resume). For a handle to such a turn, send its prompt again
+    /// with the same [retry key](Prompt::with_retry_key).
+    pub fn crash(&mut self) -> Result<()> {
+        self.session.loaded.journal().abandon();
+        self.restart()
     }
 
     /// The session, for whatever the kit has no method for.
@@ -140,7 +157,7 @@ impl TestKit {
             Some(Event::Record(record)) => {
                 let update: Value = serde_json::from_str(record.payload()).unwrap_or_default();
                 if record.kind() == kind::TURN_STARTED {
-                    self.unbegun = self.unbegun.saturating_sub(1);
+                    self.latest_begun = self.latest_begun.max(record.turn());
                     self.unheard.clear();
                 } else if update["sessionUpdate"] == "agent_message_chunk" {
                     self.unheard.extend(update["content"]["text"].as_str());

@@ -9,6 +9,8 @@ mod ending;
 mod feed;
 mod fence;
 mod host;
+#[cfg(feature = "testing")]
+mod kit;
 mod neighbours;
 mod resuming;
 mod stage;
