@@ -173,6 +173,7 @@ impl Connection {
             Lane::Agent => (&self.agent_workers, None),
         };
         workers.submit(session, move || {
+            let _span = reply.span.clone().entered();
             if let Err(error) = work(&mut reply) {
                 reply.send(Err(error));
             }

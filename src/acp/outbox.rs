@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
+use tracing::Span;
 
 use super::projector::Projector;
 use super::prompts::PromptKey;
@@ -196,6 +197,8 @@ pub(super) struct Reply {
     rewrites: Vec<Rewrite>,
     /// Only then may an error quote the agent's stderr.
     pub(super) is_for_owner: bool,
+    /// The request's, which so lasts until it is answered.
+    pub(super) span: Span,
 }
 
 impl Reply {
@@ -206,6 +209,7 @@ impl Reply {
             outbox: outbox.clone(),
             rewrites: Vec::new(),
             is_for_owner: false,
+            span: Span::none(),
         }
     }
 
@@ -232,6 +236,7 @@ impl Reply {
             outbox: self.outbox.clone(),
             rewrites: std::mem::take(&mut self.rewrites),
             is_for_owner: self.is_for_owner,
+            span: self.span.clone(),
         }
     }
 

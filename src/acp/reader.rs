@@ -17,6 +17,7 @@ use super::v1::Version1;
 use super::v2;
 use crate::access::{Admission, Operation, Scope};
 use crate::error::{Error, Result, RpcError};
+use crate::id::SessionId;
 use crate::jsonrpc::{Message, Reader, Rejection, Shape, Source};
 use crate::session::{Approval, Decision};
 
@@ -70,9 +71,25 @@ fn call(connection: &Arc<Connection>, id: Option<&str>, method: String, params: 
         None => None,
     };
     let mut reply = Reply::new(request, &connection.outbox);
+    reply.span = span(id, &method);
+    let _span = reply.span.clone().entered();
     if let Err(error) = dispatch(connection, method, params, &mut reply) {
         reply.send(Err(error));
     }
+}
+
+/// A client chooses both names, so only what looks like a name is logged.
+fn span(id: Option<&str>, method: &str) -> tracing::Span {
+    let is_name = |name: &&str| {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-./$:".contains(&byte);
+        name.len() <= 64 && name.bytes().all(is_plain)
+    };
+    tracing::info_span!(
+        "request",
+        method = Some(method).filter(is_name),
+        id = id.map(|id| id.trim_matches('"')).filter(is_name),
+        session = tracing::field::Empty,
+    )
 }
 
 fn dispatch(
@@ -138,6 +155,12 @@ fn dispatch(
     let has_owners_rights = matches!(connection.info.admission, Admission::Local)
         || (grant.session().is_none() && grant.tenant().is_none());
     reply.is_for_owner = has_owners_rights && !connection.info.is_remote();
+    // Only now, since what a stranger names may be anything.
+    if !reply.span.is_disabled()
+        && let Ok(session) = session_name(&params).and_then(str::parse::<SessionId>)
+    {
+        reply.span.record("session", session.as_str());
+    }
     let connection = Arc::clone(connection);
     Arc::clone(&dialect).serve(
         Request {

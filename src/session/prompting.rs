@@ -234,6 +234,9 @@ impl Session {
             }
             parts.asks_clients.store(approver.asks_clients(), SeqCst);
             let mut turn = TurnState::new(id, approver, loaded.turn_events.clone());
+            let outcome = tracing::field::Empty;
+            *turn.span.get_mut() =
+                tracing::info_span!("turn", session = %self.id(), turn = %id, outcome);
             let prompted_in = interrupted.as_ref().map(|earlier| earlier.prompted_in);
             let queued = (must_wait && resumable.is_none()).then(|| Queued::of(&prompt));
             turn.tracking = Tracking {

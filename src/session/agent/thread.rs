@@ -320,6 +320,7 @@ impl Shared {
                 drop(waiting);
                 // One that was cancelled in the mail is not shown; the notice of its end follows.
                 if turn.deliver_unless_fenced() {
+                    let _span = turn.span().entered();
                     let interrupted = turn.tracking.interrupted.clone();
                     let turn = Turn::new(turn, self.starts.clone());
                     match interrupted {

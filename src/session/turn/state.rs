@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
+use tracing::Span;
 
 use super::approver::Approver;
 use super::group::ProcessGroup;
@@ -19,7 +20,7 @@ use crate::error::{BoxError, Error, Result};
 use crate::id::{Offset, TurnId};
 use crate::session::interrupted::Interrupted;
 use crate::session::post::Post;
-use crate::session::prompt::{Answer, CancelReason, StopReason};
+use crate::session::prompt::{Answer, CancelReason, Outcome, StopReason};
 use crate::session::records::boundary::Ending;
 use crate::threads::{Latch, Readiness};
 
@@ -79,6 +80,8 @@ pub(crate) struct TurnState {
     /// Set after `ending`.
     pub(crate) answered: Latch,
     readiness: Readiness,
+    /// Given up with the answer, since a handle may be kept long after that.
+    pub(crate) span: Mutex<Span>,
     /// Made on first use, since most turns exchange no messages.
     channels: OnceLock<Channels>,
 }
@@ -145,6 +148,7 @@ impl TurnState {
             cancel_reason: OnceLock::new(),
             cause: OnceLock::new(),
             readiness: Readiness::default(),
+            span: Mutex::new(Span::none()),
             events,
             control: Mutex::default(),
             writing: Mutex::default(),
@@ -165,6 +169,10 @@ impl TurnState {
             to_work: crossbeam_channel::bounded(MESSAGES),
             to_agent: crossbeam_channel::bounded(MESSAGES),
         })
+    }
+
+    pub(crate) fn span(&self) -> Span {
+        self.span.lock().clone()
     }
 
     pub(crate) fn tell(&self, input: Input) {
@@ -267,6 +275,14 @@ impl TurnState {
 
     /// Follows the setting of `ending`.
     pub(crate) fn announce_answer(&self) {
+        let span = std::mem::replace(&mut *self.span.lock(), Span::none());
+        if let Some(ending) = self.ending.get() {
+            span.record(
+                "outcome",
+                tracing::field::debug(Outcome::of(&ending.result)),
+            );
+        }
+        drop(span);
         self.answered.set();
         self.readiness.set();
     }

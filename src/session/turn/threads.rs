@@ -86,13 +86,13 @@ impl TurnThreads {
         slot: Arc<ThreadSlot>,
         run: impl FnOnce() -> Option<Result<Answer>> + Send + 'static,
     ) -> Result<()> {
-        let state = Arc::downgrade(turn);
+        let (state, span) = (Arc::downgrade(turn), turn.span());
         let (turn, events) = (turn.id, turn.events.clone());
         let held = Arc::clone(&slot);
         let run = move || {
             key.assume(Role::Turn(turn));
             TurnState::enter(state);
-            run()
+            span.in_scope(run)
         };
         let report = move |result: Option<Option<Result<Answer>>>| {
             drop(held);
