@@ -73,20 +73,18 @@ fn backwards(transcript: &Transcript, before: u64) -> Result<Page> {
     while from > 1 {
         let stored = transcript.page(from, MOST_ITEMS, MOST_READ_BYTES)?;
         for item in stored.items.iter().rev() {
+            let (drawn, size) = draw(item);
+            bytes += size;
+            if is_full(&items, bytes) && (cut.is_empty() || bytes > MOST_READ_BYTES) {
+                items.reverse();
+                let from = item.offset.get() + 1;
+                return Ok(Page { from, to, items });
+            }
+            items.extend(drawn);
             if let Some(message) = message_of(item) {
                 let speaker = (item.turn, message.author.clone());
                 cut.retain(|other| *other != speaker);
                 cut.extend(message.continues.then_some(speaker));
-            }
-            bytes += add(item, &mut items);
-            let is_full = items.len() >= MOST_ITEMS || bytes >= MOST_BYTES;
-            if is_full && cut.is_empty() || bytes >= MOST_READ_BYTES {
-                items.reverse();
-                return Ok(Page {
-                    from: item.offset.get(),
-                    to,
-                    items,
-                });
             }
         }
         from = stored.from;
@@ -102,21 +100,27 @@ fn forwards(transcript: &Transcript, from: u64) -> Result<Page> {
     let (mut to, mut items, mut bytes) = (transcript.end().get(), Vec::new(), 0);
     for item in transcript.forwards(Offset::new(from))? {
         let item = item?;
-        if items.len() >= MOST_ITEMS || bytes >= MOST_BYTES {
+        let (drawn, size) = draw(&item);
+        bytes += size;
+        if is_full(&items, bytes) {
             to = item.offset.get();
             break;
         }
-        bytes += add(&item, &mut items);
+        items.extend(drawn);
     }
     Ok(Page { from, to, items })
 }
 
-/// Returns the bytes that it adds.
-fn add(item: &Item, page: &mut Vec<Value>) -> usize {
+/// With its size in bytes.
+fn draw(item: &Item) -> (Option<Value>, usize) {
     let drawn = items::item(item, Size::Brief);
     let bytes = drawn.as_ref().map_or(0, |drawn| drawn.to_string().len());
-    page.extend(drawn);
-    bytes
+    (drawn, bytes)
+}
+
+/// `bytes` counts the next item too, so that the others never wait for a huge one's download.
+fn is_full(page: &[Value], bytes: usize) -> bool {
+    page.len() >= MOST_ITEMS || !page.is_empty() && bytes > MOST_BYTES
 }
 
 fn message_of(item: &Item) -> Option<&Message> {

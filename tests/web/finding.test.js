@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { DESKTOP, PHONE, World, chunk, frames, inspect, printed, see, tap, texts, tool } from "./world.js";
+import { DESKTOP, PHONE, World, back, chunk, frames, inspect, printed, see, tap, texts, tool } from "./world.js";
 
 const filler = (count) => "Nothing of note here.\n\n".repeat(count);
 const row = (page, name) => page.locator(".list a", { hasText: name });
@@ -37,7 +37,7 @@ for (const [size, options] of Object.entries({ phone: PHONE, desktop: DESKTOP })
     };
     for (const text of ["QUINCE", "medlar", "rounded before the sum & tax too"]) {
       assert.equal((await open(text)).text, text.toLowerCase());
-      await page.goBack();
+      await back(page);
       await page.locator(".home .list mark").waitFor();
       assert.equal(await page.getByRole("searchbox").inputValue(), text);
     }
@@ -73,7 +73,7 @@ test("hits say when there are more, and a reader goes on from one to the end", a
   await hit.waitFor();
   assert.ok(Math.abs((await hit.boundingBox()).y - y) <= 1);
 
-  await page.goBack();
+  await back(page);
   await marked(page);
   for (let lines = []; lines.at(-1) !== 700; await frames(page)) {
     await page.getByRole("region", { name: "Conversation" }).evaluate((box) => box.scrollTo(0, box.scrollHeight));
@@ -95,7 +95,7 @@ test("Back and a reload return to the place in a session", async (t) => {
   const { y } = await line.boundingBox();
   await page.getByRole("link", { name: "Inbox and all sessions" }).click();
   await see(page, "Inbox");
-  for (const comeBack of [() => page.goBack(), () => page.reload()]) {
+  for (const comeBack of [() => back(page), () => page.reload()]) {
     await comeBack();
     await line.waitFor();
     await frames(page);
@@ -127,7 +127,7 @@ test("the list keeps its order, tells folders apart, and marks what failed, is u
   await inspect(page, "list");
   await row(page, "Cart").click();
   await page.getByText("no credit").waitFor();
-  await page.goBack();
+  await back(page);
   await row(page, "Cart").waitFor();
   assert.deepEqual(await unseen.allInnerTexts(), []);
   await page.reload();
@@ -150,7 +150,7 @@ test("past the first hundred, a removed session leaves the list and a damaged on
   await row(page, "task 0.").waitFor({ state: "detached" });
   await row(page, "Damaged").click();
   await see(page, "This session cannot be shown");
-  await page.goBack();
+  await back(page);
   await row(page, "Damaged").waitFor();
   assert.equal(await page.locator(".list a").count(), 102);
 });

@@ -4,12 +4,22 @@ import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { gzipSync } from "node:zlib";
-import { DESKTOP, Network, PHONE, World, chunk, frames, inspect, printed, see, send, texts, tool } from "./world.js";
+import { DESKTOP, FIREFOX, Network, PHONE, World, chunk, frames, inspect, printed, see, send, texts, tool } from "./world.js";
 
 const conversation = (page) => page.getByRole("region", { name: "Conversation" });
 const topOf = async (page, text) => (await page.getByText(text, { exact: true }).boundingBox()).y;
 const paragraphs = (name, count) => Array.from({ length: count }, (_, n) => `${name} ${n + 1}\n\n`).join("");
-const received = (log) => (page) => page.on("websocket", (socket) => socket.on("framereceived", ({ payload }) => log.push(payload)));
+const received = (page) => page.evaluate(() => window.received);
+const recording = (page) =>
+  page.addInitScript(() => {
+    window.received = "";
+    window.WebSocket = class extends WebSocket {
+      constructor(url) {
+        super(url);
+        this.addEventListener("message", ({ data }) => (window.received += data));
+      }
+    };
+  });
 
 async function assertStays(page, text, top) {
   await frames(page);
@@ -18,9 +28,9 @@ async function assertStays(page, text, top) {
 }
 
 test("a message of any length reads the same live and later, and no chunk reaches the page", async (t) => {
-  const [world, log] = [await World.start(t), []];
+  const world = await World.start(t);
   const id = await world.session();
-  const live = await world.device(id, DESKTOP, received(log));
+  const live = await world.device(id, DESKTOP, recording);
   await see(live, "Nothing here yet");
   // The library cuts a message of this many records in two, within the code.
   const code = "# not a heading, and not *散文*\n".repeat(4200);
@@ -33,7 +43,7 @@ test("a message of any length reads the same live and later, and no chunk reache
     return (await texts(page, ".answer")).join("|");
   };
   assert.ok((await story(live)) === (await story(await world.device(id, DESKTOP))));
-  assert.ok(!log.some((message) => message.includes("agent_message_chunk")));
+  assert.deepEqual([...new Set((await received(live)).match(/_rejoin\/items|agent_message_chunk/g))], ["_rejoin/items"]);
 });
 
 test("an earlier page, a new turn and a change above move nothing that is being read", async (t) => {
@@ -85,7 +95,7 @@ test("a later page moves nothing for a reader who waits for it at the bottom", a
   await assertStays(page, last, top);
 });
 
-test("a slow drag leaves a live answer's end, which is followed again from the bottom", async (t) => {
+test("a slow drag leaves a live answer's end, which is followed again from the bottom", { skip: FIREFOX && "only Chromium's driver can drag" }, async (t) => {
   const world = await World.start(t);
   const id = await world.session();
   const page = await world.device(id);
@@ -113,17 +123,17 @@ test("a slow drag leaves a live answer's end, which is followed again from the b
 });
 
 test("a long output opens at its first line, is fetched only then, and goes on live", async (t) => {
-  const [world, log] = [await World.start(t), []];
+  const world = await World.start(t);
   const id = await world.session();
   const more = (data, status) => ({ update: { sessionUpdate: "tool_call_update", toolCallId: "t", status, _meta: { terminal_output: { data } } } });
   world.prompt(id, "go", { count: 30 }, tool("t", "Build"), more("compiling a crate\n".repeat(3000)), { gate: "end" }, more("linked", "completed"));
   while (!world.rejoin("log", id, "--json").includes("compiling")) await new Promise(setImmediate);
-  const page = await world.device(id, PHONE, received(log));
+  const page = await world.device(id, PHONE, recording);
   await see(page, "Build");
   await frames(page);
-  assert.ok(!log.some((message) => message.includes("compiling")));
+  assert.ok(!(await received(page)).includes("compiling"));
   const top = await topOf(page, "Build");
-  await page.getByText("Build").tap();
+  await page.getByText("Build").click();
   await page.locator(".tool pre").waitFor();
   await assertStays(page, "Build", top);
   await page.getByRole("button", { name: /^Show all/ }).evaluate((button) => button.click());
@@ -170,7 +180,8 @@ for (const [size, options] of Object.entries({ phone: PHONE, desktop: DESKTOP })
     assert.deepEqual(await texts(page, ".added"), ["+y = None", "+aU+000D\n+b"]);
     await page.locator(".added [data-token=boolean]", { hasText: "None" }).waitFor();
     await page.locator(".listing [data-token=keyword]", { hasText: "fn" }).waitFor();
-    for (const oneLine of [page.getByRole("cell", { name: "把金额" }), page.locator(".listing pre")]) assert.ok((await oneLine.boundingBox()).height < 50);
+    assert.ok((await page.getByRole("cell", { name: "把金额" }).boundingBox()).width > 120, "the Chinese is on one line");
+    assert.ok((await page.locator(".listing pre").boundingBox()).height < 50, "the code is on one line");
     await page.locator(".listing").getByRole("button", { name: "Copy" }).click();
     await page.getByRole("button", { name: "Copied" }).waitFor();
     assert.equal(await page.evaluate(() => navigator.clipboard.readText()), code);
@@ -206,6 +217,37 @@ test("a large image loads when it is asked for, through a link that takes half a
   await page.getByRole("button", { name: /^Show image \(93\d KB\)$/ }).click();
   await page.waitForFunction(() => document.querySelector(".answer img")?.naturalWidth === 192);
   assert.equal(sockets, before);
+});
+
+test("a session opens without waiting for a huge message above its end", async (t) => {
+  const world = await World.start(t);
+  const id = await world.session();
+  await world.prompt(id, "a pasted log\n".repeat(20_000), { count: 70 });
+  const page = await world.device(id, PHONE, recording);
+  await see(page, "line 70");
+  assert.ok((await received(page)).length < 50_000);
+  await conversation(page).evaluate((box) => box.scrollTo(0, 0));
+  await page.locator(".bubble").waitFor();
+});
+
+test("large things that were loaded leave room for the conversation in the offline copy, and load again", async (t) => {
+  const [world, network] = [await World.start(t), new Network()];
+  const id = await world.session();
+  const file = chunk("agent_message_chunk", { type: "resource", resource: { uri: "file:///notes", text: "a note\n".repeat(40_000) } });
+  await world.prompt(id, "go", { say: "First" }, tool("t", "Build", printed("compiling\n".repeat(30_000))), file);
+  const page = await world.device(id, DESKTOP, network.prepare);
+  const unfold = async () => {
+    await page.getByRole("button", { name: /^Show attachment/ }).click();
+    await page.locator(".answer pre", { hasText: "a note" }).waitFor();
+    await page.getByText("Build").click();
+    await page.locator(".tool pre", { hasText: "compiling" }).waitFor();
+  };
+  await unfold();
+  await network.cut();
+  await page.reload();
+  await see(page, "First");
+  await network.mend();
+  await unfold();
 });
 
 test("a reload while offline has the transcript, the draft and the composer, until the device is revoked", async (t) => {

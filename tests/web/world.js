@@ -9,13 +9,15 @@ import { createInterface } from "node:readline";
 import { after } from "node:test";
 import { fileURLToPath } from "node:url";
 import axe from "axe-core";
-import { chromium } from "playwright-core";
+import { chromium, firefox } from "playwright-core";
 import { peer } from "./peer.js";
 
 export const PHONE = { viewport: { width: 390, height: 844 }, deviceScaleFactor: 2, isMobile: true, hasTouch: true };
 export const DESKTOP = { viewport: { width: 1280, height: 800 } };
 
-const browser = await chromium.launch({ executablePath: process.env.CHROMIUM });
+/** A stock Firefox, which is driven by WebDriver BiDi. */
+export const FIREFOX = process.env.FIREFOX;
+const browser = await (FIREFOX ? firefox.launch({ channel: "moz-firefox", executablePath: FIREFOX }) : chromium.launch({ executablePath: process.env.CHROMIUM }));
 after(() => browser.close());
 
 /** Answers with the source as it is now, so that a change to the page needs no build. */
@@ -104,7 +106,8 @@ export class World {
     this.#contexts.push(context);
     context.setDefaultTimeout(Number(process.env.PATIENCE_MS ?? 60_000));
     const page = await context.newPage();
-    context.on("weberror", (error) => this.problems.push(error.error().stack));
+    // Firefox reports a socket that a test has cut as an error of the page.
+    context.on("weberror", (error) => /connection to .*ws:/.test(error.error().message) || this.problems.push(error.error().stack));
     page.on("dialog", (dialog) => this.problems.push(`a dialog: ${dialog.message()}`));
     page.on("console", (message) => /Content Security Policy/.test(message.text()) && this.problems.push(message.text()));
     page.on("request", (request) => request.url().startsWith(this.url) || this.problems.push(`a request for ${request.url()}`));
@@ -190,6 +193,8 @@ export class Network {
 
 export const see = (page, text) => page.getByRole("main").getByText(text, { exact: true }).first().waitFor();
 export const tap = (page, name) => page.getByRole("button", { name, exact: true }).click();
+/** In Firefox, Playwright's `goBack` waits for a load that a change of hash does not bring. */
+export const back = (page) => page.evaluate(() => new Promise((resolve) => (addEventListener("hashchange", () => resolve(), { once: true }), history.back())));
 export const frames = (page) => page.evaluate(() => new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve))));
 export const chunk = (sessionUpdate, content) => ({ update: { sessionUpdate, content } });
 export const tool = (toolCallId, title, rest) => ({ update: { sessionUpdate: "tool_call", toolCallId, title, ...rest } });

@@ -20,6 +20,8 @@ import { link } from "./state.js";
 
 const MOST_ITEMS = 4_000;
 const MOST_BYTES = 32 * 1024 * 1024;
+/** As in `items.rs`. */
+const LARGE_BYTES = 32 * 1024;
 const SPEECH = ["user", "agent", "thought"];
 
 let lastVersion = 0;
@@ -28,6 +30,20 @@ let lastVersion = 0;
 function itemOf(sent) {
   const text = JSON.stringify(sent);
   return { ...JSON.parse(text), size: text.length, version: ++lastVersion };
+}
+
+/** Without the large parts that have been loaded, which would crowd the conversation out of a copy. @param {Item} item */
+function briefOf(item) {
+  if (item.size <= LARGE_BYTES) return item;
+  const { toolCallId, title, status, isAmendment, blocks } = item.data ?? {};
+  const brief = { ...item, isFilled: false, leftOut: item.size };
+  if (item.type === "tool") return itemOf({ ...brief, data: { toolCallId, title, status, isAmendment } });
+  if (!blocks || !item.isFilled) return item;
+  const shorten = (/** @type {Json} */ block) => {
+    const leftOut = JSON.stringify(block).length;
+    return block.type === "text" || leftOut <= LARGE_BYTES ? block : { type: block.type, leftOut };
+  };
+  return itemOf({ ...brief, data: { ...item.data, blocks: blocks.map(shorten) } });
 }
 
 /** In a tool call, `null` leaves a field as it is. @param {Json} earlier @param {Json} update @returns {Json} */
@@ -66,9 +82,10 @@ export class Transcript {
 
   /** Its end, in about so many bytes. @param {number} bytes */
   copy(bytes) {
-    let start = this.items.length;
-    while (start > 0 && (bytes -= this.items[start - 1].size) > 0) start -= 1;
-    const items = this.items.slice(start);
+    const all = this.items.map(briefOf);
+    let start = all.length;
+    while (start > 0 && (bytes -= all[start - 1].size) > 0) start -= 1;
+    const items = all.slice(start);
     return { next: this.next, first: start ? (items[0]?.offset ?? this.next) : this.first, lastTurn: this.lastTurn, items };
   }
 
