@@ -241,6 +241,24 @@ impl Error {
         }
         wrap(text)
     }
+
+    /// For a client that asked for `session`. An agent's own error has an id that it does not know.
+    pub(crate) fn naming(self, session: &str) -> Self {
+        match self {
+            Self::UnknownSession => {
+                let data = serde_json::json!({"sessionId": session});
+                Self::Rpc(RpcError::from(self).with_data(data))
+            }
+            Self::Rpc(mut error) => {
+                let named = (error.data.as_mut()).and_then(|data| data.get_mut("sessionId"));
+                if let Some(named) = named.filter(|named| named.is_string()) {
+                    *named = session.into();
+                }
+                Self::Rpc(error)
+            }
+            other => other,
+        }
+    }
 }
 
 impl FromStr for SessionId {

@@ -10,6 +10,7 @@ use super::adopting::or_adopt;
 use super::connection::{ExpectedAttach, Lane};
 use super::inattentive::Inattentive;
 use super::method::Method;
+use super::options;
 use super::outbox::{Attachment, Audience, Out, Reply, UNANSWERED_LOAD_BYTES};
 use super::request::Request;
 use super::responses;
@@ -34,6 +35,11 @@ pub(super) fn create(mut request: Request, reply: &mut Reply) -> Result<()> {
         return Err(Error::invalid("`mcpServers` must be an array"));
     }
     request.connection.check_room(None)?;
+    let entries = request
+        .params
+        .get("configOptions")
+        .and_then(Value::as_array);
+    let entries = entries.cloned().unwrap_or_default();
     let setup = std::mem::take(&mut request.params);
     let (source, host, grant) = (request.connection.source(), request.host(), &request.grant);
     let session = match &request.rider.retry_key {
@@ -46,7 +52,8 @@ pub(super) fn create(mut request: Request, reply: &mut Reply) -> Result<()> {
         epoch: None,
         ..request.rider
     };
-    let attached = attach_to_new(&request, &session, reply);
+    let attached = options::apply_to_new(&request, &session, entries)
+        .and_then(|()| attach_to_new(&request, &session, reply));
     if attached.is_err() && request.rider.retry_key.is_none() {
         // Nobody would learn its id.
         drop(request.host().delete(session.id()));
@@ -85,12 +92,11 @@ pub(super) fn fork(mut request: Request, reply: &mut Reply) -> Result<()> {
     {
         return Err(Error::invalid("`mcpServers` must be an array"));
     }
-    if params
-        .shift_remove("cursorId")
-        .is_some_and(|id| !id.is_null())
-    {
-        return Err(Error::invalid("no cursor can be forked at; give a `turn`"));
-    }
+    let cursor = match params.shift_remove("cursorId") {
+        None | Some(Value::Null) => None,
+        Some(Value::String(cursor)) => Some(cursor),
+        Some(_) => return Err(Error::invalid("`cursorId` must be a string")),
+    };
     let turn = &request.rider.turn;
     if !turn.is_null() && !turn.is_u64() {
         return Err(Error::invalid("`turn` must be a turn's id"));
@@ -109,6 +115,7 @@ pub(super) fn fork(mut request: Request, reply: &mut Reply) -> Result<()> {
     let heir = request.rider.hands_over.then(|| source.describe());
     let changes = Fork {
         turn: turn.as_u64(),
+        cursor,
         cwd: cwd.clone(),
         agent: (heir.transpose()?.flatten()).map(|heir| heir.name.clone()),
     };
@@ -116,12 +123,15 @@ pub(super) fn fork(mut request: Request, reply: &mut Reply) -> Result<()> {
         host.fork_with(&original, &changes, |_, _| {})
     })?;
     let attached = host.open_to_read(&id).and_then(|session| {
+        let entries = options::take_initial(&mut request);
+        let copied = session.high_watermark();
+        start_forks_agent(&mut request, &session, cwd)?;
+        options::apply(&request, &session, entries)?;
         let rider = &mut request.rider;
         if !rider.is_present || rider.history != HistoryPolicy::FromOffset {
-            rider.from = session.high_watermark().next();
+            rider.from = copied.next();
         }
         (rider.history, rider.epoch) = (HistoryPolicy::FromOffset, None);
-        start_forks_agent(&mut request, &session, cwd)?;
         attach_to_new(&request, &session, reply)
     });
     if attached.is_err() {
@@ -182,7 +192,7 @@ fn open_and_attach(
     }
     let id = request.session_id()?;
     let session = or_adopt(&request, &id, || request.host().open_to_read(&id))?;
-    let settings = session.loaded.settings()?;
+    let mut settings = session.loaded.settings()?;
     if request.rider.history == HistoryPolicy::None {
         let mut result = responses::attached(settings, session.high_watermark(), &session.epoch());
         if request.rider.wants_tail {
@@ -192,9 +202,19 @@ fn open_and_attach(
         return Ok(());
     }
     request.connection.check_room(Some(session.id()))?;
+    let entries = options::take_initial(&mut request);
+    let has_options = !entries.is_empty();
+    if has_options {
+        // The agent is started for them, so with this setup. The response alone tells of them.
+        remember_setup(&mut request, &session)?;
+        options::apply(&request, &session, entries)?;
+        settings = session.loaded.settings()?;
+    }
     let subscription = subscribe(&request, &session, request.grant.clone())?;
     drop(expected);
-    remember_setup(&mut request, &session)?;
+    if !has_options {
+        remember_setup(&mut request, &session)?;
+    }
     start_feed(&request, &session, subscription, settings, reply);
     Ok(())
 }
@@ -300,6 +320,8 @@ fn start_feed(
         subscription,
         waker,
         audience,
+        takes: request.connection.takes(),
+        roots: Arc::clone(&request.connection.roots),
         is_new,
         merges: audience == Audience::Stock && !is_new && request.connection.service.merge_replay,
         is_for_owner: reply.is_for_owner,

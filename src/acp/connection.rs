@@ -1,6 +1,6 @@
 //! What a connection's reader, workers and pump share.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
@@ -12,13 +12,14 @@ use super::outbox::{Outbox, Reply};
 use super::prompts::Prompts;
 use super::rider::Rider;
 use super::service::{ConnectionInfo, Service};
+use super::sub_agents::Roots;
 use super::workers::Workers;
 use crate::access::{Grant, Operation, Scope};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::id::SessionId;
 use crate::jsonrpc::Pending;
-use crate::offers::Offers;
+use crate::offers::{Offers, Takes};
 use crate::session::{AgentSource, ClientRequest, Detacher, Question};
 use crate::threads::Quota;
 
@@ -38,8 +39,10 @@ pub(super) struct Connection {
     pub(super) offers: Mutex<Option<Arc<Offers>>>,
     /// The agent as this client has it, if it is the owner's editor and that makes a difference.
     pub(super) editors_source: Mutex<Option<Arc<AgentSource>>>,
-    #[cfg(feature = "acp-v2")]
-    pub(super) speaks_v2: Mutex<bool>,
+    pub(super) handshake: Mutex<Handshake>,
+    pub(super) roots: Arc<Roots>,
+    /// The sessions that take no prompt from this connection until it loads them again.
+    closed: Mutex<HashSet<SessionId>>,
     /// It shows updates only during a load or a prompt of its own.
     pub(super) is_inattentive: AtomicBool,
     pub(super) last_used: AtomicU64,
@@ -50,6 +53,16 @@ pub(super) struct Connection {
     attached: Mutex<HashMap<SessionId, Detacher>>,
     /// The grant of each session's latest load, until a worker has made it an attach.
     loading: Mutex<HashMap<SessionId, Arc<Grant>>>,
+}
+
+#[derive(Default)]
+pub(super) struct Handshake {
+    pub(super) speaks_v2: bool,
+    /// A request other than `initialize` has come.
+    #[cfg(feature = "acp-v2")]
+    pub(super) is_over: bool,
+    /// In version 2: what the agent has said for the client before `initialize` is answered.
+    pub(super) early: Option<String>,
 }
 
 /// What a request that is left to a worker waits for.
@@ -109,8 +122,9 @@ impl Connection {
             outbox,
             offers: Mutex::default(),
             editors_source: Mutex::default(),
-            #[cfg(feature = "acp-v2")]
-            speaks_v2: Mutex::default(),
+            handshake: Mutex::default(),
+            roots: Arc::default(),
+            closed: Mutex::default(),
             is_inattentive: AtomicBool::new(false),
             last_used: AtomicU64::new(0),
             prompts: Mutex::default(),
@@ -130,6 +144,39 @@ impl Connection {
             .lock()
             .clone()
             .unwrap_or_else(|| Arc::clone(&self.service.source))
+    }
+
+    pub(super) fn takes(&self) -> Takes {
+        let offers = self.offers.lock();
+        offers.as_deref().map(Offers::takes).unwrap_or_default()
+    }
+
+    /// What the agent has said that it can do. Null until it has.
+    pub(super) fn agent_capabilities(&self) -> Value {
+        let source = self.source();
+        let said = source.known().filter(|_| !self.host().inner.read_only);
+        let said = said.and_then(|description| description.fields.get("agentCapabilities"));
+        said.cloned().unwrap_or_default()
+    }
+
+    pub(super) fn is_attached(&self, session: &SessionId) -> bool {
+        self.held_grant(session).is_some()
+    }
+
+    pub(super) fn has_closed(&self, session: &SessionId) -> bool {
+        self.closed.lock().contains(session)
+    }
+
+    pub(super) fn set_closed(&self, session: &SessionId, is_closed: bool) {
+        let mut closed = self.closed.lock();
+        if !is_closed {
+            closed.remove(session);
+            return;
+        }
+        if closed.len() >= self.host().limits().attaches_per_connection {
+            closed.clear();
+        }
+        closed.insert(session.clone());
     }
 
     pub(super) fn note_use(&self) {

@@ -123,6 +123,12 @@ impl Feed {
                 .take_while(|held| held.after < self.subscription.next_offset())
                 .count();
             for held in self.held.drain(..passed) {
+                if matches!(held.then, Then::Detach(_)) {
+                    // Nothing of a session follows the response that closes it.
+                    for (_, wire_id) in self.asked.drain() {
+                        withdraw(connection, out, wire_id);
+                    }
+                }
                 release(connection, out, held);
             }
         }
@@ -136,6 +142,7 @@ impl Feed {
             Ok(Some(Event::Request(request))) => {
                 let (method, mut params) = (request.method().to_owned(), request.params().clone());
                 if method == "elicitation/create" {
+                    self.projector.request(out, &method, &mut params);
                     self.identify(&mut params, request.id(), None);
                 }
                 let id = (!request.is_notification())
@@ -164,7 +171,7 @@ impl Feed {
     fn ask(&mut self, connection: &Connection, out: &mut Vec<u8>, question: Question) {
         let mut params = question.call().request().clone();
         params["sessionId"] = self.session().as_str().into();
-        self.projector.question(&mut params);
+        (self.projector).request(out, "session/request_permission", &mut params);
         self.identify(&mut params, question.id(), Some(question.request()));
         let scope = self.subscription.grant().scope();
         self.questions.insert(question.id(), question.clone());
@@ -269,6 +276,9 @@ impl Feed {
         self.forget_repeated(connection);
         for (_, wire_id) in self.asked.drain() {
             withdraw(connection, out, wire_id);
+        }
+        if reason == CloseReason::Deleted {
+            self.projector.end_deleted(out);
         }
         // A load that fails is told why by its error.
         let is_told = self.failure.is_some() && !self.has_responded();

@@ -124,6 +124,30 @@ pub(super) fn route(mut request: Request, reply: &mut Reply, serve_here: Serve) 
     deferred
 }
 
+/// For a worker that has the session's lane already. It is no prompt and no cancel.
+pub(super) fn route_now(request: Request, mut reply: Reply, serve_here: Serve) {
+    match request
+        .host()
+        .inner
+        .shared()
+        .cloned()
+        .zip(request.session_id().ok())
+    {
+        Some((shared, id)) => Errand {
+            shared,
+            request,
+            id,
+            key: None,
+            cancelled: Arc::default(),
+            was_sent: false,
+            cancel: None,
+            serve_here,
+        }
+        .run(reply, None),
+        None => serve_here(request, &mut reply).unwrap_or_else(|error| reply.send(Err(error))),
+    }
+}
+
 fn delete(mut request: Request, reply: &mut Reply, serve_here: Serve) -> Result<()> {
     prompting::cancel(&request)?;
     let id = request.session_id()?;
@@ -164,7 +188,7 @@ fn delete_at_holder(request: &Request, id: &SessionId) -> Option<Result<Value>> 
 fn needs_holder(request: &Request) -> bool {
     match request.method {
         Method::Prompt | Method::Cancel | Method::Configure | Method::Close => true,
-        Method::SetTitle | Method::Archive | Method::Unarchive => true,
+        Method::SetTitle | Method::Archive | Method::Unarchive | Method::CancelSubAgent => true,
         Method::Other => request.params.contains_key("sessionId"),
         _ => false,
     }

@@ -2,8 +2,12 @@
 
 use std::cell::RefCell;
 
+use serde_json::{Value, json};
+
+use super::fields::parse;
 use crate::id::{SessionId, TurnId};
-use crate::journal::{Record, Taint};
+use crate::journal::{Entry, Record, Taint};
+use crate::jsonrpc;
 use crate::session::kind;
 
 /// The parts of a frame that are the same for all of a session's records.
@@ -98,6 +102,26 @@ impl Frames {
         out.extend_from_slice(digits.format(record.offset().get()).as_bytes());
         out.extend_from_slice(stamp.text.as_bytes());
     }
+}
+
+pub(super) fn with_payload<'a>(record: &Record<'a>, payload: &'a str) -> Record<'a> {
+    let entry = Entry {
+        payload,
+        ..record.entry
+    };
+    Record { entry, ..*record }
+}
+
+/// An update that no record stands for, and so has no offset.
+pub(super) fn write_unplaced(
+    out: &mut Vec<u8>,
+    session: &SessionId,
+    child: Option<&str>,
+    update: &Value,
+) {
+    let session = child.map_or_else(|| json!(session), parse);
+    let params = json!({"sessionId": session, "update": update});
+    out.extend(jsonrpc::call(None, "session/update", &params).bytes());
 }
 
 /// What we store has no line breaks, but an archive from elsewhere must not be able to forge a

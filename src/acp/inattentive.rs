@@ -108,8 +108,12 @@ impl Projector for Inattentive {
         self.inner.begin_live(out);
     }
 
-    fn question(&self, params: &mut Value) {
-        self.inner.question(params);
+    fn end_deleted(&mut self, out: &mut Vec<u8>) {
+        self.inner.end_deleted(out);
+    }
+
+    fn request(&mut self, out: &mut Vec<u8>, method: &str, params: &mut Value) {
+        self.inner.request(out, method, params);
     }
 
     fn prompted(&mut self, out: &mut Vec<u8>) {

@@ -3,6 +3,9 @@
 
 use crate::access::Operation;
 
+/// What `session/cancel` for a sub-agent becomes. It names the session, and the sub-agent in `_meta`.
+pub(super) const CANCEL_SUB_AGENT: &str = "_rejoin/subagent.cancel";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Method {
     Initialize,
@@ -16,6 +19,7 @@ pub(super) enum Method {
     OffsetLoad,
     Prompt,
     Cancel,
+    CancelSubAgent,
     Configure,
     Close,
     Delete,
@@ -54,6 +58,7 @@ impl Method {
             "_raxol/session.load" => Self::OffsetLoad,
             "session/prompt" => Self::Prompt,
             "session/cancel" => Self::Cancel,
+            CANCEL_SUB_AGENT => Self::CancelSubAgent,
             "session/set_mode" | "session/set_config_option" | "session/set_model" => {
                 Self::Configure
             }
@@ -78,7 +83,7 @@ impl Method {
             Self::Load | Self::Resume | Self::OffsetLoad => Need::Admission,
             Self::Status => Need::InSession(Operation::Status),
             Self::Prompt => Need::InSession(Operation::Prompt),
-            Self::Cancel => Need::InSession(Operation::Cancel),
+            Self::Cancel | Self::CancelSubAgent => Need::InSession(Operation::Cancel),
             Self::Configure => Need::InSession(Operation::Configure),
             Self::Close => Need::InSession(Operation::Close),
             Self::Delete => Need::InSession(Operation::Delete),
@@ -91,7 +96,7 @@ impl Method {
     pub(super) fn may_be_notification(self) -> bool {
         matches!(
             self,
-            Self::CancelRequest | Self::Detach | Self::Cancel | Self::Other
+            Self::CancelRequest | Self::Detach | Self::Cancel | Self::CancelSubAgent | Self::Other
         )
     }
 }

@@ -13,12 +13,12 @@ use super::outbox::{Reply, Then};
 use super::request::{Request, session_name};
 use super::rider::Rider;
 use super::routing::route;
-use super::{adopting, attaching, managing, prompting, responses};
+use super::{adopting, attaching, managing, options, prompting, responses};
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Offset, SessionId};
 use crate::jsonrpc;
 use crate::offers::Offers;
-use crate::session::{Aim, Call, Session, kind};
+use crate::session::{Aim, Call, kind};
 use crate::threads::contain;
 
 /// The first `initialize` is answered before the next line is read, unless the agent takes longer
@@ -51,11 +51,13 @@ pub(super) fn initialize(
         if source.is_settled() {
             connection.host().resume_in_background(&source);
         }
-        reply.send(Ok(responses::initialize(
-            connection.host(),
-            &source,
-            connection.info.is_remote(),
-        )));
+        let mut result =
+            responses::initialize(connection.host(), &source, connection.info.is_remote());
+        if let Some(offers) = connection.offers.lock().as_deref() {
+            offers.trim_logins(&mut result);
+        }
+        reply.send(Ok(result));
+        connection.release_early_lines(true);
     };
     if is_read_only || source.is_settled() {
         respond(connection, reply);
@@ -69,6 +71,7 @@ pub(super) fn initialize(
             && own.is_owner(&rider)
         {
             reply.is_for_owner = true;
+            own.release_early_lines(false);
             return Err(failure);
         }
         respond(&own, reply);
@@ -136,6 +139,12 @@ pub(super) fn serve(mut request: Request, reply: &mut Reply) -> Result<()> {
     if matches!(request.method, Method::Prompt | Method::Configure) {
         strip_setup(&mut request);
     }
+    if request.name == options::QUERY {
+        (request.params).retain(|name, value| name != "sessionId" || !value.is_null());
+        if request.params.contains_key("sessionId") {
+            return options::query(request, reply);
+        }
+    }
     route(request, reply, serve_here)
 }
 
@@ -146,6 +155,10 @@ fn serve_here(request: Request, reply: &mut Reply) -> Result<()> {
         Method::Load | Method::Resume | Method::OffsetLoad => attaching::load(request, reply),
         Method::Prompt => prompting::prompt(request, reply),
         Method::Cancel => prompting::cancel(&request).map(|done| reply.send(Ok(done))),
+        Method::CancelSubAgent => {
+            let name = "session/cancel".to_owned();
+            call_agent(Request { name, ..request }, reply)
+        }
         Method::Close => prompting::close(request, reply, |_| Ok(())),
         Method::Status => managing::status(request, reply),
         Method::SetTitle => managing::set_title(request, reply),
@@ -188,15 +201,20 @@ fn delete(request: Request, reply: &mut Reply) -> Result<()> {
     let id = request.session_id()?;
     let lane = Lane::Session(id.clone());
     let remove = move |request: Request, reply: &mut Reply| {
+        // The client hears how the turns ended before it hears that the session is gone.
+        let last = request.host().loaded(&id).map(|session| {
+            for turn in session.cancel_all() {
+                drop(turn.wait());
+            }
+            session.high_watermark()
+        });
         let in_agent = adopting::or_adopt(&request, &id, || {
             let in_agent = agents_copy(&request, &id);
             request.host().delete(&id).map(|()| in_agent)
         })?;
-        reply.send(
-            in_agent
-                .map_or(Ok(()), |delete| delete())
-                .map(|()| json!({})),
-        );
+        let result = in_agent.map_or(Ok(()), |delete| delete());
+        let result = result.map(|()| json!({}));
+        reply.send_after(id, last.unwrap_or(Offset::FIRST), result, Then::Nothing);
         Ok(())
     };
     match request.has_waited {
@@ -228,37 +246,12 @@ fn agents_copy(request: &Request, id: &SessionId) -> Option<impl FnOnce() -> Res
 fn call_agent(request: Request, reply: &mut Reply) -> Result<()> {
     let id = request.session_id()?;
     match request.ready_session(&id) {
-        Some(session) => hand_to_agent(request, &session, reply),
+        Some(session) => request.hand_to_agent(&session, reply),
         None => request.defer(Lane::Session(id.clone()), reply, move |request, reply| {
             let session = request.open_for_agent(&id, &crossbeam_channel::never())?;
-            hand_to_agent(request, &session, reply)
+            request.hand_to_agent(&session, reply)
         }),
     }
-}
-
-pub(super) fn hand_to_agent(request: Request, session: &Session, reply: &mut Reply) -> Result<()> {
-    request.claim_agent(session)?;
-    if session.loaded.source().factory.is_none() {
-        return Err(RpcError::method_not_found().into());
-    }
-    let (id, journal, mut reply) = (
-        session.id().clone(),
-        Arc::clone(session.loaded.journal()),
-        reply.take(),
-    );
-    let call = match reply.id() {
-        None => Call::notification(&request.name, request.params.into()),
-        Some(_) => Call::request(&request.name, request.params.into(), move |result| {
-            let after = if result.is_ok() {
-                journal.summary().appended
-            } else {
-                journal.high()
-            };
-            reply.send_after(id, Offset(after), result, Then::Nothing);
-        }),
-    };
-    session.call(call);
-    Ok(())
 }
 
 fn call_factory(request: Request, reply: &mut Reply) -> Result<()> {

@@ -5,27 +5,33 @@
 //! its outbox, and records from its subscriptions. So a client that stops reading stalls its own
 //! pump and nothing else.
 //!
-//! The files, each of which uses only those before it: `method`, `rider`, `frames`, `merge`,
-//! `stock`, `responses`, `service`, `prompts`, `projector`, `inattentive`, `woken`, `outbox`, `workers`,
-//! `connection`, `editor`, `feed`, `outgoing`, `pump`, `request`, `adopting`, `attaching`, `prompting`,
-//! `managing`, `forwarding`, `routing`, `methods`, `v1`, `v2`, `reader`, `serve`.
+//! The files, each of which uses only those before it: `method`, `rider`, `fields`, `lookback`,
+//! `frames`, `merge`, `stock`, `sub_agents`, `cursors`, `setup`, `responses`, `service`, `prompts`,
+//! `projector`, `inattentive`, `woken`, `outbox`, `view`, `workers`, `connection`, `editor`, `feed`,
+//! `outgoing`, `pump`, `request`, `conforming`, `adopting`, `prompting`, `managing`, `forwarding`,
+//! `routing`, `options`, `attaching`, `methods`, `v1`, `v2`, `reader`, `serve`.
 //!
 //! Lock order: a connection's `prompts` comes before a session's locks. Its other locks are taken
 //! alone.
 
 mod adopting;
 mod attaching;
+mod conforming;
 mod connection;
+mod cursors;
 mod editor;
 mod feed;
+mod fields;
 #[cfg(feature = "s3")]
 mod forwarding;
 mod frames;
 mod inattentive;
+mod lookback;
 mod managing;
 mod merge;
 mod method;
 mod methods;
+mod options;
 mod outbox;
 mod outgoing;
 mod projector;
@@ -39,10 +45,13 @@ pub(crate) mod rider;
 mod routing;
 mod serve;
 mod service;
+mod setup;
 mod stock;
+mod sub_agents;
 mod v1;
 #[cfg(feature = "acp-v2")]
 mod v2;
+mod view;
 mod woken;
 mod workers;
 

@@ -10,12 +10,14 @@ use tracing::Span;
 
 use super::projector::Projector;
 use super::prompts::PromptKey;
+use super::sub_agents::Roots;
 use super::woken::{Waker, Woken};
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Offset, SessionId};
 use crate::journal::Wake;
+use crate::offers::Takes;
 use crate::session::{Detacher, Subscription};
-use crate::threads::Permit;
+use crate::threads::{Permit, Quota};
 use crate::{json, jsonrpc};
 
 const MOST_UNSENT_BYTES: usize = 1 << 20;
@@ -55,6 +57,8 @@ pub(super) struct Attachment {
     pub(super) subscription: Subscription,
     pub(super) waker: Arc<Waker>,
     pub(super) audience: Audience,
+    pub(super) takes: Takes,
+    pub(super) roots: Arc<Roots>,
     /// A new session's response comes before its frames; a load's, after its history.
     pub(super) is_new: bool,
     /// Whether adjacent text chunks of the history are joined.
@@ -195,6 +199,8 @@ pub(super) struct Reply {
     outbox: Outbox,
     /// They are applied to the result, the last first.
     rewrites: Vec<Rewrite>,
+    /// Where the result goes in place of the client.
+    diverted: Option<Sender<Result<Value>>>,
     /// Only then may an error quote the agent's stderr.
     pub(super) is_for_owner: bool,
     /// The request's, which so lasts until it is answered.
@@ -208,12 +214,23 @@ impl Reply {
             request,
             outbox: outbox.clone(),
             rewrites: Vec::new(),
+            diverted: None,
             is_for_owner: false,
             span: Span::none(),
         }
     }
 
-    #[cfg(feature = "acp-v2")]
+    /// For a request that we make in the client's name. Its result goes to the receiver.
+    pub(super) fn unsent(
+        requests: &Quota,
+        outbox: &Outbox,
+    ) -> Result<(Self, Receiver<Result<Value>>)> {
+        let (sender, result) = crossbeam_channel::bounded(1);
+        let mut reply = Self::new(Some(("null", requests.take()?)), outbox);
+        reply.diverted = Some(sender);
+        Ok((reply, result))
+    }
+
     pub(super) fn rewrite_with(
         &mut self,
         rewrite: impl FnOnce(Result<Value>) -> Result<Value> + Send + 'static,
@@ -235,6 +252,7 @@ impl Reply {
             request: self.request.take(),
             outbox: self.outbox.clone(),
             rewrites: std::mem::take(&mut self.rewrites),
+            diverted: self.diverted.take(),
             is_for_owner: self.is_for_owner,
             span: self.span.clone(),
         }
@@ -269,6 +287,10 @@ impl Reply {
 
     fn line(&mut self, result: Result<Value>) -> Option<Unsent> {
         let (id, permit) = self.request.take()?;
+        if let Some(own) = self.diverted.take() {
+            drop(own.send(result));
+            return None;
+        }
         let rewrites = self.rewrites.drain(..).rev();
         let result = rewrites.fold(result, |result, rewrite| rewrite(result));
         let result = result.map_err(|error| match error {

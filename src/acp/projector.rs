@@ -20,6 +20,9 @@ pub(super) trait Projector: Send {
     /// The client has sent a prompt.
     fn prompted(&mut self, _out: &mut Vec<u8>) {}
 
-    /// Rewrites the params of `session/request_permission`.
-    fn question(&self, _params: &mut Value) {}
+    /// The session is gone, perhaps with records that were not written.
+    fn end_deleted(&mut self, _out: &mut Vec<u8>) {}
+
+    /// Rewrites the params of a question or a form, and writes what must come before it.
+    fn request(&mut self, out: &mut Vec<u8>, method: &str, params: &mut Value);
 }

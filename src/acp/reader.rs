@@ -7,7 +7,6 @@ use serde_json::{Map, Value};
 
 use super::connection::{Asked, Connection};
 use super::method::{Method, Need};
-use super::methods;
 use super::outbox::{Out, Reply};
 use super::request::{Dialect, Request, session_name};
 use super::rider::Rider;
@@ -15,6 +14,7 @@ use super::service::AtEnd;
 use super::v1::Version1;
 #[cfg(feature = "acp-v2")]
 use super::v2;
+use super::{conforming, methods};
 use crate::access::{Admission, Operation, Scope};
 use crate::error::{Error, Result, RpcError};
 use crate::id::SessionId;
@@ -94,7 +94,7 @@ fn span(id: Option<&str>, method: &str) -> tracing::Span {
 
 fn dispatch(
     connection: &Arc<Connection>,
-    name: String,
+    mut name: String,
     params: &str,
     reply: &mut Reply,
 ) -> Result<()> {
@@ -118,12 +118,13 @@ fn dispatch(
     let rider = Rider::take(&mut params);
     let dialect: Arc<dyn Dialect> = Arc::new(Version1);
     #[cfg(feature = "acp-v2")]
-    let (dialect, name, rider, method) = {
-        let (mut name, mut rider) = (name, rider);
+    let (dialect, rider) = {
+        let mut rider = rider;
         let adapted = v2::adapt(connection, &mut name, &mut params, &mut rider, reply)?;
-        let method = Method::named(&name);
-        (adapted.unwrap_or(dialect), name, rider, method)
+        (adapted.unwrap_or(dialect), rider)
     };
+    conforming::redirect(connection, &mut name, &mut params)?;
+    let method = Method::named(&name);
     let grant = match method.need() {
         Need::Nothing => {
             return match method {
@@ -162,20 +163,19 @@ fn dispatch(
         reply.span.record("session", session.as_str());
     }
     let connection = Arc::clone(connection);
-    Arc::clone(&dialect).serve(
-        Request {
-            dialect,
-            connection,
-            method,
-            name,
-            params,
-            bytes: raw_params.len(),
-            rider,
-            grant,
-            has_waited: false,
-        },
-        reply,
-    )
+    let request = Request {
+        dialect,
+        connection,
+        method,
+        name,
+        params,
+        bytes: raw_params.len(),
+        rider,
+        grant,
+        has_waited: false,
+    };
+    conforming::prepare(&request, reply)?;
+    Arc::clone(&request.dialect).serve(request, reply)
 }
 
 /// Any other field could set the agent up, as an MCP server's command does.
@@ -216,6 +216,12 @@ fn respond(connection: &Connection, id: &str, result: Result<&str, RpcError>) {
                     .call()
                     .resolve(&Decision::Select(option.to_owned())),
                 (Some("cancelled"), _) if !is_repeated => Approval::cancelled(),
+                (Some("selected" | "cancelled") | None, _) => return,
+                // Version 2 lets a client have outcomes of its own. None of them approves.
+                (Some(_), _) if connection.handshake.lock().speaks_v2 && !is_repeated => {
+                    question.settle(Approval::cancelled());
+                    return;
+                }
                 _ => return,
             };
             // Further fields could steer the agent, which is more than choosing among its options.

@@ -7,14 +7,14 @@ use serde_json::{Map, Value};
 
 use super::connection::{Connection, Lane};
 use super::method::Method;
-use super::outbox::{Attachment, Reply};
+use super::outbox::{Attachment, Reply, Then};
 use super::projector::Projector;
 use super::rider::Rider;
 use crate::access::Grant;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, RpcError};
 use crate::host::Host;
-use crate::id::{SessionId, TurnId};
-use crate::session::Session;
+use crate::id::{Offset, SessionId, TurnId};
+use crate::session::{Call, Session};
 
 /// What differs from one version of the protocol to another.
 pub(super) trait Dialect: Send + Sync {
@@ -26,6 +26,16 @@ pub(super) trait Dialect: Send + Sync {
         session: &Session,
         attachment: &mut Attachment,
     ) -> Box<dyn Projector>;
+
+    /// Rewrites the params of `session/set_config_option` for the agent, given the session's
+    /// settings. Returns the method, if that is another.
+    fn setter(
+        &self,
+        _settings: Map<String, Value>,
+        _params: &mut Map<String, Value>,
+    ) -> Result<Option<&'static str>> {
+        Ok(None)
+    }
 
     /// If a prompt is answered as soon as it is in the transcript: what makes that answer.
     fn receipt(&self) -> Option<fn(TurnId) -> Value> {
@@ -116,6 +126,31 @@ impl Request {
             return Ok(());
         }
         loaded.assign(&self.connection.source())
+    }
+
+    pub(super) fn hand_to_agent(self, session: &Session, reply: &mut Reply) -> Result<()> {
+        self.claim_agent(session)?;
+        if session.loaded.source().factory.is_none() {
+            return Err(RpcError::method_not_found().into());
+        }
+        let (id, journal, mut reply) = (
+            session.id().clone(),
+            Arc::clone(session.loaded.journal()),
+            reply.take(),
+        );
+        let call = match reply.id() {
+            None => Call::notification(&self.name, self.params.into()),
+            Some(_) => Call::request(&self.name, self.params.into(), move |result| {
+                let after = if result.is_ok() {
+                    journal.summary().appended
+                } else {
+                    journal.high()
+                };
+                reply.send_after(id, Offset(after), result, Then::Nothing);
+            }),
+        };
+        session.call(call);
+        Ok(())
     }
 
     /// Leaves it to a worker.

@@ -1,7 +1,7 @@
 //! Which host serves a request. The methods themselves do not know whether there are several.
 
 #[cfg(feature = "s3")]
-pub(super) use super::forwarding::route;
+pub(super) use super::forwarding::{route, route_now};
 #[cfg(not(feature = "s3"))]
 use {super::outbox::Reply, super::request::Request, crate::error::Result};
 
@@ -12,4 +12,13 @@ pub(super) fn route(
     serve_here: fn(Request, &mut Reply) -> Result<()>,
 ) -> Result<()> {
     serve_here(request, reply)
+}
+
+#[cfg(not(feature = "s3"))]
+pub(super) fn route_now(
+    request: Request,
+    mut reply: Reply,
+    serve_here: fn(Request, &mut Reply) -> Result<()>,
+) {
+    serve_here(request, &mut reply).unwrap_or_else(|error| reply.send(Err(error)));
 }

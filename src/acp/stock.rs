@@ -7,6 +7,13 @@ use crate::id::TurnId;
 use crate::journal::Record;
 use crate::session::SUB_SESSION;
 
+/// With its turn, a prompt's `messageId`.
+pub(super) const PROMPT_ID: &str = "rejoin-turn-";
+
+pub(super) fn prompt_id(turn: TurnId) -> String {
+    format!("{PROMPT_ID}{}", turn.get())
+}
+
 /// The update that says why a turn came to no end, from its last record. `None` if it did come to
 /// one, or was cancelled while it ran.
 pub(super) fn failure_notice(

@@ -8,7 +8,7 @@ use crate::id::{Owner, SessionId};
 use crate::journal::{Draft, Entry};
 use crate::random::new_session_id;
 use crate::session::copy::{self, ForkPoint};
-use crate::session::{ChangeKind, Created, Reservation, kind};
+use crate::session::{ChangeKind, Created, Reservation, agent_cursor, kind};
 
 /// How many records are copied between two reports of progress.
 pub(super) const PROGRESS_STEP: u64 = 1 << 12;
@@ -33,6 +33,8 @@ impl Arrival {
 #[must_use]
 pub struct Fork {
     pub(crate) turn: Option<u64>,
+    /// One of the agent's, in place of a turn.
+    pub(crate) cursor: Option<String>,
     pub(crate) cwd: Option<PathBuf>,
     pub(crate) agent: Option<String>,
 }
@@ -111,14 +113,18 @@ impl Host {
         mut progress: impl FnMut(u64, u64),
     ) -> Result<SessionId> {
         let (turn, cwd) = (changes.turn, changes.cwd.as_deref());
+        let at = changes.cursor.as_deref();
         let inner = self.writable()?;
         if cwd.is_some_and(|cwd| !cwd.is_absolute()) {
             return Err(Error::invalid("`cwd` must be an absolute path"));
         }
         let original = self.journal(id)?;
-        let last = match turn {
-            Some(turn) => copy::end_of_turn(&original, turn)?,
-            None => original.high(),
+        let place = at.map(|at| agent_cursor::find(&original, at)).transpose()?;
+        let last = match (turn, &place) {
+            (Some(_), Some(_)) => return Err(Error::invalid("give a `turn` or a `cursorId`")),
+            (Some(turn), None) => copy::end_of_turn(&original, turn)?,
+            (None, Some(place)) => place.last,
+            (None, None) => original.high(),
         };
         let mut created = Created::read(&original)?;
         let is_handed_over = changes.agent.is_some() && changes.agent != created.agent;
@@ -145,7 +151,12 @@ impl Host {
             }
         }
         let is_foreign = original.latest(kind::SESSION_IMPORTED) > Some(last);
-        let point = ForkPoint::of(id, draft.journal()).filter(|_| !is_handed_over);
+        let point = match place {
+            Some(place) => ForkPoint::at(id, draft.journal(), at)
+                .filter(|point| place.agent_session.as_ref() == Some(&point.agent_session)),
+            None => ForkPoint::of(id, draft.journal()),
+        };
+        let point = point.filter(|_| !is_handed_over);
         copy::finish_fork(&draft, id, point, is_foreign)?;
         if is_handed_over {
             copy::forget_agent(draft.journal())?;

@@ -69,6 +69,8 @@ pub(crate) use self::loaded::{Loaded, Notices};
 pub use self::prompt::{Answer, CancelReason, Outcome, Prompt, StopReason, Usage};
 pub(crate) use self::records::accepted::{digest, is_retry_key, key_digest};
 pub(crate) use self::records::adopted::{self, Replay};
+#[cfg(feature = "acp-v2")]
+pub(crate) use self::records::created::given_title;
 #[cfg(feature = "web")]
 pub(crate) use self::records::created::one_line;
 pub(crate) use self::records::created::{Created, bounded_title, is_archived, title};
@@ -79,7 +81,7 @@ pub(crate) use self::records::outlook;
 pub(crate) use self::records::setup::strip as strip_setup;
 pub(crate) use self::records::tool_calls::{failed_tool_call, is_tool_call_open};
 pub(crate) use self::records::unfinished::latest_if_any_unfinished;
-pub(crate) use self::records::{copy, extension};
+pub(crate) use self::records::{agent_cursor, copy, extension};
 pub use self::subscribe::attach::Attach;
 pub(crate) use self::subscribe::attach::SessionFilter;
 pub use self::subscribe::question::{ClientRequest, Question};

@@ -210,7 +210,8 @@ impl Router {
     }
 
     fn find(&self, session: &SessionId, act: Act) -> Result<Use<'_>> {
-        let info = self.gateway.host().info(session)?;
+        let named = |error: Error| error.naming(session.as_str());
+        let info = self.gateway.host().info(session).map_err(named)?;
         // A person reads from the disk while a holder is slow. All else waits for that holder.
         let is_reading = matches!(act, Act::Attach { is_background } if !is_background);
         let route = || self.gateway.route_to(&info, !is_reading);

@@ -3,6 +3,7 @@
 
 mod bench;
 mod commands;
+mod conformance;
 mod editor;
 mod faithful;
 mod faults;

@@ -132,6 +132,7 @@ impl Scripted {
                 sessions.insert(id, session);
                 return Ok(result);
             }
+            "session/fork" if self.home.join("unforkable").exists() => return Err(-32602),
             "session/fork" => {
                 let fork = format!("{id}-fork-{}", self.count.fetch_add(1, SeqCst));
                 fs::copy(self.home.join(&id), self.home.join(&fork)).map_err(|_| -32002)?;

@@ -209,6 +209,16 @@ fn a_device_brings_no_server_folder_or_login() {
 }
 
 #[test]
+fn a_device_is_told_which_session_is_unknown() {
+    let world = World::new();
+    let site = Site::start(&world, &[]);
+    let mut device = site.visitor(&site.pair());
+    let error = device.call("session/load", json!({"sessionId": "missing"}))["error"].take();
+    assert_eq!(error["code"], -32002);
+    assert_eq!(error["data"], json!({"sessionId": "missing"}));
+}
+
+#[test]
 fn revoking_ends_an_open_connection() {
     let world = World::new();
     let mut editor = world.editor();

@@ -73,7 +73,11 @@ fn an_unknown_or_malformed_session_id_is_not_found() {
     let dir = tempfile::tempdir().unwrap();
     let mut client = Rig::on(builder().open(dir.path()).unwrap()).owner();
     for session in ["missing", "", "..", "../x", "a/b", "é", &"x".repeat(129)] {
-        for method in ["load", "resume", "prompt", "close", "delete", "set_mode"] {
+        for method in ["close", "delete"] {
+            let ended = client.ok(&format!("session/{method}"), stock(session));
+            assert_eq!(ended, json!({}));
+        }
+        for method in ["load", "resume", "prompt", "set_mode"] {
             assert_eq!(
                 client.err(&format!("session/{method}"), prompt(session, "get"))["code"],
                 -32002,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::fields::parse;
-use super::lookback::scan;
+use crate::acp::fields::parse;
+use crate::acp::lookback::scan;
 use crate::error::{Result, RpcError};
 use crate::id::TurnId;
 use crate::journal::{Journal, Nesting, Record};
@@ -71,7 +71,7 @@ impl Activity {
         }
     }
 
-    fn state(&self) -> State {
+    pub(super) fn state(&self) -> State {
         if self.depths.is_empty() {
             State::Idle
         } else if self.depths.values().all(|depth| *depth > 1) {

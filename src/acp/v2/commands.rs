@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::fields::{list_mut, parse, set_if_missing, take};
-use super::lookback::scan;
 use super::updates::Update;
+use crate::acp::fields::{list_mut, parse, set_if_missing, take};
+use crate::acp::lookback::scan;
 use crate::acp::stock::sub_session;
 use crate::journal::{Record, Taint};
 use crate::session::Loaded;

@@ -2,22 +2,43 @@
 
 use serde_json::{Map, Value, json};
 
-use super::fields::{list_mut, rename, set, set_if_missing, take};
-use crate::error::{Error, Result};
+use crate::acp::fields::{list_mut, rename, set, set_if_missing, take};
+use crate::error::{Error, Result, RpcError};
 
 /// The session capabilities whose methods and fields are the same in both versions.
-const SHARED: [&str; 7] = [
+const SHARED: [&str; 8] = [
     "additionalDirectories",
     "archive",
     "delete",
     "fork",
+    "options",
     "status",
     "systemPrompt",
     "title",
 ];
 
-/// Of what every version 2 client understands, the agent is offered only boolean options. The rest
-/// would put updates in the journal that a version 1 client cannot show.
+const UNSUPPORTED_VERSION: i32 = -32022;
+
+/// The highest version that we serve, up to the one that is asked for.
+pub(super) fn agree(params: &Map<String, Value>) -> Result<u64> {
+    let wanted = params.get("protocolVersion").and_then(Value::as_u64);
+    match wanted.filter(|wanted| *wanted <= u16::MAX.into()) {
+        Some(0) => Err(RpcError {
+            data: Some(Box::new(json!({"requested": 0, "supported": [1, 2]}))),
+            ..RpcError::new(
+                UNSUPPORTED_VERSION,
+                "version 0 of the protocol is not served",
+            )
+        }
+        .into()),
+        Some(wanted) => Ok(wanted.min(2)),
+        None => Err(Error::invalid(
+            "`protocolVersion` must be an integer from 0 to 65535",
+        )),
+    }
+}
+
+/// The agent is offered what every version 2 client understands.
 pub(super) fn rewrite_request(params: &mut Map<String, Value>) -> Result<()> {
     let info = params.shift_remove("info").unwrap_or_default();
     if !info["name"].is_string() {
@@ -26,8 +47,13 @@ pub(super) fn rewrite_request(params: &mut Map<String, Value>) -> Result<()> {
     let mut theirs = params.shift_remove("capabilities").unwrap_or_default();
     let mut offers = json!({
         "auth": {"terminal": theirs["auth"]["terminal"].is_object()},
-        "session": {"configOptions": {"boolean": {}}},
+        "plan": {},
+        "subagents": {},
+        "session": {"configOptions": {"boolean": {}}, "compaction": {}, "cursors": {}, "notices": {}},
     });
+    if theirs["session"]["promptSuggestions"].is_object() {
+        offers["session"]["promptSuggestions"] = theirs["session"]["promptSuggestions"].take();
+    }
     for name in ["elicitation", "_meta"] {
         if let Some(offer) = take(&mut theirs, name).filter(Value::is_object) {
             offers[name] = offer;
@@ -60,7 +86,15 @@ pub(super) fn rewrite_response(result: &mut Value) {
             session[name] = given["sessionCapabilities"][name].clone();
         }
     }
-    let capabilities = json!({"session": session, "_meta": given["_meta"]});
+    let mut capabilities = json!({"session": session, "_meta": given["_meta"]});
+    for name in ["providers", "quota"] {
+        if given[name].is_object() {
+            capabilities[name] = given[name].clone();
+        }
+    }
+    if given["auth"]["status"].is_object() {
+        capabilities["auth"] = json!({"status": given["auth"]["status"]});
+    }
     set(result, "capabilities", capabilities);
 
     for method in list_mut(result, "authMethods") {

@@ -5,12 +5,11 @@
 //! run. It is named for the offset of its first chunk, and a prompt for its turn.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::fields::parse;
-use super::lookback::fold_back;
 use super::updates::{GivenId, Role, Update};
-use crate::acp::stock::sub_session;
+use crate::acp::fields::{fingerprint, parse};
+use crate::acp::lookback::fold_back;
+use crate::acp::stock::{PROMPT_ID, sub_session};
 use crate::id::{Offset, TurnId};
 use crate::journal::{Journal, Record};
 use crate::session::kind;
@@ -54,7 +53,7 @@ impl MessageId {
     #[inline]
     pub(super) fn push_to(self, text: &mut String) {
         let (prefix, number) = match self {
-            Self::Prompt(turn) => ("rejoin-turn-", turn.0.into()),
+            Self::Prompt(turn) => (PROMPT_ID, turn.0.into()),
             Self::At(offset) => ("rejoin-", offset.get()),
         };
         text.push_str(prefix);
@@ -151,13 +150,6 @@ fn is_boundary(record: &Record<'_>) -> bool {
 #[inline]
 fn lane_of(record: &Record<'_>) -> Lane {
     (record.turn(), sub_session(record).map_or(0, fingerprint))
-}
-
-/// Stands for text of any length in a table whose size must have a bound.
-pub(super) fn fingerprint(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }
 
 #[cold]

@@ -4,17 +4,18 @@ use serde_json::{Map, Value, json};
 
 use super::activity::Activity;
 use super::commands;
-use super::fields::set;
 use super::messages::MessageId;
 use super::output::Output;
 use super::projection::{Opening, Projection, Start};
-use super::settings::Settings;
+use super::settings::{Group, Settings};
 use crate::acp::connection::Lane;
+use crate::acp::fields::set;
 use crate::acp::method::Method;
 use crate::acp::methods;
 use crate::acp::outbox::{Attachment, Audience, Reply};
 use crate::acp::projector::Projector;
 use crate::acp::request::{Dialect, Request};
+use crate::acp::view::View;
 use crate::error::{Error, Result};
 use crate::id::TurnId;
 use crate::session::Session;
@@ -28,6 +29,10 @@ impl Dialect for Version2 {
         match request.method {
             Method::Configure => set_config_option(request, reply),
             Method::Status => status(request, reply),
+            Method::Close | Method::Archive => {
+                request.connection.set_closed(&request.session_id()?, true);
+                methods::serve(request, reply)
+            }
             _ => methods::serve(request, reply),
         }
     }
@@ -63,7 +68,20 @@ impl Dialect for Version2 {
         };
         let is_offset_aware = attachment.audience == Audience::OffsetAware;
         let output = Output::new(session.id(), is_offset_aware, attachment.merges);
-        Box::new(Projection::new(&session.loaded, start, output))
+        Box::new(Projection::new(
+            &session.loaded,
+            start,
+            output,
+            View::new(session, attachment),
+        ))
+    }
+
+    fn setter(
+        &self,
+        settings: Map<String, Value>,
+        params: &mut Map<String, Value>,
+    ) -> Result<Option<&'static str>> {
+        Ok(to_group(&Settings(settings.into()), params)?.map(|group| group.method))
     }
 
     fn receipt(&self) -> Option<fn(TurnId) -> Value> {
@@ -89,7 +107,7 @@ fn status(request: Request, reply: &mut Reply) -> Result<()> {
 
 fn set_config_option(mut request: Request, reply: &mut Reply) -> Result<()> {
     methods::strip_setup(&mut request);
-    let (option, value) = read_choice(&mut request.params)?;
+    let value = read_choice(&mut request.params)?;
     let id = request.session_id()?;
     request.defer(
         Lane::Session(id.clone()),
@@ -97,15 +115,8 @@ fn set_config_option(mut request: Request, reply: &mut Reply) -> Result<()> {
         move |mut request, reply| {
             let session = request.open_for_agent(&id, &crossbeam_channel::never())?;
             let settings = Settings(session.loaded.settings()?.into());
-            let made = settings.group_of(&option, &value);
-            if let Some((group, is_offered)) = made {
-                if !is_offered {
-                    return Err(Error::Invalid(format!("{option} has no such value")));
-                }
-                request
-                    .params
-                    .retain(|name, _| name == "sessionId" || name == "_meta");
-                request.params.insert(group.param.to_owned(), value.clone());
+            let made = to_group(&settings, &mut request.params)?;
+            if let Some(group) = made {
                 request.name = group.method.to_owned();
             }
             let loaded = std::sync::Arc::clone(&session.loaded);
@@ -116,7 +127,7 @@ fn set_config_option(mut request: Request, reply: &mut Reply) -> Result<()> {
                     .settings()
                     .map_or(settings, |now| Settings(now.into()));
                 settings.note(&result);
-                if let Some((group, _)) = made {
+                if let Some(group) = made {
                     settings.select(group, &value);
                 }
                 result["configOptions"] = settings.options().into();
@@ -125,13 +136,31 @@ fn set_config_option(mut request: Request, reply: &mut Reply) -> Result<()> {
             if session.loaded.is_copy() {
                 return methods::serve(request, reply);
             }
-            methods::hand_to_agent(request, &session, reply)
+            request.hand_to_agent(&session, reply)
         },
     )
 }
 
-/// Returns the option's id and its value. Version 1 gives an id no `type`.
-fn read_choice(params: &mut Map<String, Value>) -> Result<(Value, Value)> {
+/// If the option stands for a mode or a model, makes the params those of its own method.
+fn to_group(
+    settings: &Settings,
+    params: &mut Map<String, Value>,
+) -> Result<Option<&'static Group>> {
+    let [option, value] =
+        ["configId", "value"].map(|name| params.get(name).cloned().unwrap_or_default());
+    let Some((group, is_offered)) = settings.group_of(&option, &value) else {
+        return Ok(None);
+    };
+    if !is_offered {
+        return Err(Error::Invalid(format!("{option} has no such value")));
+    }
+    params.retain(|name, _| name == "sessionId" || name == "_meta");
+    params.insert(group.param.to_owned(), value);
+    Ok(Some(group))
+}
+
+/// Returns the value. Version 1 gives an id no `type`.
+pub(super) fn read_choice(params: &mut Map<String, Value>) -> Result<Value> {
     let field = |name| params.get(name).cloned().unwrap_or_default();
     let (option, value) = (field("configId"), field("value"));
     if !option.is_string() {
@@ -146,5 +175,5 @@ fn read_choice(params: &mut Map<String, Value>) -> Result<(Value, Value)> {
             ));
         }
     }
-    Ok((option, value))
+    Ok(value)
 }

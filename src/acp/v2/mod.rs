@@ -4,17 +4,16 @@
 //! and has its result rewritten. A record becomes frames by rules that depend on the journal alone,
 //! so every reader gets the same ones, wherever it began.
 //!
-//! The files, each of which uses only those before it: `fields`, `lookback`, `patch`, `updates`,
+//! The files, each of which uses only those before it: `patch`, `updates`,
 //! `tool_calls`, `settings`, `commands`, `messages`, `activity`, `output`, `projection`, `hello`,
-//! `methods`, `requests`.
+//! `offered`, `methods`, `requests`.
 
 mod activity;
 mod commands;
-mod fields;
 mod hello;
-mod lookback;
 mod messages;
 mod methods;
+mod offered;
 mod output;
 mod patch;
 mod projection;

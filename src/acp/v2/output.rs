@@ -2,15 +2,14 @@
 //! can be applied twice. So a client that loses its connection among them resumes at that record,
 //! and is none the worse.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::fields::{parse, set};
-use crate::acp::frames::Frames;
+use crate::acp::fields::{parse, set};
+use crate::acp::frames::{Frames, write_unplaced};
 use crate::acp::merge::Merger;
 use crate::acp::stock::sub_session;
 use crate::id::SessionId;
 use crate::journal::{Entry, Record};
-use crate::jsonrpc;
 use crate::session::kind;
 
 /// In the `_meta` of a sub-agent's frame: the session whose offset it has.
@@ -49,9 +48,7 @@ impl Output {
     /// An update with no offset. `child` is the JSON text of a sub-agent's session id.
     pub(super) fn unplaced(&mut self, out: &mut Vec<u8>, child: Option<&str>, update: &Value) {
         self.flush(out);
-        let session = child.map_or_else(|| json!(self.session), parse);
-        let params = json!({"sessionId": session, "update": update});
-        out.extend(jsonrpc::call(None, "session/update", &params).bytes());
+        write_unplaced(out, &self.session, child, update);
     }
 
     /// The update that ends a record's frames.

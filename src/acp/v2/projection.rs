@@ -7,19 +7,22 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::activity::{Activity, State, failure};
-use super::fields::{parse, set, take};
-use super::messages::{MessageId, Messages, Run, fingerprint};
+use super::messages::{MessageId, Messages, Run};
 use super::output::Output;
 use super::settings::Settings;
 use super::updates::{GivenId, Role, Update};
 use super::{commands, tool_calls};
+use crate::acp::fields::{fingerprint, parse, set, set_if_missing, take};
+use crate::acp::frames::with_payload;
 use crate::acp::projector::Projector;
 use crate::acp::prompts::Prompts;
 use crate::acp::stock::{self, sub_session};
+use crate::acp::sub_agents::ANNOUNCEMENT;
+use crate::acp::view::{Shown, View, asking_sub_agent};
 use crate::journal::{Journal, Record};
-use crate::session::{Loaded, kind};
+use crate::session::{Loaded, given_title, kind};
 
-/// Past this many, a message is no longer emptied first, and a sub-agent is announced each time.
+/// Past this many, a message is no longer emptied first.
 const MOST_REMEMBERED: usize = 1 << 18;
 
 /// How an attach begins.
@@ -53,16 +56,16 @@ pub(super) struct Projection {
     snapshot: Value,
     /// The options that the client was last sent.
     options: Vec<Value>,
-    /// The fingerprints of the agent's own message ids in the history, and of announced sub-agents.
+    /// The fingerprints of the agent's own message ids in the history.
     seen: HashSet<u64>,
-    /// The latest title and usage, which a history leaves out, to follow the response.
-    title: Option<Value>,
+    view: View,
+    /// What the history's usage comes to, to follow the response.
     usage: Option<Value>,
     chunk: String,
 }
 
 impl Projection {
-    pub(super) fn new(session: &Arc<Loaded>, start: Start, output: Output) -> Self {
+    pub(super) fn new(session: &Arc<Loaded>, start: Start, output: Output, view: View) -> Self {
         let journal = Arc::clone(session.journal());
         let activity = Activity::at(&journal, start.watermark).ok();
         let snapshot = match &activity {
@@ -79,7 +82,7 @@ impl Projection {
             activity: activity.unwrap_or_default(),
             snapshot,
             seen: HashSet::new(),
-            title: None,
+            view,
             usage: None,
             chunk: String::new(),
         }
@@ -98,12 +101,96 @@ impl Projection {
         }
     }
 
-    /// A client must know of a sub-agent before its first update. `child` is JSON text.
-    fn announce(&mut self, out: &mut Vec<u8>, child: &str) {
-        if self.is_first_sight(fingerprint(child)) != Some(false) {
-            let update = json!({"sessionUpdate": "subagent_update", "sessionId": parse(child)});
-            self.output.unplaced(out, None, &update);
+    #[cold]
+    fn announce(&mut self, out: &mut Vec<u8>, is_live: bool) {
+        for one in std::mem::take(&mut self.view.announcements) {
+            self.output.unplaced(out, one.under.as_deref(), &one.update);
+            if is_live {
+                self.write_child_state(out, &one.update);
+            }
         }
+    }
+
+    /// Version 1 tells a sub-agent's state only to its parent.
+    fn write_child_state(&mut self, out: &mut Vec<u8>, announcement: &Value) {
+        if announcement["state"].is_object() {
+            let child = announcement["sessionId"].to_string();
+            let update = state_update(announcement["state"].clone());
+            self.output.unplaced(out, Some(&child), &update);
+        }
+    }
+
+    fn write_announcement(&mut self, out: &mut Vec<u8>, record: &Record<'_>) {
+        let update = parse(record.payload());
+        if self.is_live(record) && update["state"].is_object() {
+            // The record's own frame is the last, and its state cannot precede the announcement.
+            let bare = json!({"sessionUpdate": ANNOUNCEMENT, "sessionId": update["sessionId"]});
+            if self.is_first_sight(fingerprint(update["sessionId"].as_str())) != Some(false) {
+                self.output.unplaced(out, sub_session(record), &bare);
+            }
+            self.write_child_state(out, &update);
+        }
+        self.output.last(out, record, record.payload());
+    }
+
+    /// Each sub-agent has a replay of its own. One that is not idle is then announced as it is now.
+    fn end_sub_agents_history(&mut self, out: &mut Vec<u8>) {
+        let mut busy = Vec::new();
+        for (child, parent, latest) in self.view.sub_agents.told() {
+            if self.start.opening == Opening::Replay {
+                self.output.unplaced(out, Some(child), &replay_complete());
+            }
+            if latest["state"]["state"]
+                .as_str()
+                .is_some_and(|state| state != "idle")
+            {
+                busy.push((parent.map(str::to_owned), latest.clone()));
+            }
+        }
+        for (parent, latest) in busy {
+            self.output.unplaced(out, parent.as_deref(), &latest);
+            self.write_child_state(out, &latest);
+        }
+    }
+
+    /// A message between agents or a summary is emptied before its chunks are replayed.
+    fn write_streamed(&mut self, out: &mut Vec<u8>, record: &Record<'_>, name: &str) {
+        let (whole, id, content) = match name.starts_with("compaction") {
+            true => ("compaction_update", "compactionId", "summary"),
+            false => ("session_message", "messageId", "content"),
+        };
+        let mut update = parse(record.payload());
+        let entity = fingerprint((sub_session(record), whole, update[id].as_str()));
+        if self.is_first_sight(entity) == Some(true) {
+            if name == whole {
+                set_if_missing(&mut update, content, json!([]));
+                return self.output.last(out, record, &update.to_string());
+            }
+            let empty = json!({"sessionUpdate": whole, id: update[id], content: []});
+            self.output.unplaced(out, sub_session(record), &empty);
+        }
+        self.output.last(out, record, record.payload());
+    }
+
+    /// It is a patch in version 2, where a null would clear what version 1 only leaves unsaid.
+    fn usage(&mut self, record: &Record<'_>) -> Option<Value> {
+        let mut update = parse(record.payload());
+        let members = update.as_object_mut()?;
+        members.retain(|_, value| !value.is_null());
+        if self.is_live(record) {
+            return Some(update);
+        }
+        if sub_session(record).is_none() {
+            if let Some(cost) = self
+                .usage
+                .as_mut()
+                .and_then(|earlier| take(earlier, "cost"))
+            {
+                set_if_missing(&mut update, "cost", cost);
+            }
+            self.usage = Some(update);
+        }
+        None
     }
 
     /// A client may still hold a message that is replayed, and would then have its text twice.
@@ -160,25 +247,21 @@ impl Projection {
                 Some(options_update(&Settings(stored()).options()))
             }
             "current_mode_update" | "config_option_update" => None,
-            "notice" if !is_live && self.start.opening != Opening::New => None,
-            "session_info_update" | "usage_update" if !is_live => {
-                let update = stored();
-                if is_own && name == "usage_update" {
-                    self.usage = Some(update);
-                } else if is_own && update.get("title").is_some() {
-                    self.title = Some(update);
-                }
-                None
+            "usage_update" => self.usage(record),
+            "session_info_update" if !is_live => None,
+            ANNOUNCEMENT => return self.write_announcement(out, record),
+            "session_message"
+            | "session_message_chunk"
+            | "compaction_update"
+            | "compaction_summary_chunk"
+                if !is_live && self.start.from == 1 =>
+            {
+                return self.write_streamed(out, record, name);
             }
             // These are ours to send.
             "replay_complete" => None,
             "state_update" if is_own => None,
-            _ => {
-                if name == "subagent_update" {
-                    self.is_first_sight(fingerprint(stored()["sessionId"].to_string().as_str()));
-                }
-                return self.output.last(out, record, record.payload());
-            }
+            _ => return self.output.last(out, record, record.payload()),
         };
         self.output.all(out, record, Vec::from_iter(update));
     }
@@ -198,8 +281,14 @@ impl Projection {
             }
             // Those who are asked apply the question's tool call, so every reader must.
             kind::PERMISSION_REQUESTED => {
-                let call = take(&mut parse(record.payload()), "toolCall");
-                updates.extend(call.map(tool_calls::update));
+                let mut question = parse(record.payload());
+                self.view.request(&mut question);
+                self.announce(out, self.is_live(record));
+                let call = take(&mut question, "toolCall").map(tool_calls::update);
+                match call.as_ref().zip(asking_sub_agent(&question)) {
+                    Some((call, child)) => self.output.unplaced(out, Some(&child), call),
+                    None => updates.extend(call),
+                }
             }
             kind::TURN_COMPLETED => {
                 ending = parse(record.payload());
@@ -245,14 +334,13 @@ impl Projection {
         }
         updates
     }
-}
 
-impl Projector for Projection {
-    fn write(&mut self, out: &mut Vec<u8>, record: &Record<'_>, _: &Mutex<Prompts>) {
+    #[inline]
+    fn write_shown(&mut self, out: &mut Vec<u8>, record: &Record<'_>) {
         let update = Update::of(record);
         let run = self.messages.note(&self.journal, record, update.as_ref());
-        if let Some(child) = sub_session(record) {
-            self.announce(out, child);
+        if !self.view.announcements.is_empty() {
+            self.announce(out, self.is_live(record));
         }
         match (update, run) {
             (Some(Update::Chunk(role, GivenId::Text(id))), _) => {
@@ -271,11 +359,27 @@ impl Projector for Projection {
             _ => self.write_event(out, record),
         }
     }
+}
+
+impl Projector for Projection {
+    fn write(&mut self, out: &mut Vec<u8>, record: &Record<'_>, _: &Mutex<Prompts>) {
+        match self.view.show(record) {
+            Shown::AsStored => self.write_shown(out, record),
+            Shown::As(payload) => self.write_shown(out, &with_payload(record, &payload)),
+            Shown::Not => self.output.all(out, record, Vec::new()),
+        }
+    }
 
     fn end_history(&mut self, out: &mut Vec<u8>) {
         self.output.stop_merging(out);
         if self.start.opening == Opening::Replay {
-            let update = json!({"sessionUpdate": "replay_complete"});
+            self.output.unplaced(out, None, &replay_complete());
+        }
+        self.end_sub_agents_history(out);
+        if self.start.opening != Opening::New
+            && let Ok(Some(title)) = given_title(&self.journal)
+        {
+            let update = json!({"sessionUpdate": "session_info_update", "title": title});
             self.output.unplaced(out, None, &update);
         }
         // A new session is idle until it says otherwise.
@@ -286,14 +390,29 @@ impl Projector for Projection {
     }
 
     fn begin_live(&mut self, out: &mut Vec<u8>) {
-        for update in [self.title.take(), self.usage.take()].iter().flatten() {
-            self.output.unplaced(out, None, update);
+        if let Some(update) = self.usage.take() {
+            self.output.unplaced(out, None, &update);
         }
     }
 
-    fn question(&self, params: &mut Value) {
-        tool_calls::rewrite_question(params);
+    fn end_deleted(&mut self, out: &mut Vec<u8>) {
+        if self.activity.state() != State::Idle {
+            let update = state_update(json!({"state": "idle", "stopReason": "cancelled"}));
+            self.output.unplaced(out, None, &update);
+        }
     }
+
+    fn request(&mut self, out: &mut Vec<u8>, method: &str, params: &mut Value) {
+        self.view.request(params);
+        self.announce(out, true);
+        if method == "session/request_permission" {
+            tool_calls::rewrite_question(params);
+        }
+    }
+}
+
+fn replay_complete() -> Value {
+    json!({"sessionUpdate": "replay_complete"})
 }
 
 /// Version 2 forbids a user's message for a prompt that was not inserted, so a note quotes it.

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::fields::{set_if_missing, take};
-use super::hello;
-use super::methods::Version2;
+use super::methods::{Version2, read_choice};
 use super::settings::Settings;
+use super::{hello, offered};
 use crate::acp::connection::Connection;
+use crate::acp::fields::{set_if_missing, take};
 use crate::acp::outbox::Reply;
 use crate::acp::request::Dialect;
 use crate::acp::rider::{HistoryPolicy, Rider};
@@ -26,23 +26,15 @@ pub(in crate::acp) fn adapt(
     rider: &mut Rider,
     reply: &mut Reply,
 ) -> Result<Option<Arc<dyn Dialect>>> {
-    let mut speaks_v2 = connection.speaks_v2.lock();
-    if name == "initialize" {
-        let wanted = params.get("protocolVersion").and_then(Value::as_u64);
-        let is_agreed = connection.service.offers_v2 && wanted.is_some_and(|wanted| wanted >= 2);
-        if is_agreed {
-            hello::rewrite_request(params)?;
-        }
-        // Feeds keep the version that they began in.
-        if connection.offers.lock().is_some() && is_agreed != *speaks_v2 {
-            let why = "a connection cannot change its version";
-            return Err(RpcError::new(RpcError::INVALID_REQUEST, why).into());
-        }
-        *speaks_v2 = is_agreed;
+    if name == "initialize" && connection.service.offers_v2 {
+        greet(connection, params)?;
     }
-    if !*speaks_v2 {
+    let mut handshake = connection.handshake.lock();
+    handshake.is_over |= name != "initialize" && reply.id().is_some();
+    if !handshake.speaks_v2 {
         return Ok(None);
     }
+    drop(handshake);
     if reply
         .id()
         .is_some_and(|id| !id.starts_with('"') && id.parse::<i64>().is_err())
@@ -50,13 +42,15 @@ pub(in crate::acp) fn adapt(
         let why = "an `id` is a string or an integer";
         return Err(RpcError::new(RpcError::INVALID_REQUEST, why).into());
     }
-    let (method, session) = (name.clone(), params.get("sessionId").cloned());
-    reply.rewrite_with(move |result| rewrite_result(&method, session, result));
+    offered::check(connection, name, params)?;
+    params.retain(|name, value| name != "_meta" || value.is_object());
+    let method = name.clone();
+    reply.rewrite_with(move |result| rewrite_result(&method, result));
     let mut has_replay_from = false;
     match name.as_str() {
         "auth/login" => *name = "authenticate".to_owned(),
         "auth/logout" => *name = "logout".to_owned(),
-        "session/new" | "session/fork" => rewrite_setup(params),
+        "session/new" | "session/fork" => rewrite_setup(params)?,
         "session/resume" | "_raxol/session.load" => {
             has_replay_from = take_replay_from(params, rider)?;
             if name == "session/resume" {
@@ -65,18 +59,48 @@ pub(in crate::acp) fn adapt(
                 }
                 *name = "session/load".to_owned();
             }
-            rewrite_setup(params);
+            rewrite_setup(params)?;
         }
         "session/prompt" => take_key(params, rider)?,
-        "authenticate" | "logout" | "session/load" | "session/set_mode" | "session/set_model" => {
-            return Err(RpcError::method_not_found().into());
-        }
         _ => {}
     }
     Ok(Some(Arc::new(Version2 { has_replay_from })))
 }
 
-fn rewrite_setup(params: &mut Map<String, Value>) {
+/// A request that is refused leaves the connection as it was.
+fn greet(connection: &Connection, params: &mut Map<String, Value>) -> Result<()> {
+    let speaks_v2 = hello::agree(params)? == 2;
+    if speaks_v2 {
+        hello::rewrite_request(params)?;
+    }
+    let is_repeat = connection.offers.lock().is_some();
+    let mut handshake = connection.handshake.lock();
+    let refusal = |why| Err(RpcError::new(RpcError::INVALID_REQUEST, why).into());
+    // Feeds keep the version that they began in.
+    if is_repeat && speaks_v2 != handshake.speaks_v2 {
+        return refusal("a connection cannot change its version");
+    }
+    if speaks_v2 && handshake.is_over {
+        return refusal("`initialize` cannot follow another request");
+    }
+    handshake.speaks_v2 = speaks_v2;
+    if speaks_v2 && !is_repeat {
+        handshake.early = Some(String::new());
+    }
+    Ok(())
+}
+
+fn rewrite_setup(params: &mut Map<String, Value>) -> Result<()> {
+    let entries = params
+        .get_mut("configOptions")
+        .and_then(Value::as_array_mut);
+    for entry in entries
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_object_mut)
+    {
+        read_choice(entry)?;
+    }
     // A client that names no folder is no editor, and its silence takes no servers away.
     if params.contains_key("cwd") && params.get("mcpServers").is_none_or(Value::is_null) {
         params.insert("mcpServers".to_owned(), json!([]));
@@ -91,6 +115,7 @@ fn rewrite_setup(params: &mut Map<String, Value>) {
             set_if_missing(server, "headers", json!([]));
         }
     }
+    Ok(())
 }
 
 /// Moves the cursor into the rider, and returns whether there was one.
@@ -133,15 +158,9 @@ fn take_key(params: &mut Map<String, Value>, rider: &mut Rider) -> Result<()> {
     }
 }
 
-fn rewrite_result(method: &str, session: Option<Value>, result: Result<Value>) -> Result<Value> {
+fn rewrite_result(method: &str, result: Result<Value>) -> Result<Value> {
     let mut result = match (method, result) {
         (_, Ok(result)) => result,
-        ("session/close", Err(Error::UnknownSession)) => json!({}),
-        (_, Err(Error::UnknownSession)) => {
-            let data = session.map(|id| Box::new(json!({"sessionId": id})));
-            let error = RpcError::from(Error::UnknownSession);
-            return Err(RpcError { data, ..error }.into());
-        }
         // Version 2 promises it with every login, but to answer that it is done would be a lie.
         ("auth/logout", Err(Error::Rpc(error))) if error.code == RpcError::METHOD_NOT_FOUND => {
             return Err(RpcError::new(RpcError::INTERNAL, "the agent cannot log out").into());
@@ -150,7 +169,11 @@ fn rewrite_result(method: &str, session: Option<Value>, result: Result<Value>) -
     };
     match method {
         "initialize" => hello::rewrite_response(&mut result),
-        "session/new" | "session/fork" | "session/resume" | "_raxol/session.load" => {
+        "session/new"
+        | "session/fork"
+        | "session/resume"
+        | "_raxol/session.load"
+        | "session/options" => {
             Settings::rewrite(&mut result);
         }
         // It was cancelled before it became a turn.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::fields::{list, list_mut, rename, set, take};
+use crate::acp::fields::{list, list_mut, rename, set, take};
 
 /// A setting that version 1 has beside the options.
 pub(super) struct Group {

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::fields::{list_mut, parse, set, set_if_missing, take};
-use super::lookback::fold_back;
 use super::patch::git_patch;
+use crate::acp::fields::{list_mut, parse, set, set_if_missing, take};
+use crate::acp::lookback::fold_back;
 use crate::acp::stock::sub_session;
+use crate::acp::view::asking_sub_agent;
 use crate::journal::{Journal, Record, Taint};
 use crate::session::{is_tool_call_open, kind};
 
@@ -70,7 +71,10 @@ pub(super) fn end_open(journal: &Journal, ending: &Record<'_>, status: &str) -> 
     let note = |calls: &mut BTreeSet<String>, record: &Record<'_>| {
         let is_own = record.turn() == ending.turn() && sub_session(record).is_none();
         if is_own && record.kind() == kind::PERMISSION_REQUESTED {
-            note_call(calls, &parse(record.payload())["toolCall"]);
+            let question = parse(record.payload());
+            if asking_sub_agent(&question).is_none() {
+                note_call(calls, &question["toolCall"]);
+            }
         } else if is_own && record.taint() == Taint::External {
             note_call(calls, &parse(record.payload()));
         }

@@ -158,7 +158,9 @@ fn is_replay(params: &str, fork: Option<&str>) -> bool {
         .as_str()
         .unwrap_or_default();
     params["sessionId"].as_str() == fork
-        && (name.ends_with("_chunk") || name.starts_with("tool_call") || name == "plan")
+        && (name.ends_with("_chunk")
+            || name.starts_with("tool_call")
+            || matches!(name, "plan" | "cursor_update"))
 }
 
 /// Agents seldom say why they refuse a session whose folder is gone. One that runs elsewhere may
@@ -238,14 +240,15 @@ impl Binding {
         restored
     }
 
-    /// False if the agent cannot give a session of its own at that point. It forks a session only as
-    /// that stands now.
+    /// False if the agent cannot give a session of its own at that point. With no cursor, it forks a
+    /// session only as that stands now.
     fn fork(&mut self, point: &ForkPoint, context: &Context) -> Result<bool> {
-        if !self.process.offers("fork") || !context.is_original_at(point) {
+        let is_reachable = || point.cursor.is_some() || context.is_original_at(point);
+        if !self.process.offers("fork") || !is_reachable() {
             return Ok(false);
         }
-        match self.create(context, Some(&point.agent_session)) {
-            Ok(()) if context.is_original_at(point) => Ok(true),
+        match self.create(context, Some(point)) {
+            Ok(()) if is_reachable() => Ok(true),
             Ok(()) => {
                 self.process.close_session(&self.id);
                 self.process.routes.forget(&self.id);
@@ -259,8 +262,8 @@ impl Binding {
         }
     }
 
-    /// `original` is the agent's id of the session to fork.
-    fn create(&mut self, context: &Context, original: Option<&str>) -> Result<()> {
+    /// `original` is where to fork.
+    fn create(&mut self, context: &Context, original: Option<&ForkPoint>) -> Result<()> {
         for _ in 0..CREATE_ATTEMPTS {
             if let Some(id) =
                 self.supervisor
@@ -278,13 +281,20 @@ impl Binding {
     }
 
     /// `None` if the agent gave it an id that another of our sessions was being restored under.
-    fn try_to_create(&self, context: &Context, original: Option<&str>) -> Result<Option<String>> {
+    fn try_to_create(
+        &self,
+        context: &Context,
+        original: Option<&ForkPoint>,
+    ) -> Result<Option<String>> {
         let (mut method, mut params) = ("session/new", self.setup.clone());
         if let Some(original) = original {
             method = "session/fork";
-            params["sessionId"] = original.into();
+            params["sessionId"] = original.agent_session.as_str().into();
+            if let Some(cursor) = &original.cursor {
+                params["cursorId"] = cursor.as_str().into();
+            }
         }
-        let original = original.map(str::to_owned);
+        let original = original.map(|point| point.agent_session.clone());
         let (process, own) = (Arc::clone(&self.process), context.clone());
         let began_at = process.routes.begin_creating();
         self.process

@@ -128,8 +128,14 @@ impl Inbound<'_> {
             return Err(RpcError::method_not_found().into());
         }
         let bytes = self.asking_bytes.take_many(params.len())?;
-        let params = Value::Object(serde_json::from_str(params).unwrap_or_default());
+        let mut params = Value::Object(serde_json::from_str(params).unwrap_or_default());
         let target = self.process.routes.target(&params);
+        if matches!(
+            &*method,
+            "session/request_permission" | "elicitation/create"
+        ) {
+            self.process.routes.mark_if_sub_agents(&mut params);
+        }
         let mut asking = self.process.asking.lock();
         if asking.len() >= OPEN_REQUESTS {
             return Err(Error::Limit {

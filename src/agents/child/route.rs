@@ -50,6 +50,7 @@ pub(super) struct Running {
     /// What of the user's text the agent may yet echo.
     unechoed: String,
     prompt: Prompt,
+    has_echoed: bool,
 }
 
 /// The tool calls that are running, each with when it was last heard of.
@@ -122,6 +123,7 @@ impl Running {
             work: work.clone(),
             unechoed: prompt.text(),
             prompt: prompt.clone(),
+            has_echoed: false,
         }
     }
 
@@ -131,6 +133,12 @@ impl Running {
 
     pub(super) fn expect_echo(&mut self, prompt: &Prompt) {
         self.unechoed = prompt.text();
+    }
+
+    /// Whether the echo that has just come is the first. Any later one is of another block, or of
+    /// words that steer.
+    pub(super) fn is_first_echo(&mut self) -> bool {
+        !std::mem::replace(&mut self.has_echoed, true)
     }
 
     pub(super) fn is_echo(&mut self, content: &Value) -> bool {

@@ -265,6 +265,30 @@ impl Routes {
         state.route(id)?.target()
     }
 
+    /// Whether `child` is a sub-agent of the session that the agent calls `id`, at any depth.
+    pub(super) fn is_sub_agent(&self, child: &str, id: &str) -> bool {
+        self.0
+            .lock()
+            .parents
+            .get(child)
+            .is_some_and(|top| top == id)
+    }
+
+    /// Notes in a request's `_meta` that a sub-agent makes it, since it is asked in the parent.
+    pub(super) fn mark_if_sub_agents(&self, params: &mut Value) {
+        let is_child = |id: &&str| self.0.lock().parents.contains_key(*id);
+        if let Some(child) = params["sessionId"]
+            .as_str()
+            .filter(is_child)
+            .map(Value::from)
+        {
+            if !params["_meta"].is_object() {
+                params["_meta"] = json!({});
+            }
+            params["_meta"][SUB_SESSION] = child;
+        }
+    }
+
     /// Every session that is connected.
     pub(super) fn contexts(&self) -> Vec<Context> {
         self.0
@@ -347,6 +371,12 @@ impl Routes {
         }
         let is_echo = |turn: &mut Running| turn.is_echo(&parse(update)["content"]);
         if is_own && name == "user_message_chunk" && route.turn.as_mut().is_some_and(is_echo) {
+            let is_first = route.turn.as_mut().is_some_and(Running::is_first_echo);
+            drop(state);
+            let id = &parse(update)["messageId"];
+            if let Some(work) = target.work.filter(|_| is_first && id.is_string()) {
+                drop(work.append(kind::PROMPT_ECHO, &json!({"messageId": id}).to_string()));
+            }
             return Ok(Delivery::Done);
         }
         drop(state);

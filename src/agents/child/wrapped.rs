@@ -14,7 +14,7 @@ use super::supervisor::Supervisor;
 use crate::error::{BoxError, Error, Result};
 use crate::id::{Offset, TurnId};
 use crate::jsonrpc;
-use crate::session::{Agent, Answer, Call, Context, Interrupted, Prompt, Turn, Work};
+use crate::session::{Agent, Answer, Call, Context, Interrupted, Prompt, SUB_SESSION, Turn, Work};
 
 /// How often a session whose agent is stuck looks whether the other sessions' turns have ended.
 const RESTART_POLL: Duration = Duration::from_millis(50);
@@ -136,6 +136,22 @@ impl Link {
         {}
     }
 
+    /// Whoever controls this session can cancel its own sub-agents, and nothing else of the agent's.
+    fn cancel_sub_agent(&self, call: Call) {
+        let binding = self.state.lock().binding.clone();
+        let child = call.params()["_meta"][SUB_SESSION].as_str();
+        if let Some((Binding { process, id, .. }, child)) = binding.zip(child)
+            && process.routes.is_sub_agent(child, &id)
+        {
+            process.send_urgent(jsonrpc::call(
+                None,
+                "session/cancel",
+                &json!({"sessionId": child}),
+            ));
+        }
+        call.settle(Ok(json!({})));
+    }
+
     /// Only the session can end a turn as `agent_down`, with the agent's last words for its owner.
     fn report_if_dead(&self, error: Error) -> Error {
         if let Error::AgentDown(cause) = &error {
@@ -255,6 +271,9 @@ impl Agent for Wrapped {
     }
 
     fn call(&mut self, call: Call) {
+        if call.method() == "session/cancel" {
+            return self.0.cancel_sub_agent(call);
+        }
         self.0.context.excuse_call();
         let binding = match self.0.bind() {
             Ok(binding) => binding,

@@ -47,13 +47,15 @@ pub(crate) enum Copied {
     Forked,
 }
 
-/// Where a wrapped agent's session stands, between two turns.
+/// Where a wrapped agent's session stands between two turns, or one of its cursors.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ForkPoint {
     pub(crate) session: SessionId,
     pub(crate) agent_session: String,
     last_turn: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) cursor: Option<String>,
 }
 
 impl AgentSession {
@@ -81,6 +83,11 @@ impl AgentSession {
 impl ForkPoint {
     /// `None` during a turn, or if the agent does not hold the session's history.
     pub(crate) fn of(session: &SessionId, journal: &Journal) -> Option<Self> {
+        Self::at(session, journal, None).filter(|_| journal.open_turns().is_empty())
+    }
+
+    /// `journal` ends at the cursor.
+    pub(crate) fn at(session: &SessionId, journal: &Journal, cursor: Option<&str>) -> Option<Self> {
         let last_turn = journal.summary().last_turn;
         let stored = journal.latest(kind::AGENT_SESSION)?;
         let stored = journal.with_record(stored, AgentSession::of).ok()?;
@@ -88,8 +95,9 @@ impl ForkPoint {
             session: session.clone(),
             agent_session: stored.session_id?,
             last_turn,
+            cursor: cursor.map(str::to_owned),
         };
-        (journal.open_turns().is_empty() && stored.copied != Some(Copied::Untold)).then_some(point)
+        (stored.copied != Some(Copied::Untold)).then_some(point)
     }
 }
 

@@ -45,11 +45,21 @@ impl Created {
 
 /// The title that a client gave, else the agent's latest, else the start of the first prompt.
 pub(crate) fn title(journal: &Journal) -> Result<Option<String>> {
-    let offset = journal.latest(kind::SESSION_TITLE);
-    let payload = payload_at(journal, offset.or(journal.summary().headline))?;
+    let payload = headline(journal)?;
     let given = payload["title"].as_str().map(bounded_title);
     let prompt = payload["content"]["text"].as_str();
     Ok(given.or_else(|| prompt.map(|text| one_line(text, PROMPT_CHARS))))
+}
+
+/// The title that a client gave, else the agent's latest.
+#[cfg(feature = "acp-v2")]
+pub(crate) fn given_title(journal: &Journal) -> Result<Option<String>> {
+    Ok(headline(journal)?["title"].as_str().map(bounded_title))
+}
+
+fn headline(journal: &Journal) -> Result<Value> {
+    let offset = journal.latest(kind::SESSION_TITLE);
+    payload_at(journal, offset.or(journal.summary().headline))
 }
 
 pub(crate) fn bounded_title(title: &str) -> String {

@@ -50,6 +50,8 @@ pub const RECORD_LOST: &str = "record_lost";
 pub(crate) const AGENT_SESSION: &str = "rejoin.agent_session";
 /// Where a wrapped agent's latest list of commands is: `offset`.
 pub(crate) const AGENT_COMMANDS: &str = "rejoin.commands";
+/// A wrapped agent has echoed the turn's prompt, which is stored once, under an id: `messageId`.
+pub(crate) const PROMPT_ECHO: &str = "rejoin.prompt_echo";
 
 /// Whole prefixes are reserved, so that a later release can add a kind that no host has used.
 pub(super) fn is_reserved(kind: &str) -> bool {

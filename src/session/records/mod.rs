@@ -2,6 +2,7 @@
 
 pub(super) mod accepted;
 pub(crate) mod adopted;
+pub(crate) mod agent_cursor;
 pub(super) mod answer;
 pub(super) mod boundary;
 pub(crate) mod copy;

@@ -4,7 +4,6 @@ mod logs;
 mod probe;
 mod raw;
 mod schema;
-mod schema_v2;
 
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
@@ -18,7 +17,7 @@ use rejoin::{Attach, BoxError, Event, Host, HostBuilder, Limits, Server, Session
 pub use serde_json::{Value, json};
 
 pub use self::logs::capture_logs;
-pub use self::probe::Probe;
+pub use self::probe::{Capable, Probe};
 pub use self::raw::*;
 
 /// Only a test that fails waits this long.

@@ -39,6 +39,35 @@ impl AgentFactory for Probe {
     }
 }
 
+/// The probe, with the capabilities that bring rules of their own.
+pub struct Capable;
+
+impl AgentFactory for Capable {
+    fn describe(&self) -> Result<Description, BoxError> {
+        let sessions = json!({"options": {}, "additionalDirectories": {}, "systemPrompt": {}});
+        let capabilities = json!({
+            "sessionCapabilities": sessions, "mcpCapabilities": {"sse": true}, "auth": {"status": {}}, "quota": {},
+        });
+        let logins = json!([{"id": "key", "name": "Key"}, {"id": "shell", "name": "Shell", "type": "terminal"}]);
+        Ok(Description::new("probe", "1")
+            .with_field("authMethods", logins)
+            .with_field("agentCapabilities", capabilities))
+    }
+
+    fn start(&self, context: Context) -> Result<Box<dyn Agent>, BoxError> {
+        Probe.start(context)
+    }
+
+    fn call(&self, call: Call) {
+        let result = match call.method() {
+            "auth/status" => json!({"state": "not_required"}),
+            "session/options" => settings("ask", "small"),
+            _ => json!({}),
+        };
+        call.respond(Ok(result));
+    }
+}
+
 fn settings(mode: &str, model: &str) -> Value {
     let modes = json!([{"id": "ask", "name": "Ask"}, {"id": "code", "name": "Code"}]);
     let models = json!([{"value": "small", "name": "Small"}, {"value": "large", "name": "Large"}]);
@@ -114,12 +143,16 @@ impl Agent for Probing {
                 self.context.update(&update).unwrap();
                 Ok(json!({}))
             }
+            "session/set_config_option" if text("configId") != "model" => {
+                Err(RpcError::new(RpcError::INVALID_PARAMS, "no such option"))
+            }
             "session/set_config_option" => {
                 let settings = settings("ask", text("value"));
                 self.context.set_settings(&settings).unwrap();
                 Ok(json!({"configOptions": settings["configOptions"]}))
             }
             "_probe/echo" => Ok(call.params().clone()),
+            "_probe/settings" => Ok(self.context.set_settings(call.params()).is_ok().into()),
             "_probe/setup" => Ok(self.context.setup().into()),
             "_probe/notify" => {
                 Ok(json!({"sent": self.context.notify("_probe/news", json!({"n": 1})).is_ok()}))

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 
 use serde_json::{Value, json};
 
-use super::{PATIENCE, schema, schema_v2};
+use super::{PATIENCE, schema};
 
 pub const LOAD: &str = "_raxol/session.load";
 pub const QUESTION: &str = "session/request_permission";
@@ -95,7 +95,7 @@ impl<L: Link> Raw<L> {
     pub fn exchange(&mut self, message: impl AsRef<[u8]>) -> Value {
         self.link.send(message.as_ref());
         let frame = serde_json::from_str(&self.link.receive().unwrap()).unwrap();
-        schema::check_response("", &frame);
+        schema::V1.check_response("", &frame);
         frame
     }
 
@@ -103,17 +103,17 @@ impl<L: Link> Raw<L> {
         let frame: Value = serde_json::from_str(&self.link.receive()?).unwrap();
         assert_eq!(frame["jsonrpc"], "2.0");
         self.speaks_v2 |= frame["result"]["protocolVersion"] == 2;
+        let schema = if self.speaks_v2 {
+            &schema::V2
+        } else {
+            &schema::V1
+        };
         match frame["method"].as_str() {
-            Some(method) if self.speaks_v2 => schema_v2::check_call(method, &frame["params"]),
-            Some(method) => schema::check_call(method, frame.get("id").is_some(), &frame["params"]),
+            Some(method) => schema.check_call(method, frame.get("id").is_some(), &frame["params"]),
             None => {
                 let method = frame["id"].as_u64().and_then(|id| self.open.remove(&id));
                 let method = method.unwrap_or_else(|| panic!("nobody waits for {frame}"));
-                if self.speaks_v2 {
-                    schema_v2::check_response(&method, &frame);
-                } else {
-                    schema::check_response(&method, &frame);
-                }
+                schema.check_response(&method, &frame);
             }
         }
         Some(frame)

@@ -1,67 +1,99 @@
-//! Holds every standard frame against the official ACP types.
+//! Holds every frame against the official JSON schemas, which are those of the TypeScript SDK 2.14.0.
 
-use agent_client_protocol_schema::v1 as acp;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use boon::{Compiler, SchemaIndex, Schemas};
 use serde_json::Value;
 
-/// The official types skip an optional field that is malformed, so each one must also come out
-/// again.
-fn decode<T: DeserializeOwned + Serialize>(sent: &Value) {
-    let decoded: T =
-        serde_json::from_value(sent.clone()).unwrap_or_else(|error| panic!("{error} in {sent}"));
-    let kept = serde_json::to_value(decoded).unwrap();
-    for (name, value) in sent.as_object().unwrap() {
-        assert!(
-            value.is_null() || kept.get(name).is_some(),
-            "the schema drops `{name}` of {sent}"
-        );
-        assert_eq!(
-            value.as_array().map(Vec::len),
-            kept[name].as_array().map(Vec::len),
-            "`{name}` of {sent}"
-        );
-    }
+const NAME: &str = "urn:acp";
+
+pub struct Official {
+    schemas: Schemas,
+    /// By method, and by whether it is that method's result.
+    messages: HashMap<(String, bool), SchemaIndex>,
+    error: SchemaIndex,
+    update_kinds: Vec<Value>,
 }
 
-pub fn check_call(method: &str, is_request: bool, params: &Value) {
-    let (check, needs_id): (fn(&Value), _) = match method {
-        "session/update" => (decode::<acp::SessionNotification>, false),
-        "$/cancel_request" => (decode::<acp::CancelRequestNotification>, false),
-        "session/request_permission" => (decode::<acp::RequestPermissionRequest>, true),
-        "fs/read_text_file" => (decode::<acp::ReadTextFileRequest>, true),
-        "fs/write_text_file" => (decode::<acp::WriteTextFileRequest>, true),
-        "terminal/create" => (decode::<acp::CreateTerminalRequest>, true),
-        _ => {
-            return assert!(
-                method.starts_with('_'),
-                "{method} is neither standard nor an extension"
+pub static V1: LazyLock<Official> =
+    LazyLock::new(|| compile(include_str!("vendor/acp/v1.unstable.json")));
+pub static V2: LazyLock<Official> =
+    LazyLock::new(|| compile(include_str!("vendor/acp/v2.unstable.json")));
+
+fn compile(text: &str) -> Official {
+    let document: Value = serde_json::from_str(text).unwrap();
+    let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
+    compiler.add_resource(NAME, document.clone()).unwrap();
+    let mut compile = |name: &str| {
+        let place = format!("{NAME}#/$defs/{name}");
+        compiler.compile(&place, &mut schemas).unwrap()
+    };
+    let mut messages = HashMap::new();
+    for (name, definition) in document["$defs"].as_object().unwrap() {
+        if let Some(method) = definition["x-method"].as_str() {
+            messages.insert(
+                (method.to_owned(), name.ends_with("Response")),
+                compile(name),
             );
         }
-    };
-    assert_eq!(is_request, needs_id, "{method}");
-    check(params);
+    }
+    let updates = &document["$defs"]["SessionUpdate"];
+    let updates = updates["anyOf"]
+        .as_array()
+        .or(updates["oneOf"].as_array())
+        .unwrap();
+    let kind = |update: &Value| update["properties"]["sessionUpdate"]["const"].clone();
+    Official {
+        error: compile("Error"),
+        update_kinds: updates.iter().map(kind).collect(),
+        schemas,
+        messages,
+    }
 }
 
-pub fn check_response(method: &str, frame: &Value) {
-    let result = match (frame.get("result"), frame.get("error")) {
-        (Some(result), None) => result,
-        (None, Some(error)) => return decode::<acp::Error>(error),
-        _ => panic!("a response has a result or an error: {frame}"),
-    };
-    match method {
-        "initialize" => decode::<acp::InitializeResponse>(result),
-        "authenticate" => decode::<acp::AuthenticateResponse>(result),
-        "logout" => decode::<acp::LogoutResponse>(result),
-        "session/new" => decode::<acp::NewSessionResponse>(result),
-        "session/load" | "_raxol/session.load" => decode::<acp::LoadSessionResponse>(result),
-        "session/resume" => decode::<acp::ResumeSessionResponse>(result),
-        "session/list" => decode::<acp::ListSessionsResponse>(result),
-        "session/close" => decode::<acp::CloseSessionResponse>(result),
-        "session/delete" => decode::<acp::DeleteSessionResponse>(result),
-        "session/prompt" => decode::<acp::PromptResponse>(result),
-        "session/set_mode" => decode::<acp::SetSessionModeResponse>(result),
-        "session/set_config_option" => decode::<acp::SetSessionConfigOptionResponse>(result),
-        _ => {}
+impl Official {
+    fn check(&self, value: &Value, schema: SchemaIndex) {
+        if let Err(flaw) = self.schemas.validate(value, schema) {
+            panic!("{value} breaks the schema: {flaw:#}");
+        }
     }
+
+    pub fn check_call(&self, method: &str, is_request: bool, params: &Value) {
+        if !method.starts_with('_') {
+            assert_eq!(
+                is_request,
+                self.messages.contains_key(&(method.to_owned(), true)),
+                "{method}"
+            );
+            self.check(params, self.messages[&(method.to_owned(), false)]);
+        }
+        // Version 2 lets any unknown kind pass, so also one of version 1.
+        let kind = &params["update"]["sessionUpdate"];
+        let is_extension = kind.as_str().is_none_or(|kind| kind.starts_with('_'));
+        assert!(is_extension || self.update_kinds.contains(kind), "{kind}");
+    }
+
+    pub fn check_response(&self, method: &str, frame: &Value) {
+        let schema = self.messages.get(&(method.to_owned(), true));
+        match (frame.get("result"), frame.get("error")) {
+            (Some(result), None) => schema
+                .into_iter()
+                .for_each(|schema| self.check(result, *schema)),
+            (None, Some(error)) => self.check(error, self.error),
+            _ => panic!("a response has a result or an error: {frame}"),
+        }
+    }
+}
+
+#[test]
+#[should_panic(expected = "breaks the schema")]
+fn a_chunk_with_no_message_id_is_refused() {
+    let content = serde_json::json!({"type": "text", "text": "x"});
+    let update = serde_json::json!({"sessionUpdate": "agent_message_chunk", "content": content});
+    V2.check_call(
+        "session/update",
+        false,
+        &serde_json::json!({"sessionId": "s", "update": update}),
+    );
 }

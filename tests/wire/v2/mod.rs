@@ -1,5 +1,6 @@
 //! Version 2 of ACP for clients. The raw client holds each frame against that version's schema.
 
+mod conformance;
 mod conversation;
 mod methods;
 mod turns;

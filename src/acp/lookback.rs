@@ -5,6 +5,9 @@ use std::ops::Range;
 use crate::error::Result;
 use crate::journal::{Journal, Record};
 
+/// How far before its first record an attach looks for what later ones refer to.
+const SEARCHED: u64 = 65_536;
+
 pub(super) fn scan(
     journal: &Journal,
     offsets: Range<u64>,
@@ -20,9 +23,19 @@ pub(super) fn scan(
     Ok(())
 }
 
+/// Damage there must not keep a reader from its own records, so it only ends the search.
+pub(super) fn scan_before(journal: &Journal, from: u64, visit: impl FnMut(&Record<'_>)) {
+    drop(scan(
+        journal,
+        from.saturating_sub(SEARCHED).max(1)..from,
+        visit,
+    ));
+}
+
 /// Folds ever longer stretches of the records before `end`, until one has settled the matter, which
 /// `fold` says by returning true. A cursor only runs forwards, and this costs a small multiple of
 /// the distance to that record.
+#[cfg(feature = "acp-v2")]
 pub(super) fn fold_back<T: Default>(
     journal: &Journal,
     end: u64,
