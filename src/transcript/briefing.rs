@@ -92,10 +92,10 @@ impl Briefing {
                 self.answers.say(at, "## The agent's plan", text);
             }
             Body::ToolCall(call) => self.tool(at, call),
-            Body::Question(question) => {
-                if question.verdict.as_ref().is_some_and(|own| !own.is_allowed) {
-                    (self.answers).say(at, "### Not permitted", name_of(&question.call));
-                }
+            Body::Question(question)
+                if question.verdict.as_ref().is_some_and(|own| !own.is_allowed) =>
+            {
+                (self.answers).say(at, "### Not permitted", name_of(&question.call));
             }
             Body::Ending(ending) => {
                 let how = match ending {
