@@ -316,6 +316,25 @@ fn a_session_travels_to_and_fro_and_keeps_each_machines_folder() {
 }
 
 #[test]
+fn an_extended_session_is_listed_as_ahead_of_its_backup() {
+    let (desk, train) = (World::new(), World::new());
+    let (_, session) = talked(&desk, &["begun"]);
+    desk.ok(&["stop"], "");
+    let export = |world: &World| world.ok(&["export", &session, "--json"], "");
+    let high = stored(&desk, &session)["highWatermark"].take();
+    let note = json!({"store": "s3://bucket/desk", "high": high, "failure": null});
+    fs::write(desk.dir.join(&session).join("backup"), note.to_string()).unwrap();
+    train.ok(&["import", "-"], &export(&desk));
+    let mut editor = editor(&train);
+    load(&train, &mut editor, &session);
+    editor.ask(&session, "on the way");
+    desk.ok(&["import", "-"], &export(&train));
+    let backup = stored(&desk, &session)["backup"].take();
+    assert_eq!(backup["highWatermark"], high);
+    assert!(backup["behindBecause"].is_string(), "{backup}");
+}
+
+#[test]
 fn a_missing_folder_is_named_and_attach_moves_the_session() {
     let world = World::new();
     let folder = world.root.path().join("worktree");
@@ -339,11 +358,36 @@ fn a_missing_folder_is_named_and_attach_moves_the_session() {
 }
 
 #[test]
+fn an_agent_that_refuses_another_folder_goes_on_there_from_the_transcript() {
+    let world = World::with("rooted");
+    let (_, session) = talked(&world, &["a heron"]);
+    fs::create_dir(world.root.path().join("worktree")).unwrap();
+    let said = world.ok(&["attach", &session, "--cwd", "worktree"], "go on\n");
+    assert!(said.contains("It is given their transcript"), "{said}");
+    assert!(last_prompt(&world).to_string().contains("a heron"));
+    let made = world.agent_calls("session/new").pop().unwrap();
+    assert!(made["cwd"].as_str().unwrap().ends_with("worktree"));
+}
+
+#[test]
+fn a_process_that_keeps_a_session_from_its_next_launch_is_ended() {
+    let world = World::with("jealous");
+    let (mut first, session) = talked(&world, &["one"]);
+    let other = first.create();
+    first.ask(&other, "one");
+    let mut second = Editor::start(with_agent(&world, &["run"]).env("OTHER", "1")).initialize();
+    load(&world, &mut second, &session);
+    assert_eq!(second.ask(&session, "two"), "prompts: 2");
+    // This editor also hears the other session's answer.
+    assert_eq!(first.ask(&other, "two").replace("prompts: 2", ""), "");
+}
+
+#[test]
 fn codecompanion_is_told_of_a_running_turn_and_gets_the_rest_with_its_next_prompt() {
     let world = World::new();
     let (mut first, session) = talked(&world, &[]);
     let held = first.prompt(&session, "hold");
-    eventually(|| !world.agent_calls("session/prompt").is_empty());
+    first.until(|frame| frame["params"]["update"]["status"] == "completed");
     let mut neovim = Editor::start(&mut with_agent(&world, &["run"]));
     let info = json!({"name": "CodeCompanion.nvim", "version": "1"});
     neovim.call(
@@ -356,5 +400,9 @@ fn codecompanion_is_told_of_a_running_turn_and_gets_the_rest_with_its_next_promp
     first.response(held);
     neovim.call("session/status", json!({"sessionId": session}));
     assert!(!neovim.said().contains("prompts: 1"));
-    assert_eq!(neovim.ask(&session, "go on"), "prompts: 1prompts: 2");
+    let seen = neovim.inbox.len();
+    assert_eq!(neovim.ask(&session, "go on"), "prompts: 1\n\nprompts: 2");
+    let calls = neovim.inbox[seen..].iter();
+    let calls = calls.filter_map(|frame| frame["params"]["update"]["title"].as_str());
+    assert_eq!(Vec::from_iter(calls), ["open"]);
 }

@@ -3,7 +3,8 @@
 //!
 //! The last block of a prompt says what happens: `fail`, `fail quietly`, `refuse`, `hold` (until the file `go`
 //! exists), `compact`, `log` (a long tool output), or else nothing. `ROGUE_QUIRKS` may have
-//! `narrow` for a small context window, and `forgetful`.
+//! `narrow` for a small context window, `forgetful`, `rooted` to refuse a load in another folder,
+//! and `jealous` to refuse one while the process that made the session lives.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -11,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::world::eventually;
+use crate::world::{eventually, is_alive};
 
 pub const WINDOW: usize = 30_000;
 
@@ -48,6 +49,11 @@ fn agent() {
                 Ok(json!({"sessionId": session}))
             }
             "session/list" => Ok(list(&home)),
+            "session/load" if quirks.contains("jealous") && is_held(session) => Err("in use"),
+            "session/load" if quirks.contains("rooted") && params["cwd"] != json!(home) => {
+                send(json!({"id": id, "error": {"code": -32602, "message": "another workspace"}}));
+                continue;
+            }
             "session/load" if file.is_file() => {
                 for prompt in prompts(&file) {
                     for block in prompt.as_array().unwrap() {
@@ -70,6 +76,10 @@ fn agent() {
         });
     }
     std::process::exit(0);
+}
+
+fn is_held(session: &str) -> bool {
+    is_alive(session.split('-').nth(1).unwrap().parse().unwrap())
 }
 
 fn list(home: &Path) -> Value {
@@ -113,7 +123,12 @@ fn turn(
             update(session, json!({"sessionUpdate": "session_info_update", "_meta": status}));
         }
         "refuse" => return Ok(json!({"stopReason": "refusal"})),
-        "hold" => eventually(|| home.join("go").exists()),
+        "hold" => {
+            for (id, status) in [("done", "pending"), ("open", "pending"), ("done", "completed")] {
+                update(session, json!({"sessionUpdate": "tool_call", "toolCallId": id, "title": id, "status": status}));
+            }
+            eventually(|| home.join("go").exists());
+        }
         "compact" => update(session, json!({
             "sessionUpdate": "compaction_update",
             "compactionId": "c",

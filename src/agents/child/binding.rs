@@ -104,9 +104,15 @@ pub(super) fn bind(
                 return earlier.put_settings_back(context, true);
             }
             Err(error) if !is_passing(&error) => return Err(error),
+            // Qwen Code keeps a session to the folder that it began in, so no retry can help.
+            Err(Error::Rpc(error))
+                if error.code == RpcError::INVALID_PARAMS
+                    && !is_in_own_folder(context, stored.as_ref())? =>
+            {
+                tracing::info!(session = %context.session_id(), "the agent did not move the session")
+            }
             Err(error) if has_context && *failed_restores < MOST_FAILED_RESTORES => {
-                // An agent that refuses another folder still has the session in its own.
-                *failed_restores += u32::from(is_in_own_folder(context, stored.as_ref())?);
+                *failed_restores += 1;
                 return Err(error);
             }
             _ => {

@@ -11,7 +11,7 @@ use super::binding::{self, Binding, Bound};
 use super::handover::{self, Handover, Sequel};
 use super::route::Route;
 use super::supervisor::Supervisor;
-use crate::error::{BoxError, Error, Result};
+use crate::error::{BoxError, Error, Result, RpcError};
 use crate::id::{Offset, TurnId};
 use crate::jsonrpc;
 use crate::session::{Agent, Answer, Call, Context, Interrupted, Prompt, SUB_SESSION, Turn, Work};
@@ -78,6 +78,7 @@ impl Link {
             .launch()
             .and_then(|launch| launch.downcast::<Supervisor>().ok());
         let supervisor = assigned.unwrap_or_else(|| Arc::clone(&self.first_supervisor));
+        let mut left = None;
         if let Some(present) = &state.binding {
             let Binding { process, id, .. } = present;
             if process.is_usable() && process.routes.is_bound(id, &self.context) {
@@ -89,20 +90,27 @@ impl Link {
                     return Ok(present.clone());
                 }
                 process.hand_over(id);
+                if !Arc::ptr_eq(&present.supervisor, &supervisor) {
+                    left = Some(Arc::clone(process));
+                }
             }
         }
         state.binding = None;
-        let is_spoilt = state.is_spoilt;
+        let (context, is_spoilt) = (&self.context, state.is_spoilt);
+        let mut bound = binding::bind(&supervisor, context, &mut state.failed_restores, is_spoilt);
+        // codex-acp keeps even a closed session from other processes, until its own has ended.
+        if matches!(&bound, Err(Error::Rpc(error)) if error.code != RpcError::AUTH_REQUIRED)
+            && let Some(left) = left
+            && !left.is_working()
+            && left.routes.retire_if_idle()
+        {
+            left.stop();
+            bound = binding::bind(&supervisor, context, &mut state.failed_restores, is_spoilt);
+        }
         let Bound {
             binding,
             has_lost_mode,
-        } = binding::bind(
-            &supervisor,
-            &self.context,
-            &mut state.failed_restores,
-            is_spoilt,
-        )
-        .map_err(|error| binding::blame_folder(error, &self.context))?;
+        } = bound.map_err(|error| binding::blame_folder(error, context))?;
         state.is_spoilt = false;
         if has_lost_mode {
             state.refused_through = Some(self.context.last_turn());

@@ -83,6 +83,11 @@ fn goes_on_after(journal: &Journal, shared: u64) -> Result<bool> {
 
 /// Puts back in force what was set on this machine, once the file's settings are out of force.
 pub(crate) fn carry_over(stored: &Journal, extended: &Journal, shared: u64) -> Result<()> {
+    // Without it, the list would not say that the backup lacks the new records.
+    if let Some(mut note) = stored.backup_note() {
+        note.high = note.high.min(shared);
+        extended.set_backup_note(Some(&note));
+    }
     let labels = [kind::SESSION_TITLE, kind::SESSION_ARCHIVED].map(|kind| stored.latest(kind));
     let newer_labels = labels.into_iter().flatten().filter(|at| *at > shared);
     for offset in newer_labels.chain(stored.latest(kind::SESSION_SETTINGS)) {
