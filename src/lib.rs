@@ -82,7 +82,7 @@ pub use self::session::{
     Event, History, Interrupted, Message, Outcome, Prompt, PromptHandle, Question, Records,
     RunningTurn, Session, StopReason, Subscription, ToolCall, Turn, Usage, Work, kind,
 };
-pub use self::session::{Change, ChangeKind, Feed, FeedEvent};
+pub use self::session::{Change, ChangeKind, Feed, FeedEvent, Steering};
 pub use self::session::{LaunchFit, LaunchTag, OwnerMetrics, OwnerUsage};
 pub use self::threads::{on_thread_start, silence_panics};
 #[cfg(feature = "tls")]
@@ -95,6 +95,7 @@ pub use self::transport::{Listener, Server, connect_unix};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/turns.md")]
+#[doc = include_str!("../docs/queue.md")]
 #[doc = include_str!("../docs/stores.md")]
 #[doc = include_str!("../docs/transcripts.md")]
 #[doc = include_str!("../docs/feed.md")]

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::session::VENDOR;
+use crate::session::{FORM, VENDOR};
 
 /// Its `clientCapabilities`.
 #[derive(Clone, Default)]
@@ -112,6 +112,10 @@ impl Offers {
     /// Whether an agent should be started with these capabilities.
     pub(crate) fn is_editor(&self) -> bool {
         self.0["_meta"][VENDOR]["editor"] != false
+    }
+
+    pub(crate) fn answers_forms(&self) -> bool {
+        self.include(FORM, &json!({"mode": "form"}))
     }
 
     /// ACP has no capability for them, so a client that does not decline them is asked.

@@ -19,9 +19,9 @@ pub enum Operation {
     Fork,
     /// Ask what a session is doing.
     Status,
-    /// Start a turn.
+    /// Start a turn, or steer one.
     Prompt,
-    /// Cancel turns.
+    /// Cancel turns, or withdraw a prompt that waits.
     Cancel,
     /// Set the mode, the model or a config option.
     Configure,

@@ -226,6 +226,7 @@ fn tail(session: &Session) -> Value {
     let commands = commands.and_then(|record| record.as_record().payload().parse::<Value>().ok());
     json!({
         "fromOffset": transcript.tail().unwrap_or(Offset::FIRST),
+        "waiting": transcript.queue().unwrap_or_default(),
         "availableCommands": commands.unwrap_or_default()["availableCommands"],
     })
 }

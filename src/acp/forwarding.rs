@@ -10,7 +10,7 @@ use crossbeam_channel::{Receiver, never};
 use serde_json::{Value, json};
 
 use super::connection::Lane;
-use super::method::Method;
+use super::method::{Method, STEERING};
 use super::outbox::{Reply, Then};
 use super::prompting::{self, ACCEPTED};
 use super::prompts::PromptKey;
@@ -189,6 +189,7 @@ fn needs_holder(request: &Request) -> bool {
     match request.method {
         Method::Prompt | Method::Cancel | Method::Configure | Method::Close => true,
         Method::SetTitle | Method::Archive | Method::Unarchive | Method::CancelSubAgent => true,
+        Method::Withdraw => true,
         Method::Other => request.params.contains_key("sessionId"),
         _ => false,
     }
@@ -340,7 +341,7 @@ impl Errand {
         } = &self.request;
         let mut uplink = Uplink::open(&self.shared, &holder, grant, &self.interruption())?;
         let receipt = dialect.receipt().is_some();
-        let rider = json!({"retryKey": rider.retry_key, "turn": rider.turn, "receipt": receipt});
+        let rider = json!({"retryKey": rider.retry_key, "turn": rider.turn, "receipt": receipt, "steer": rider.steers});
         let send = || {
             let number = uplink.request(name, params.clone(), rider)?;
             let mut sent = Sent {
@@ -395,6 +396,7 @@ impl Errand {
                         .prompts
                         .lock()
                         .note_forwarded(key, turn, run);
+                    prompting::tell_id(&self.request, &self.id, key, turn);
                     return Ok(());
                 }
                 Heard::Response(response) => {
@@ -460,7 +462,8 @@ impl Errand {
             // They are in the bucket, so if this fails they only come later.
             drop(self.shared.catch_up(&self.id));
         }
-        if let Some(receipt) = request.dialect.receipt().filter(|_| self.key.is_some()) {
+        let is_prompt = self.key.is_some() && request.name != STEERING;
+        if let Some(receipt) = request.dialect.receipt().filter(|_| is_prompt) {
             let turn = |result: Value| serde_json::from_value::<TurnId>(result["turnId"].clone());
             result = result.and_then(|result| turn(result).map(receipt).map_err(Error::invalid));
         }

@@ -5,6 +5,8 @@ use crate::access::Operation;
 
 /// What `session/cancel` for a sub-agent becomes. It names the session, and the sub-agent in `_meta`.
 pub(super) const CANCEL_SUB_AGENT: &str = "_rejoin/subagent.cancel";
+/// The agents' own name for a prompt that steers. It is answered as they answer it.
+pub(super) const STEERING: &str = "_session/steering";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Method {
@@ -20,6 +22,8 @@ pub(super) enum Method {
     Prompt,
     Cancel,
     CancelSubAgent,
+    Queue,
+    Withdraw,
     Configure,
     Close,
     Delete,
@@ -56,7 +60,9 @@ impl Method {
             "session/load" => Self::Load,
             "session/resume" => Self::Resume,
             "_raxol/session.load" => Self::OffsetLoad,
-            "session/prompt" => Self::Prompt,
+            "session/prompt" | STEERING => Self::Prompt,
+            "_raxol/session.queue" => Self::Queue,
+            "_raxol/session.withdraw" => Self::Withdraw,
             "session/cancel" => Self::Cancel,
             CANCEL_SUB_AGENT => Self::CancelSubAgent,
             "session/set_mode" | "session/set_config_option" | "session/set_model" => {
@@ -82,8 +88,11 @@ impl Method {
             Self::List => Need::AllSessions(Operation::List),
             Self::Load | Self::Resume | Self::OffsetLoad => Need::Admission,
             Self::Status => Need::InSession(Operation::Status),
+            Self::Queue => Need::InSession(Operation::Attach),
             Self::Prompt => Need::InSession(Operation::Prompt),
-            Self::Cancel | Self::CancelSubAgent => Need::InSession(Operation::Cancel),
+            Self::Cancel | Self::CancelSubAgent | Self::Withdraw => {
+                Need::InSession(Operation::Cancel)
+            }
             Self::Configure => Need::InSession(Operation::Configure),
             Self::Close => Need::InSession(Operation::Close),
             Self::Delete => Need::InSession(Operation::Delete),

@@ -13,7 +13,7 @@ use super::outbox::{Reply, Then};
 use super::request::{Request, session_name};
 use super::rider::Rider;
 use super::routing::route;
-use super::{adopting, attaching, managing, options, prompting, responses};
+use super::{adopting, attaching, managing, options, prompting, queue, responses};
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Offset, SessionId};
 use crate::jsonrpc;
@@ -38,12 +38,17 @@ pub(super) fn initialize(
         return Err(Error::invalid("`protocolVersion` must be a number"));
     }
     let offers = Offers::of(params);
-    let is_editor = offers.is_editor();
+    let (is_editor, answers_forms) = (offers.is_editor(), offers.answers_forms());
     (connection.is_inattentive).store(is_inattentive(params), Relaxed);
     let is_first = connection.offers.lock().replace(Arc::new(offers)).is_none();
     let is_read_only = connection.host().inner.read_only;
     if is_first && is_editor && !is_read_only {
         greet_editor(connection, params, &rider);
+    } else if answers_forms
+        && let Some(wrapper) = connection.service.source.wrapper()
+        && connection.is_owner(&rider)
+    {
+        wrapper.expect_forms();
     }
     let source = connection.source();
     let respond = |connection: &Connection, reply: &mut Reply| {
@@ -159,6 +164,8 @@ fn serve_here(request: Request, reply: &mut Reply) -> Result<()> {
             let name = "session/cancel".to_owned();
             call_agent(Request { name, ..request }, reply)
         }
+        Method::Queue => queue::list(request, reply),
+        Method::Withdraw => queue::withdraw(&request).map(|done| reply.send(Ok(done))),
         Method::Close => prompting::close(request, reply, |_| Ok(())),
         Method::Status => managing::status(request, reply),
         Method::SetTitle => managing::set_title(request, reply),

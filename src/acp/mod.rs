@@ -8,7 +8,7 @@
 //! The files, each of which uses only those before it: `method`, `rider`, `fields`, `lookback`,
 //! `frames`, `merge`, `stock`, `sub_agents`, `cursors`, `setup`, `responses`, `service`, `prompts`,
 //! `projector`, `inattentive`, `woken`, `outbox`, `view`, `workers`, `connection`, `editor`, `feed`,
-//! `outgoing`, `pump`, `request`, `conforming`, `adopting`, `prompting`, `managing`, `forwarding`,
+//! `outgoing`, `pump`, `request`, `conforming`, `adopting`, `queue`, `prompting`, `managing`, `forwarding`,
 //! `routing`, `options`, `attaching`, `methods`, `v1`, `v2`, `reader`, `serve`.
 //!
 //! Lock order: a connection's `prompts` comes before a session's locks. Its other locks are taken
@@ -38,6 +38,7 @@ mod projector;
 mod prompting;
 mod prompts;
 mod pump;
+mod queue;
 mod reader;
 mod request;
 mod responses;

@@ -6,16 +6,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde_json::{Value, json};
 
 use super::connection::Lane;
+use super::method::STEERING;
 use super::outbox::{Out, Reply, Then};
 use super::prompts::PromptKey;
 use super::request::Request;
 use super::responses;
 use crate::error::{Error, Result};
-use crate::id::{Offset, TurnId};
+use crate::id::{Offset, SessionId, TurnId};
 use crate::jsonrpc;
 use crate::session::{Answer, Approver, Deadline, Prompt, Session, digest, is_retry_key};
 
-/// Sent to a host that relays a prompt, as soon as that has a turn.
+/// Sent as soon as a prompt has an id, to a client that asks and to a host that relays it.
 pub(super) const ACCEPTED: &str = "_rejoin/prompt.accepted";
 
 pub(super) fn prompt(mut request: Request, reply: &mut Reply) -> Result<()> {
@@ -26,6 +27,7 @@ pub(super) fn prompt(mut request: Request, reply: &mut Reply) -> Result<()> {
     if let Some(key) = retry_key(&request) {
         prompt = prompt.with_retry_key(key);
     }
+    prompt.steers = request.rider.steers || request.name == STEERING;
     let id = request.session_id()?;
     for (name, value) in std::mem::take(&mut request.params) {
         if name != "sessionId" {
@@ -80,10 +82,11 @@ pub(super) fn retry_key(request: &Request) -> Option<String> {
 }
 
 /// A host that relays a prompt must know which turn is its client's.
-fn tell_relay(request: &Request, turn: TurnId) {
-    if request.grant.is_relayed {
-        let line = jsonrpc::call(None, ACCEPTED, &json!({"turnId": turn}));
-        request.connection.outbox.offer(line);
+pub(super) fn tell_id(request: &Request, session: &SessionId, key: &PromptKey, turn: TurnId) {
+    if request.grant.is_relayed || request.rider.wants_id {
+        let asked: Value = key.0.parse().unwrap_or_default();
+        let params = json!({"sessionId": session, "requestId": asked, "turnId": turn});
+        (request.connection.outbox).offer(jsonrpc::call(None, ACCEPTED, &params));
     }
 }
 
@@ -95,6 +98,9 @@ fn submit(
     reply: &mut Reply,
 ) -> Result<()> {
     request.claim_agent(session)?;
+    if request.name == STEERING {
+        return submit_steering(request, session, prompt, key, reply);
+    }
     let for_relay: fn(TurnId) -> Value = |turn| json!({"turnId": turn});
     let for_relay = (request.grant.is_relayed && request.rider.wants_receipt).then_some(for_relay);
     if let Some(receipt) = request.dialect.receipt().or(for_relay) {
@@ -110,14 +116,14 @@ fn submit(
         lookup,
         Approver::ask_clients(),
         Deadline::Never,
-        || {
+        |turn| {
+            tell_id(request, session.id(), key, turn);
             let (id, key, mut reply) = (session.id().clone(), key.clone(), reply.take());
             Some(Box::new(move |result: &Result<Answer>, last: Offset| {
                 reply.send_after(id, last, responses::prompt(result), Then::ForgetPrompt(key));
             }))
         },
     )?;
-    tell_relay(request, turn.id());
     prompts.start(key, turn);
     if waits_behind_a_question || request.connection.is_inattentive.load(Relaxed) {
         request
@@ -139,8 +145,8 @@ fn submit_for_receipt(
 ) -> Result<()> {
     prompt.wants_receipt = true;
     let (lookup, approver) = (session.look_up(&prompt)?, Approver::ask_clients());
-    let turn = session.submit(prompt, lookup, approver, Deadline::Never, || None)?;
-    tell_relay(request, turn.id());
+    let turn = session.submit(prompt, lookup, approver, Deadline::Never, |_| None)?;
+    tell_id(request, session.id(), key, turn.id());
     let insertion = turn.insertion();
     request.connection.prompts.lock().start(key, turn);
     let connection = Arc::downgrade(&request.connection);
@@ -151,6 +157,48 @@ fn submit_for_receipt(
         }
         reply.send(inserted.map(receipt));
     }));
+    Ok(())
+}
+
+/// The response says whether the running turn has taken the prompt, and nothing of how that ends.
+fn submit_steering(
+    request: &Request,
+    session: &Session,
+    prompt: Prompt,
+    key: &PromptKey,
+    reply: &mut Reply,
+) -> Result<()> {
+    let if_idle = (prompt.fields().get("_meta")).map(|meta| &meta["steering"]["idleBehavior"]);
+    if if_idle.is_some_and(|own| own == "promptRequired") && session.is_idle() {
+        request.connection.prompts.lock().forget(key);
+        reply.send(Ok(
+            json!({"outcome": "promptRequired", "reason": "noRunningTurn"}),
+        ));
+        return Ok(());
+    }
+    let (lookup, approver) = (session.look_up(&prompt)?, Approver::ask_clients());
+    // As in `submit`.
+    let mut prompts = request.connection.prompts.lock();
+    let turn = session.submit(prompt, lookup, approver, Deadline::Never, |_| None)?;
+    let (own, id) = (turn.id(), session.id().clone());
+    tell_id(request, &id, key, own);
+    let (journal, then) = (
+        Arc::clone(session.loaded.journal()),
+        Then::ForgetPrompt(key.clone()),
+    );
+    let mut reply = reply.take();
+    turn.when_placed(Box::new(move |placed| {
+        let outcome = |turn| {
+            if turn == own {
+                "startedNewTurn"
+            } else {
+                "injected"
+            }
+        };
+        let result = placed.map(|turn| json!({"outcome": outcome(turn)}));
+        reply.send_after(id, Offset(journal.high()), result, then);
+    }));
+    prompts.start(key, turn);
     Ok(())
 }
 

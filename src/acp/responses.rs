@@ -30,7 +30,7 @@ pub(super) fn initialize(host: &Host, source: &AgentSource, is_guest: bool) -> V
     capabilities.insert("loadSession".to_owned(), true.into());
     object(capabilities, "_meta").insert(
         VENDOR.to_owned(),
-        json!({"reattach": true, "epoch": true, "retryKey": true}),
+        json!({"reattach": true, "epoch": true, "retryKey": true, "queue": true}),
     );
     let sessions = object(capabilities, "sessionCapabilities");
     for name in ["list", "resume", "close", "status"] {

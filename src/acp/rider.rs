@@ -41,6 +41,10 @@ pub(crate) struct Rider {
     pub(crate) hands_over: bool,
     /// The host that relays this prompt has a client of version 2.
     pub(crate) wants_receipt: bool,
+    /// The prompt is for the turn that runs.
+    pub(crate) steers: bool,
+    /// The client is to be told the id that its prompt gets.
+    pub(crate) wants_id: bool,
 }
 
 impl Rider {
@@ -84,6 +88,8 @@ impl Rider {
             turn: rider["turn"].clone(),
             hands_over: rider["handOver"] == true,
             wants_receipt: rider["receipt"] == true,
+            steers: rider["steer"] == true,
+            wants_id: rider["accepted"] == true,
         }
     }
 

@@ -5,13 +5,10 @@ use serde_json::{Value, json};
 
 use crate::id::TurnId;
 use crate::journal::Record;
-use crate::session::SUB_SESSION;
-
-/// With its turn, a prompt's `messageId`.
-pub(super) const PROMPT_ID: &str = "rejoin-turn-";
+use crate::session::{PROMPT_ID_PREFIX, SUB_SESSION};
 
 pub(super) fn prompt_id(turn: TurnId) -> String {
-    format!("{PROMPT_ID}{}", turn.get())
+    format!("{PROMPT_ID_PREFIX}{}", turn.get())
 }
 
 /// The update that says why a turn came to no end, from its last record. `None` if it did come to

@@ -22,7 +22,7 @@ use crate::error::Result;
 use crate::id::{Offset, SessionId, TurnId};
 use crate::journal::{Entry, Record, RecordBuf, Taint};
 use crate::jsonrpc;
-use crate::session::{Loaded, Session, kind};
+use crate::session::{Loaded, Session, kind, steering_prompt_of};
 
 pub(super) struct Version1;
 
@@ -177,6 +177,8 @@ impl Projection {
 
     fn write_users(&mut self, out: &mut Vec<u8>, record: &Record<'_>, prompts: &Mutex<Prompts>) {
         let is_in_prompt = match &mut self.prompt {
+            // It has an id of its own.
+            _ if steering_prompt_of(record).is_some() => false,
             Some((turn, blocks)) if self.is_in_prompt && record.turn() == Some(*turn) => {
                 blocks.end = record.offset().next().get();
                 true
@@ -229,11 +231,10 @@ impl Projection {
         }
     }
 
-    /// Whether the record is live, and of a turn that this connection began.
+    /// Whether the record is live, and of a turn or a steering prompt that this connection began.
     fn is_own_turn(&self, prompts: &Mutex<Prompts>, record: &Record<'_>) -> bool {
         record.offset() > self.watermark
-            && record
-                .turn()
+            && (steering_prompt_of(record).or(record.turn()))
                 .is_some_and(|turn| prompts.lock().has_begun(&self.id, turn))
     }
 }

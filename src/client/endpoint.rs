@@ -18,6 +18,7 @@ pub struct Endpoint {
     name: String,
     dial: Arc<dyn Fn() -> io::Result<Streams> + Send + Sync>,
     token: Option<String>,
+    pub(super) answers_forms: bool,
 }
 
 impl Endpoint {
@@ -56,11 +57,20 @@ impl Endpoint {
         self
     }
 
+    /// Says that the client answers forms, so that it gets each as a
+    /// [`ClientEvent::Form`](super::ClientEvent::Form).
+    #[must_use]
+    pub fn with_forms(mut self) -> Self {
+        self.answers_forms = true;
+        self
+    }
+
     fn new(name: String, dial: impl Fn() -> io::Result<Streams> + Send + Sync + 'static) -> Self {
         Self {
             name,
             dial: Arc::new(dial),
             token: None,
+            answers_forms: false,
         }
     }
 

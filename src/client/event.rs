@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::error::Result;
+use crate::id::TurnId;
 use crate::journal::RecordBuf;
 use crate::session::{Answer, CloseReason, ToolCall};
 
@@ -23,9 +24,27 @@ pub enum ClientEvent {
         /// The call in question.
         call: ToolCall,
     },
-    /// The question with this id needs no answer. One that a lost connection withdrew is asked
+    /// A form, for [`Client::fill`](crate::client::Client::fill). It comes only to an endpoint
+    /// [with forms](crate::client::Endpoint::with_forms).
+    #[non_exhaustive]
+    Form {
+        /// Its id.
+        id: u64,
+        /// The params of `elicitation/create`: `message` and `requestedSchema`.
+        request: Value,
+    },
+    /// The question or form with this id needs no answer. One that a lost connection withdrew is asked
     /// again if it is open.
     Withdrawn(u64),
+    /// One of this client's prompts has its id. It comes before the answer, perhaps after the
+    /// prompt's first records, and again if the prompt is sent again.
+    #[non_exhaustive]
+    Accepted {
+        /// What [`Client::prompt`](crate::client::Client::prompt) returned.
+        prompt: u64,
+        /// The id that its records have, and that [withdraws](crate::client::Client::withdraw) it.
+        turn: TurnId,
+    },
     /// The answer to one of this client's prompts. Its text came as records. A lost connection only
     /// delays it. It is `Error::Disconnected` if the prompt could not be sent again: it was
     /// cancelled, the client has closed, or the server knows no retry keys. Its `turn_completed`

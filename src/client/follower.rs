@@ -20,7 +20,7 @@ use crate::error::{Error, Result, RpcError};
 use crate::id::{Epoch, Offset, SessionId};
 use crate::journal::RecordBuf;
 use crate::jsonrpc;
-use crate::session::{Answer, CloseReason, StopReason};
+use crate::session::{Answer, CloseReason, StopReason, ToolCall};
 
 pub(super) const LOAD: &str = "_raxol/session.load";
 
@@ -173,21 +173,26 @@ impl Follower {
             }
             ServerMessage::Closed(reason) => self.on_closed(reason),
             ServerMessage::Question { wire_id, call } => {
-                let number = state.next_number();
-                let question = OpenQuestion {
-                    number,
-                    wire_id,
-                    call: call.clone(),
-                };
-                let opened = state.with_outgoing(|outgoing| outgoing.questions.push(question));
-                let event = ClientEvent::Question { id: number, call };
-                Continue(opened.is_ok().then_some(event))
+                let id = open_question(state, wire_id, Some(call.clone()));
+                Continue(id.map(|id| ClientEvent::Question { id, call }))
+            }
+            ServerMessage::Form { wire_id, request } if self.endpoint.answers_forms => {
+                let id = open_question(state, wire_id, None);
+                Continue(id.map(|id| ClientEvent::Form { id, request }))
+            }
+            ServerMessage::Accepted { request, turn } => {
+                let sent =
+                    state.with_outgoing(|outgoing| match outgoing.requests.get_mut(request) {
+                        Some(Request::Prompt(sent)) => Some(sent.number),
+                        _ => None,
+                    });
+                Continue((sent.ok().flatten()).map(|prompt| ClientEvent::Accepted { prompt, turn }))
             }
             ServerMessage::Withdrawn { wire_id } => {
                 let number = state.with_outgoing(|outgoing| outgoing.withdraw(&wire_id));
                 Continue(number.ok().flatten().map(ClientEvent::Withdrawn))
             }
-            ServerMessage::UnknownRequest { wire_id } => {
+            ServerMessage::UnknownRequest { wire_id } | ServerMessage::Form { wire_id, .. } => {
                 let line = jsonrpc::response(&wire_id, Err(&RpcError::method_not_found()));
                 // It fails only if the server is not reading.
                 drop(state.with_outgoing(|outgoing| outgoing.peer.send_urgent(line)));
@@ -292,6 +297,18 @@ impl Follower {
             reason => Break(Ending::Final(Ok(reason))),
         }
     }
+}
+
+/// Returns the number that the caller is to know it by.
+fn open_question(state: &State, wire_id: String, call: Option<ToolCall>) -> Option<u64> {
+    let number = state.next_number();
+    let question = OpenQuestion {
+        number,
+        wire_id,
+        call,
+    };
+    let opened = state.with_outgoing(|outgoing| outgoing.questions.push(question));
+    opened.ok().map(|()| number)
 }
 
 fn answer(response: Value) -> Result<Answer> {

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 
 use crossbeam_channel::Receiver;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::endpoint::Endpoint;
@@ -19,10 +20,11 @@ use super::outgoing::{Outgoing, Request, SentPrompt};
 use super::retry::Retry;
 use super::state::State;
 use crate::error::{Error, Result};
-use crate::id::{Epoch, Offset, SessionId};
+use crate::id::{Epoch, Offset, SessionId, TurnId};
 use crate::random::random_hex;
 use crate::session::{Decision, Prompt, VENDOR};
 use crate::threads;
+use crate::transcript::Queued;
 use crate::{json, jsonrpc};
 
 /// Their pauses add up to about five seconds.
@@ -47,6 +49,8 @@ pub struct Tail {
     pub settings: Value,
     /// A wrapped agent's `availableCommands`, or null.
     pub commands: Value,
+    /// The prompts that wait, for [`Fold::recall_queue`](crate::transcript::Fold::recall_queue).
+    pub queue: Vec<Queued>,
 }
 
 impl Client {
@@ -97,6 +101,7 @@ impl Client {
                 .map_or(Offset::FIRST, Offset::new),
             settings,
             commands: tail["availableCommands"].clone(),
+            queue: Vec::deserialize(&tail["waiting"]).unwrap_or_default(),
         })
     }
 
@@ -156,7 +161,7 @@ impl Client {
     }
 
     /// Sends a prompt, and returns the number that its [`ClientEvent::Answer`] will have. The
-    /// server decides who its actor is.
+    /// server decides who its actor is. It may be a [steering](Prompt::steering) one.
     ///
     /// It never waits for the server. It fails with [`Error::Limit`] while more than 64 MiB are
     /// unsent, and with [`Error::Disconnected`] until a lost connection is back. Once it is
@@ -177,6 +182,10 @@ impl Client {
             meta[VENDOR] = json!({});
         }
         meta[VENDOR]["retryKey"] = key.into();
+        meta[VENDOR]["accepted"] = true.into();
+        if prompt.steers {
+            meta[VENDOR]["steer"] = true.into();
+        }
         let number = self.state.next_number();
         let bytes = self.state.unanswered_bytes.take_many(json::size(&params))?;
         let sent = Arc::new(SentPrompt {
@@ -212,6 +221,18 @@ impl Client {
         let line = jsonrpc::call(None, "session/cancel", &params);
         self.state
             .with_outgoing(|outgoing| outgoing.peer.send_urgent(line))?
+    }
+
+    /// Withdraws one prompt, whoever sent it, if it still waits. The [`ClientEvent::Response`] with
+    /// the returned number says whether it did, as `withdrawn`.
+    pub fn withdraw(&self, turn: TurnId) -> Result<u64> {
+        self.request("_raxol/session.withdraw", json!({"turnId": turn}))
+    }
+
+    /// Answers a form: `{"action": "accept", "content": {…}}`, or the action `decline`. One that is
+    /// no longer open is ignored.
+    pub fn fill(&self, form: u64, response: &Value) -> Result<()> {
+        (self.state).with_outgoing(|outgoing| outgoing.fill(form, response))?
     }
 
     /// Answers a question. One that is no longer open is ignored.

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::record::read_record;
 use crate::error::{Error, Result, RpcError};
-use crate::id::{Epoch, Offset};
+use crate::id::{Epoch, Offset, TurnId};
 use crate::journal::RecordBuf;
 use crate::jsonrpc::{self, Message};
 use crate::peer::{self, Heard};
@@ -21,6 +21,14 @@ pub(super) enum ServerMessage {
     Question {
         wire_id: String,
         call: ToolCall,
+    },
+    Form {
+        wire_id: String,
+        request: Value,
+    },
+    Accepted {
+        request: u64,
+        turn: TurnId,
     },
     Withdrawn {
         wire_id: String,
@@ -82,6 +90,10 @@ fn decode(message: Message<'_>) -> ServerMessage {
                 ("session/request_permission", Ok(call)) => {
                     ServerMessage::Question { wire_id, call }
                 }
+                ("elicitation/create", _) => ServerMessage::Form {
+                    wire_id,
+                    request: value(params),
+                },
                 _ => ServerMessage::UnknownRequest { wire_id },
             }
         }
@@ -98,6 +110,13 @@ fn decode_notification(method: &str, params: &str) -> Option<ServerMessage> {
         "_raxol/session.closed" => ServerMessage::Closed(
             CloseReason::deserialize(&value(params)["reason"]).unwrap_or(CloseReason::Failed),
         ),
+        "_rejoin/prompt.accepted" => {
+            let params = value(params);
+            ServerMessage::Accepted {
+                request: params["requestId"].as_u64()?,
+                turn: TurnId::deserialize(&params["turnId"]).ok()?,
+            }
+        }
         "$/cancel_request" => ServerMessage::Withdrawn {
             wire_id: jsonrpc::cancelled_id(params)?.to_owned(),
         },

@@ -18,7 +18,11 @@ pub(super) struct Link {
 
 impl Link {
     pub(super) fn open(endpoint: &Endpoint) -> Result<Self> {
-        let (peer, outgoing) = peer::open(endpoint.dial()?, &Offers::questions())?;
+        let offers = match endpoint.answers_forms {
+            true => Offers::questions().with_forms(),
+            false => Offers::questions(),
+        };
+        let (peer, outgoing) = peer::open(endpoint.dial()?, &offers)?;
         let mut link = Self {
             incoming: Incoming { peer, peeked: None },
             outgoing: Outgoing::new(outgoing),

@@ -43,7 +43,8 @@ pub(super) struct OpenQuestion {
     /// What the caller knows it by.
     pub(super) number: u64,
     pub(super) wire_id: String,
-    pub(super) call: ToolCall,
+    /// `None` for a form.
+    pub(super) call: Option<ToolCall>,
 }
 
 impl Outgoing {
@@ -79,8 +80,23 @@ impl Outgoing {
     }
 
     pub(super) fn choose(&mut self, number: u64, decision: &Decision) -> Result<()> {
-        if let Some(question) = self.questions.iter().find(|open| open.number == number) {
-            let result = json!({"outcome": question.call.resolve(decision).outcome()});
+        self.answer(number, |call| {
+            Some(json!({"outcome": call?.resolve(decision).outcome()}))
+        })
+    }
+
+    pub(super) fn fill(&mut self, number: u64, response: &Value) -> Result<()> {
+        self.answer(number, |call| call.is_none().then(|| response.clone()))
+    }
+
+    fn answer(
+        &mut self,
+        number: u64,
+        result: impl FnOnce(Option<&ToolCall>) -> Option<Value>,
+    ) -> Result<()> {
+        if let Some(question) = self.questions.iter().find(|open| open.number == number)
+            && let Some(result) = result(question.call.as_ref())
+        {
             self.peer
                 .send_urgent(jsonrpc::response(&question.wire_id, Ok(&result)))?;
             self.questions.retain(|open| open.number != number);

@@ -159,6 +159,9 @@ impl rejoin_client {
             ClientEvent::Response { .. } => {
                 return Err(Error::invalid("no request was made").into());
             }
+            ClientEvent::Accepted { .. } | ClientEvent::Form { .. } => {
+                return self.next(reader, timeout_ms);
+            }
             ClientEvent::Disconnected => (REJOIN_EVENT_DISCONNECTED, 0),
             ClientEvent::Closed(reason) => {
                 let ending = reason.map_or_else(Failure::from, |reason| closed(reason).1);

@@ -272,7 +272,6 @@ impl Journal {
 
     /// The last offset, and as of it, for each turn that has not ended, one more than its open
     /// questions.
-    #[cfg(feature = "acp-v2")]
     pub(crate) fn turn_depths(&self) -> (u64, std::collections::BTreeMap<TurnId, u32>) {
         self.contents
             .with_state(|state| (state.high, state.open_turns.clone()))

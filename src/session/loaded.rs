@@ -114,6 +114,7 @@ impl Loaded {
             open_turns: Arc::clone(&parts.open_turns),
             unfinished: first_records(&unfinished),
             refused: Default::default(),
+            joined: Default::default(),
             reports: commands.post(Command::Recorded),
             on_closing: notices.on_closing,
             on_closed: Box::new(move || {

@@ -16,6 +16,7 @@ pub struct Prompt {
     actor: Actor,
     retry_key: Option<String>,
     pub(crate) wants_receipt: bool,
+    pub(crate) steers: bool,
     fields: Map<String, Value>,
 }
 
@@ -27,6 +28,7 @@ impl Prompt {
             actor: Actor::local(),
             retry_key: None,
             wants_receipt: false,
+            steers: false,
             fields: Map::new(),
         }
     }
@@ -47,6 +49,7 @@ impl Prompt {
             actor: Actor::local(),
             retry_key: None,
             wants_receipt: false,
+            steers: false,
             fields: Map::new(),
         })
     }
@@ -76,6 +79,15 @@ impl Prompt {
     #[must_use]
     pub fn with_retry_key(mut self, key: impl Into<String>) -> Self {
         self.retry_key = Some(key.into());
+        self
+    }
+
+    /// Makes it a correction for the turn that runs. If the agent [takes](crate::Agent::steer) it,
+    /// it is journaled in that turn, under that turn's approver and deadline, and gets that turn's
+    /// answer. Otherwise it runs next, ahead of the other prompts that wait.
+    #[must_use]
+    pub fn steering(mut self) -> Self {
+        self.steers = true;
         self
     }
 

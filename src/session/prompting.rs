@@ -22,7 +22,8 @@ use super::records::unfinished::Unfinished;
 use super::retry_keys::Keys;
 use super::turn::approver::Approver;
 use super::turn::handle::PromptHandle;
-use super::turn::state::{OnAnswer, Tracking, TurnState};
+use super::turn::state::{OnAnswer, Tracking, TurnEvent, TurnState};
+use super::turn::table::Input;
 use crate::error::{Error, Result};
 use crate::id::{Offset, TurnId};
 use crate::json;
@@ -68,7 +69,7 @@ impl Session {
     ) -> Result<PromptHandle> {
         let prompt = prompt.into();
         let lookup = self.look_up(&prompt)?;
-        let handle = self.submit(prompt, lookup, approver, deadline, || None)?;
+        let handle = self.submit(prompt, lookup, approver, deadline, |_| None)?;
         handle.wait_until_stored();
         Ok(handle)
     }
@@ -98,18 +99,24 @@ impl Session {
             .accepted_at
             .get()
             .map(|offset| fate_of(loaded.journal(), keyed.turn, *offset));
-        let Some(Fate::Ended {
-            result,
-            reason,
-            prompted_in,
-        }) = fate.transpose()?
-        else {
-            return Ok(Lookup(Found::NewKey(retry, keys)));
+        let (result, reason, prompted_in, joined) = match fate.transpose()? {
+            Some(Fate::Ended {
+                result,
+                reason,
+                prompted_in,
+                joined,
+            }) => (result, reason, prompted_in, joined),
+            Some(Fate::Joined(turn)) => match loaded.parts.open_turns.get(turn)? {
+                Some(open) => return Ok(Lookup(Found::Turn(open))),
+                None => (Err(Error::Cancelled), None, Some(keyed.turn), Some(turn)),
+            },
+            Some(Fate::NeverStarted) | None => return Ok(Lookup(Found::NewKey(retry, keys))),
         };
         let turn = TurnState::new(keyed.turn, Approver::deny_all(), loaded.turn_events.clone());
-        turn.tracking
-            .insertion
-            .settle(prompted_in.ok_or(Error::Cancelled));
+        if let Some(joined) = joined {
+            turn.tracking.placement.settle(Ok(joined));
+        }
+        turn.tracking.settle(prompted_in.ok_or(Error::Cancelled));
         turn.end_as(Ending {
             result,
             abandoned: false,
@@ -120,14 +127,14 @@ impl Session {
         Ok(Lookup(Found::Turn(Arc::new(turn))))
     }
 
-    /// `on_answer` is called only if the prompt is accepted. This never waits.
+    /// `on_answer` is called only if the prompt is accepted, with its id. This never waits.
     pub(crate) fn submit(
         &self,
         prompt: Prompt,
         lookup: Lookup<'_>,
         approver: Approver,
         deadline: Deadline,
-        on_answer: impl FnOnce() -> Option<OnAnswer>,
+        on_answer: impl FnOnce(TurnId) -> Option<OnAnswer>,
     ) -> Result<PromptHandle> {
         let loaded = &*self.loaded;
         let (env, parts) = (&loaded.env, &loaded.parts);
@@ -135,7 +142,7 @@ impl Session {
             Found::NoKey => (None, None),
             Found::NewKey(retry, keys) => (Some(retry), Some(keys)),
             Found::Turn(turn) => {
-                turn.add_listener(on_answer, || Offset(parts.log.journal.high()))?;
+                turn.add_listener(|| on_answer(turn.id), || Offset(parts.log.journal.high()))?;
                 return Ok(PromptHandle::new(turn, &parts.open_turns));
             }
         };
@@ -204,13 +211,14 @@ impl Session {
         &self,
         admitted: Admitted,
         keys: Option<&mut Keys>,
-        on_answer: impl FnOnce() -> Option<OnAnswer>,
+        on_answer: impl FnOnce(TurnId) -> Option<OnAnswer>,
     ) -> Result<PromptHandle> {
         let loaded = &*self.loaded;
         let parts = &loaded.parts;
+        let steers = admitted.prompt.steers;
         // Taken out here, so that a refusal drops none of it under the lock.
         let mut unaccepted = Some((admitted, self.lease.clone()));
-        let accepted = parts.open_turns.add(|id, must_wait| {
+        let accepted = parts.open_turns.add(steers, |id, must_wait| {
             let (
                 Admitted {
                     prompt,
@@ -241,6 +249,7 @@ impl Session {
             let queued = (must_wait && resumable.is_none()).then(|| Queued::of(&prompt));
             turn.tracking = Tracking {
                 is_queued: queued.is_some(),
+                steers: steers && must_wait,
                 wants_receipt: prompt.wants_receipt,
                 has_key: retry.is_some(),
                 first_turn: resumable.as_ref().map(|resumable| resumable.first_turn_id),
@@ -262,6 +271,7 @@ impl Session {
                     previous_retry: None,
                     resumable,
                     queued,
+                    steers: turn.tracking.steers,
                 });
                 loaded.recorder.send(Job::Accept {
                     turn: Arc::clone(&turn),
@@ -278,7 +288,7 @@ impl Session {
                 share,
                 lease,
                 refusal,
-                on_answer: on_answer(),
+                on_answer: on_answer(id),
             })));
             Some(turn)
         });
@@ -310,7 +320,7 @@ impl Session {
             let oldest = (unfinished.first()).map_or(TurnId(0), |own| own.resumable.first_turn_id);
             for prompt in std::mem::take(&mut *unfinished) {
                 let to_cancel = cancels.iter().any(|aim| aim.covers(&prompt, oldest));
-                self.accept(self.readmit(prompt, to_cancel)?, Some(&mut keys), || None)?
+                self.accept(self.readmit(prompt, to_cancel)?, Some(&mut keys), |_| None)?
                     .detach();
             }
             Ok(())
@@ -389,12 +399,28 @@ impl Session {
         }
         let open_turns = &self.loaded.parts.open_turns;
         let mut cancelled = Vec::new();
-        // The last first, or a waiting prompt could start in the place of a running one.
-        let turns = open_turns.all().into_iter().rev();
+        // Or a waiting prompt could start in the place of a running one.
+        self.loaded.turn_events.send(TurnEvent::Input(Input::Hold));
+        let turns = open_turns.all().into_iter();
         for turn in turns.filter(|turn| turn.tracking.first_turn.unwrap_or(turn.id) <= last) {
             turn.cancel(CancelReason::Requested);
-            cancelled.push(PromptHandle::new(turn, open_turns).detached());
+            if turn.joined.get().is_none() {
+                cancelled.push(PromptHandle::new(turn, open_turns).detached());
+            }
         }
+        (self.loaded.turn_events).send(TurnEvent::Input(Input::Release));
         cancelled
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.loaded.parts.open_turns.count() == 0
+    }
+
+    /// Cancels one prompt if it still waits, and returns whether it did. The transcript then has it
+    /// as not run. [`Transcript::queue`](crate::transcript::Transcript::queue) gives the ids.
+    pub fn withdraw(&self, turn: TurnId) -> bool {
+        let open = self.loaded.parts.open_turns.all();
+        let is_it = |own: &&Arc<TurnState>| own.id == turn || own.tracking.first_turn == Some(turn);
+        open.iter().find(is_it).is_some_and(|own| own.withdraw())
     }
 }

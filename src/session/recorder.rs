@@ -41,6 +41,8 @@ pub(super) enum Job {
         record: Box<Accepted>,
         accepted_at: Arc<OnceLock<u64>>,
     },
+    /// No running turn has taken this steering prompt.
+    Defer(Arc<TurnState>),
     Begin(Arc<TurnState>, PromptRecords),
     /// A turn that would be resumed has been told to stop.
     Stopping {
@@ -57,7 +59,7 @@ pub(super) enum Job {
 pub(super) struct Finish {
     pub(super) turn: Arc<TurnState>,
     pub(super) ending: Ending,
-    /// False for a prompt that is left waiting for the next host.
+    /// False for a prompt that is left waiting for the next host, or has joined another turn.
     pub(super) has_begun: bool,
     pub(super) on_answer: Option<OnAnswer>,
     pub(super) lease: Lease,
@@ -67,6 +69,8 @@ pub(super) struct Finish {
 
 /// What the event loop is told, in the order of the jobs.
 pub(super) enum Recorded {
+    /// A steering prompt is stored.
+    Steers(TurnId),
     Begun(TurnId, Result<()>),
     Answered(Arc<TurnState>, Outcome),
     CannotFollow(Error),
@@ -84,6 +88,8 @@ pub(super) struct Recorder {
     /// The open turns whose `turn_accepted` could not be written. They get no other record, which
     /// could be taken for the end of a prompt that an earlier host accepted.
     pub(super) refused: HashMap<TurnId, Error>,
+    /// By the turn that took them, the steering prompts that wait for its answer.
+    pub(super) joined: HashMap<TurnId, Vec<Finish>>,
     pub(super) reports: Post<Recorded>,
     pub(super) on_closing: Box<dyn FnOnce() + Send>,
     pub(super) on_closed: Box<dyn FnOnce() + Send>,
@@ -127,13 +133,18 @@ impl Recorder {
                     }
                     written.push(Written::Accepted(turn, stored));
                 }
+                Job::Defer(turn) => {
+                    // It only informs: the prompt runs all the same.
+                    drop(recorder.log.deferred(turn.id));
+                    turn.tracking.placement.settle(Ok(turn.id));
+                }
                 Job::Begin(turn, prompt) => {
                     let begun = match recorder.refused.get(&turn.id) {
                         Some(error) => Err(error.clone()),
                         None => recorder.log.begin_turn(turn.id, &prompt),
                     };
                     if prompt.origin == Origin::Withdrawn {
-                        turn.tracking.insertion.settle(Err(Error::Cancelled));
+                        turn.tracking.settle(Err(Error::Cancelled));
                     }
                     written.push(Written::Begun(turn, begun));
                 }
@@ -197,12 +208,12 @@ impl Recorder {
             ending.result = Err(error);
             return;
         }
-        if !*has_begun {
-            return;
-        }
-        if !ending.is_suspended {
+        if *has_begun && !ending.is_suspended || turn.joined.get().is_some() {
             let first = turn.tracking.first_turn.unwrap_or(turn.id);
             self.unfinished.remove(&first);
+        }
+        if !*has_begun {
+            return;
         }
         let sequel = Sequel {
             leaves_unfinished: !self.unfinished.is_empty(),
@@ -232,13 +243,9 @@ impl Recorder {
 
     /// The order is kept, so that the agent hears of the turns that have ended before it is given
     /// the next.
-    fn report(&self, written: Vec<Written>) {
-        let mut synced = None;
-        let mut sync = || {
-            synced
-                .get_or_insert_with(|| self.log.journal.sync())
-                .clone()
-        };
+    fn report(&mut self, written: Vec<Written>) {
+        let (log, mut synced) = (Arc::clone(&self.log), None);
+        let mut sync = || synced.get_or_insert_with(|| log.journal.sync()).clone();
         for step in written {
             match step {
                 Written::Accepted(turn, stored) => {
@@ -248,6 +255,9 @@ impl Recorder {
                         turn.abort(error);
                     }
                     turn.tracking.stored.set();
+                    if turn.tracking.steers {
+                        self.reports.send(Recorded::Steers(turn.id));
+                    }
                 }
                 Written::Begun(turn, begun) => {
                     // Or after a power cut its work could be taken for work that never ran.
@@ -259,13 +269,38 @@ impl Recorder {
                         }
                     });
                     self.log.announce(ChangeKind::TurnStarted { turn: turn.id });
-                    turn.tracking
-                        .insertion
-                        .settle(begun.clone().map(|()| turn.id));
+                    turn.tracking.settle(begun.clone().map(|()| turn.id));
                     self.reports.send(Recorded::Begun(turn.id, begun));
                 }
                 Written::Stopping => drop(sync()),
-                Written::Finished(finish) => self.answer(*finish, &sync()),
+                Written::Finished(finish) => {
+                    let turn = Arc::clone(&finish.turn);
+                    match turn.joined.get() {
+                        Some(running) => self.note_joined(*finish, running),
+                        None => self.answer(*finish, &sync()),
+                    }
+                    self.answer_joined(turn.joined.get().unwrap_or(&turn));
+                }
+            }
+        }
+    }
+
+    fn note_joined(&mut self, finish: Finish, running: &TurnState) {
+        // The agent's thread writes its records, and may not have yet.
+        let failure = running.writing.lock().storage_failure.clone();
+        let stored = failure.map_or_else(|| self.log.journal.sync(), Err);
+        let tracking = &finish.turn.tracking;
+        (tracking.placement).settle(stored.clone().map(|()| running.id));
+        tracking.insertion.settle(stored.map(|()| finish.turn.id));
+        self.joined.entry(running.id).or_default().push(finish);
+    }
+
+    /// Once a turn has its answer, so have the steering prompts that it took.
+    fn answer_joined(&mut self, turn: &TurnState) {
+        if let Some(ending) = turn.ending.get() {
+            for mut finish in self.joined.remove(&turn.id).unwrap_or_default() {
+                finish.ending = ending.clone();
+                self.answer(finish, &Ok(()));
             }
         }
     }
@@ -284,11 +319,13 @@ impl Recorder {
             ending.result = Err(failure.clone());
         }
         if let Err(error) = &ending.result {
-            turn.tracking.insertion.settle(Err(error.clone()));
+            turn.tracking.settle(Err(error.clone()));
         }
         let (outcome, abandoned) = (ending.outcome(), ending.abandoned);
-        self.env.meters.count(outcome);
-        self.env.meters.turn_time.add_time(turn.accepted.elapsed());
+        if turn.joined.get().is_none() {
+            self.env.meters.count(outcome);
+            self.env.meters.turn_time.add_time(turn.accepted.elapsed());
+        }
         if let Some(account) = &self.account {
             account.note_turn(turn.accepted.elapsed());
             account.note_size(&self.log.session, self.log.journal.summary().bytes);

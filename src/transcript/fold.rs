@@ -11,7 +11,7 @@ use super::item::{Body, Compaction, Ending, Item, Message, Note, Plan, Question}
 use super::speech::{Source, Speeches, Voice};
 use super::text::{ColourFilter, without_colours};
 use super::tool_call::{Status, ToolCall};
-use super::waiting::Waiting;
+use super::waiting::{Queued, Waiting};
 use crate::id::{Offset, TurnId};
 use crate::journal::Record;
 use crate::session::{SUB_SESSION, kind};
@@ -37,7 +37,7 @@ pub struct Fold {
     open: Vec<Open>,
     /// The id, title and status of recent calls that are not open.
     titles: VecDeque<(String, Option<String>, Status)>,
-    /// Who prompted the latest turn.
+    /// Who last prompted or steered a turn.
     actor: Option<(Option<TurnId>, String)>,
     waiting: Waiting,
 }
@@ -103,6 +103,17 @@ impl Fold {
         self.waiting.prompts()
     }
 
+    /// The same, with their ids, in the order in which they will run.
+    pub fn queue(&self) -> impl Iterator<Item = Queued> {
+        self.waiting.queue()
+    }
+
+    /// For a reader that starts late: takes the prompts that wait, from
+    /// [`Transcript::queue`](super::Transcript::queue) or a client's tail.
+    pub fn recall_queue(&mut self, queue: impl IntoIterator<Item = Queued>) {
+        (queue.into_iter()).for_each(|queued| self.waiting.recall(queued));
+    }
+
     /// All that is known of a call, given the `toolCall` of a question about it.
     pub fn describe(&self, call: &Value) -> ToolCall {
         self.described(&Fields::of(&call.to_string()))
@@ -125,12 +136,14 @@ impl Fold {
 
     fn read(&mut self, record: &Record<'_>, sink: Sink<'_>) {
         let payload = || Fields::of(record.payload());
+        self.waiting.note(record);
         match record.kind() {
             kind::SESSION_UPDATE => self.update(record, &payload(), sink),
-            kind::TURN_ACCEPTED => self.waiting.accept(record.turn(), &payload()),
-            kind::TURN_QUEUE_CLEARED => {
-                self.waiting = Waiting::default();
-                tell(record, Body::Note(Note::QueueCleared), sink);
+            kind::TURN_QUEUE_CLEARED => tell(record, Body::Note(Note::QueueCleared), sink),
+            kind::TURN_STEERED => {
+                let into = payload().number("into").and_then(|id| id.try_into().ok());
+                let actor = payload().object("actor").string("id");
+                self.actor = actor.map(|actor| (into.map(TurnId), actor));
             }
             kind::TURN_STARTED => {
                 self.speeches.end(|_, _| true, sink);
@@ -138,7 +151,6 @@ impl Fold {
                     self.abandon(|item| item.turn.is_none(), sink);
                     self.titles.clear();
                 }
-                self.waiting.begin(record.turn());
                 let actor = payload().object("actor").string("id");
                 self.actor = actor.map(|actor| (record.turn(), actor));
             }

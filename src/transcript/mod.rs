@@ -48,3 +48,4 @@ pub(crate) use self::markdown::Markdown;
 pub use self::stored::{Backwards, Forwards, Transcript};
 pub use self::text::{escaped, printable, without_colours};
 pub use self::tool_call::{Status, ToolCall};
+pub use self::waiting::{Place, Queued};

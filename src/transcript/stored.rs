@@ -8,9 +8,11 @@ use super::change::Change;
 use super::fold::{Fold, OPEN_BYTES, is_fresh_start};
 use super::item::{Body, Item};
 use super::speech::MESSAGE_RECORDS;
+use super::waiting::{Queued, Waiting};
 use crate::error::Result;
 use crate::id::Offset;
 use crate::journal::{Cursor, Journal};
+use crate::session::oldest_unfinished;
 
 /// How far an item is followed in either direction, in a turn that is longer than this.
 const REACH: u64 = 2 * MESSAGE_RECORDS;
@@ -86,6 +88,18 @@ impl Transcript {
             false => page.from,
         });
         Ok(page.asked_from.map_or(from, |asked| asked.min(from)))
+    }
+
+    /// The prompts that wait, in the order in which they will run. It reads from the oldest one on.
+    pub fn queue(&self) -> Result<Vec<Queued>> {
+        let mut waiting = Waiting::default();
+        if let Some(oldest) = oldest_unfinished(&self.journal)?.filter(|own| *own < self.end) {
+            let mut cursor = self.journal.cursor(oldest)?;
+            while cursor.offset() < self.end && cursor.has_next() {
+                waiting.note(&cursor.read()?);
+            }
+        }
+        Ok(waiting.queue().collect())
     }
 
     /// All that is known of a call, however early in that turn it was announced.

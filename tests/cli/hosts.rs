@@ -579,3 +579,51 @@ fn a_wrong_secret_and_a_missing_bucket_are_named() {
             .contains("NoSuchBucket")
     );
 }
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn the_queue_is_seen_withdrawn_from_and_steered_past_through_any_host() {
+    let store = new_store();
+    let (mut holder, mut other) = (Node::wrapping(&store), Node::wrapping(&store));
+    let session = holder.client.create();
+    other.client.load(&session);
+    let turn =
+        (holder.client).start_script(&session, json!([["say", "under way"], ["await", "go"]]));
+    other.client.hear("under way");
+    let params = |text: &str, rider: Value| json!({"sessionId": session, "prompt": [{"type": "text", "text": text}], "_meta": {"raxol.io": rider}});
+    let waiting = other
+        .client
+        .send("session/prompt", params("later", json!({"accepted": true})));
+    let accepted = other.ever(|message| message["method"] == "_rejoin/prompt.accepted");
+    assert_eq!(accepted["params"]["requestId"], waiting);
+    let about = json!({"sessionId": session, "turnId": accepted["params"]["turnId"]});
+    eventually(|| {
+        let queue = other.client.call("_raxol/session.queue", about.clone());
+        queue["result"]["waiting"][0]["turnId"] == about["turnId"]
+    });
+    assert_eq!(
+        other.client.call("_raxol/session.withdraw", about)["result"]["withdrawn"],
+        true
+    );
+    let steered = other
+        .client
+        .call("_session/steering", params("use tabs", json!({})));
+    assert_eq!(steered["result"]["outcome"], "injected");
+    let steering = other.client.send(
+        "session/prompt",
+        params("and be brief", json!({"steer": true})),
+    );
+    holder.ever(|message| message["params"]["update"]["content"]["text"] == "and be brief");
+    holder.world.touch("go");
+    holder.client.response(turn);
+    assert_eq!(
+        other.client.response(steering)["result"]["stopReason"],
+        "end_turn"
+    );
+    assert_eq!(
+        other.client.chunks("user_message_chunk").len(),
+        1,
+        "only the holder's prompt"
+    );
+    assert_eq!(outcomes(&store, &session), ["cancelled", "completed"]);
+}

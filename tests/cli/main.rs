@@ -25,6 +25,7 @@ mod scripted;
 mod setup;
 #[cfg(target_os = "linux")]
 mod soak;
+mod steering;
 mod terminal;
 mod tls;
 mod typing;

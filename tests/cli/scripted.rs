@@ -3,7 +3,8 @@
 //!
 //! It has a mode, shown both as `modes` and as an option, and an option `depth` that only the large
 //! model has. Files in its folder change it: `offline` fails a restore, `locked` makes a process
-//! that starts meanwhile want `authenticate`, and `expired` one that no call can log in.
+//! that starts meanwhile want `authenticate`, and `expired` one that no call can log in. With
+//! `unsteerable` it has no `_session/steering`, and `name` holds another name for it.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -117,8 +118,9 @@ impl Scripted {
             "initialize" => {
                 let sessions =
                     json!({"resume": {}, "close": {}, "delete": {}, "fork": {}, "novel": {}});
+                let name = fs::read_to_string(self.home.join("name")).unwrap_or("scripted".into());
                 return Ok(
-                    json!({"protocolVersion": 1, "agentInfo": {"name": "scripted", "version": "1"}, "agentCapabilities": {"sessionCapabilities": sessions}}),
+                    json!({"protocolVersion": 1, "agentInfo": {"name": name, "version": "1"}, "agentCapabilities": {"sessionCapabilities": sessions}}),
                 );
             }
             "authenticate" => self.is_locked.store(false, SeqCst),
@@ -162,6 +164,8 @@ impl Scripted {
                 session[name] = params["value"].clone();
                 return Ok(json!({"configOptions": settings(session)["configOptions"]}));
             }
+            "_session/steering" if self.home.join("unsteerable").exists() => return Err(-32601),
+            "_session/steering" => return Ok(json!({"outcome": "injected"})),
             "session/close" | "session/delete" => drop(sessions.remove(&id)),
             _ => {}
         }

@@ -146,7 +146,9 @@ fn a_question_shows_the_whole_command_and_diff_and_no_control_character_acts() {
     assert_eq!(terminal.colour_of("+ new"), vt100::Color::Idx(2));
     terminal.press("1\r");
     assert!(!terminal.sees("✓ Edit").contains("pending"));
-    assert!(!terminal.raw.contains(&7));
+    let raw = String::from_utf8_lossy(&terminal.raw);
+    let without_our_bell = raw.replacen("rejoin needs you\x1b\\\x07", "", 1);
+    assert!(raw.contains('\x07') && !without_our_bell.contains('\x07'));
 }
 
 #[test]

@@ -596,3 +596,47 @@ fn a_question_knows_its_call_across_a_withdrawn_turn_and_a_damaged_session_is_li
     assert_eq!(list["sessions"][0]["state"], "damaged");
     assert_eq!(list["sessions"][0]["isListed"], true);
 }
+
+#[test]
+fn a_visitor_sees_the_queue_and_with_control_withdraws_and_steers() {
+    let world = World::new();
+    let (mut editor, session) = world.scripted_session();
+    editor.start_script(&session, json!([["say", "under way"], ["await", "go"]]));
+    editor.hear("under way");
+    let waiting = editor.prompt(&session, "then the docs");
+    let site = Site::start(&world, &[]);
+    let visitor = |scope| site.visitor(&share(&world, &session, scope)["token"]);
+    let (mut reader, mut guest) = (visitor("read"), visitor("control"));
+    let about = json!({"sessionId": session, "turnId": 2});
+    let mut queue = || reader.call("_raxol/session.queue", about.clone())["result"].take();
+    eventually(|| queue()["waiting"][0]["text"] == "then the docs");
+    assert_eq!(queue()["running"], json!([1]));
+    assert_eq!(
+        reader.call("_raxol/session.withdraw", about.clone())["error"]["code"],
+        DENIED
+    );
+    // It is an error until the keeper has noticed the gateway.
+    eventually(|| {
+        let response = guest.call("_raxol/session.withdraw", about.clone());
+        assert_ne!(response["result"]["withdrawn"], false);
+        response["result"]["withdrawn"] == true
+    });
+    assert_eq!(
+        editor.response(waiting)["result"]["stopReason"],
+        "cancelled"
+    );
+
+    let prompt = json!([{"type": "text", "text": "use tabs"}]);
+    let rider = json!({"raxol.io": {"steer": true, "accepted": true}});
+    guest.send(
+        "steer",
+        "session/prompt",
+        json!({"sessionId": session, "prompt": prompt, "_meta": rider}),
+    );
+    let accepted = json!({"sessionId": session, "requestId": "steer", "turnId": 3});
+    assert_eq!(guest.next().unwrap()["params"], accepted);
+    editor.until(|message| message["params"]["update"]["content"]["text"] == "use tabs");
+    world.touch("go");
+    assert_eq!(guest.next().unwrap()["result"]["stopReason"], "end_turn");
+    assert_eq!(world.agent_calls("session/prompt").len(), 1);
+}

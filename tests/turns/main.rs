@@ -14,3 +14,4 @@ mod kit;
 mod neighbours;
 mod resuming;
 mod stage;
+mod steering;

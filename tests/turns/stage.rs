@@ -13,6 +13,7 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 pub enum Heard {
     Started(Context),
     Prompt(Prompt, Turn),
+    Steer(Steering),
     Message(TurnId, Message),
     Ended(TurnId, Outcome),
 }
@@ -36,6 +37,10 @@ impl Agent for Puppet {
         if text == "block" {
             let _released = self.block.recv();
         }
+    }
+
+    fn steer(&mut self, steering: Steering) {
+        drop(self.heard.send(Heard::Steer(steering)));
     }
 
     fn message(&mut self, turn: TurnId, message: Message) {

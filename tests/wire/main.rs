@@ -18,6 +18,7 @@ mod managing;
 mod methods;
 mod offers;
 mod permissions;
+mod queue;
 mod replay;
 mod scopes;
 mod support;

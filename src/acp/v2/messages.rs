@@ -9,10 +9,10 @@ use std::collections::BTreeMap;
 use super::updates::{GivenId, Role, Update};
 use crate::acp::fields::{fingerprint, parse};
 use crate::acp::lookback::fold_back;
-use crate::acp::stock::{PROMPT_ID, sub_session};
+use crate::acp::stock::sub_session;
 use crate::id::{Offset, TurnId};
 use crate::journal::{Journal, Record};
-use crate::session::kind;
+use crate::session::{PROMPT_ID_PREFIX, kind};
 
 /// A lane that is forgotten is read from the journal again.
 const MOST_LANES: usize = 16_384;
@@ -53,7 +53,7 @@ impl MessageId {
     #[inline]
     pub(super) fn push_to(self, text: &mut String) {
         let (prefix, number) = match self {
-            Self::Prompt(turn) => (PROMPT_ID, turn.0.into()),
+            Self::Prompt(turn) => (PROMPT_ID_PREFIX, turn.0.into()),
             Self::At(offset) => ("rejoin-", offset.get()),
         };
         text.push_str(prefix);

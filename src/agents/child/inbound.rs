@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::editors::Editors;
 use super::output::Undecorated;
 use super::process::Process;
-use super::requests;
 use super::routes::Delivery;
+use super::{requests, steering};
 use crate::error::{Error, Result, RpcError};
 use crate::jsonrpc::{self, Lines, Message, Reader, Rejection, Shape};
 use crate::limits::Limits;
@@ -152,6 +152,11 @@ impl Inbound<'_> {
         threads::spawn("child-ask", move || {
             let withdrawn = own_withdrawn.channel();
             let result = match &target {
+                Some(target) if method == steering::DRAIN => {
+                    let ask =
+                        || requests::serve(&method, params.clone(), target, &editors, withdrawn);
+                    Ok(steering::drain(&process, &params, || ask().ok()))
+                }
                 Some(target) => requests::serve(&method, params, target, &editors, withdrawn),
                 None => requests::serve_stray(&method, &params, &editors, withdrawn),
             };

@@ -163,6 +163,16 @@ impl Wrapper<dyn AgentFactory> for Launch {
         })
     }
 
+    /// An agent that is not told of forms shows none. One that runs already stays as it is.
+    fn expect_forms(&self) {
+        let mut supervisors = self.launcher.supervisors.lock();
+        if supervisors.is_empty() {
+            let mut hello = hello_for_agent(&Map::new());
+            hello["clientCapabilities"]["elicitation"] = json!({"form": {}});
+            supervisors.push(Supervisor::new(&self.launcher.program, hello));
+        }
+    }
+
     fn launch(&self) -> Option<session::Launch> {
         Some(self.supervisor.clone()?)
     }

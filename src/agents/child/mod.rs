@@ -6,7 +6,7 @@
 //! bound to a session of the agent's in one of those processes.
 //!
 //! The files, each of which uses only those before it: `settings`, `disk`, `output`, `editors`,
-//! `handover`, `route`, `routes`, `process`, `requests`, `inbound`, `supervisor`, `own_sessions`, `binding`, `wrapped`,
+//! `handover`, `route`, `routes`, `process`, `steering`, `requests`, `inbound`, `supervisor`, `own_sessions`, `binding`, `wrapped`,
 //! `launcher`, `factory`.
 //!
 //! Lock order: `Supervisor::starting`, `Supervisor::current`, `Routes`, and then a session's.
@@ -25,6 +25,7 @@ mod requests;
 mod route;
 mod routes;
 mod settings;
+mod steering;
 mod supervisor;
 mod wrapped;
 

@@ -1,6 +1,6 @@
 //! One session of the agent's: where its messages go, and what it is doing.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::TryRecvError;
@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::settings::Settings;
 use crate::error::{Error, Result};
 use crate::id::{Offset, SessionId};
-use crate::session::{Context, Lease, Prompt, Work, failed_tool_call, is_tool_call_open};
+use crate::session::{Context, Lease, Prompt, Steering, Work, failed_tool_call, is_tool_call_open};
 
 const REPLAYED_BYTES: usize = 256 << 20;
 const MOST_TOOL_CALLS: usize = 1024;
@@ -51,6 +51,8 @@ pub(super) struct Running {
     unechoed: String,
     prompt: Prompt,
     has_echoed: bool,
+    /// For an agent that asks for steering prompts itself.
+    pub(super) undrained: VecDeque<Steering>,
 }
 
 /// The tool calls that are running, each with when it was last heard of.
@@ -124,6 +126,7 @@ impl Running {
             unechoed: prompt.text(),
             prompt: prompt.clone(),
             has_echoed: false,
+            undrained: VecDeque::new(),
         }
     }
 

@@ -3,18 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam_channel::select;
+use crossbeam_channel::{Receiver, Sender, select};
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
 use super::binding::{self, Binding, Bound};
 use super::handover::{self, Handover, Sequel};
 use super::route::Route;
+use super::steering;
 use super::supervisor::Supervisor;
 use crate::error::{BoxError, Error, Result, RpcError};
 use crate::id::{Offset, TurnId};
 use crate::jsonrpc;
-use crate::session::{Agent, Answer, Call, Context, Interrupted, Prompt, SUB_SESSION, Turn, Work};
+use crate::session::{
+    Agent, Answer, Call, Context, Interrupted, Prompt, SUB_SESSION, Steering, Turn, Work,
+};
 
 /// How often a session whose agent is stuck looks whether the other sessions' turns have ended.
 const RESTART_POLL: Duration = Duration::from_millis(50);
@@ -37,6 +40,8 @@ struct Link {
     /// Held while the session is bound anew.
     state: Mutex<State>,
     handover: Mutex<Handover>,
+    /// For the turn's thread, which knows when the agent has the prompt. `waiting_prompts` bounds it.
+    steering: (Sender<Steering>, Receiver<Steering>),
 }
 
 #[derive(Default)]
@@ -57,6 +62,7 @@ impl Wrapped {
             first_supervisor,
             state: Mutex::default(),
             handover: Mutex::default(),
+            steering: crossbeam_channel::unbounded(),
         };
         let is_unbound =
             handover::stored(&link.context)?.is_some_and(|own| own.session_id.is_none());
@@ -177,7 +183,7 @@ impl Link {
             let sent = briefed.as_ref().map_or(prompt, |briefed| &briefed.prompt);
             // Another session may have had the process restarted just now.
             if binding.process.routes.begin_turn(&binding.id, work, sent) {
-                let result = Self::exchange(work, sent, prompt.fields().clone(), binding.clone());
+                let result = self.exchange(work, sent, prompt.fields().clone(), binding.clone());
                 let sequel = match &briefed {
                     Some(briefed) => self.handover.lock().settle(context, briefed, &result)?,
                     None => Sequel::Nothing,
@@ -204,6 +210,7 @@ impl Link {
 
     /// Sends the prompt of a turn that has begun in its route, and waits for the answer.
     fn exchange(
+        &self,
         work: &Work,
         prompt: &Prompt,
         mut params: Map<String, Value>,
@@ -225,6 +232,7 @@ impl Link {
             });
             drop(reply.send(result));
         });
+        steering::serve_until(&replied, &self.steering.1, work, (&process, &id));
         select! {
             recv(replied) -> result => {
                 let response = result.unwrap_or(Err(Error::Closed))?;
@@ -276,6 +284,10 @@ impl Agent for Wrapped {
 
     fn resume(&mut self, prompt: Prompt, interrupted: Interrupted, turn: Turn) {
         self.begin(prompt, Some(interrupted), turn);
+    }
+
+    fn steer(&mut self, steering: Steering) {
+        drop(self.0.steering.0.send(steering));
     }
 
     fn call(&mut self, call: Call) {
@@ -344,21 +356,6 @@ fn note_call(binding: &Binding, method: &str, params: &Value, result: &Value) {
     };
     let stored = if method.starts_with("session/set_") {
         target.change_settings(|settings| settings.note_call(method, params, result), None)
-    } else if method == "_session/steering"
-        && let Some(Ok(prompt)) = params["prompt"]
-            .as_array()
-            .cloned()
-            .map(Prompt::from_blocks)
-    {
-        routes.with(&binding.id, |route| {
-            if let Some(turn) = &mut route.turn {
-                turn.expect_echo(&prompt);
-            }
-        });
-        match &target.work {
-            Some(work) => work.add_user_message(&prompt),
-            None => target.context.add_user_message(&prompt),
-        }
     } else {
         Ok(())
     };

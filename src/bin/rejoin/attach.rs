@@ -22,8 +22,16 @@ pub fn new_session(dir: &Path, args: &Serve) -> Result<()> {
     );
     let cwd = std::env::current_dir()?;
     let reached = onward::launch(dir, args, &cwd)?;
-    let client = Client::create(reached.endpoint.clone(), cwd)?;
+    let client = Client::create(with_offers(reached.endpoint.clone()), cwd)?;
     converse((client, None), Link::Keeper)
+}
+
+/// Only the full terminal answers forms.
+fn with_offers(endpoint: Endpoint) -> Endpoint {
+    match terminal::is_usable() {
+        true => endpoint.with_forms(),
+        false => endpoint,
+    }
 }
 
 fn opens_at_tail(args: &Attach) -> bool {
@@ -35,6 +43,7 @@ fn attach(
     id: &SessionId,
     args: &Attach,
 ) -> rejoin::Result<(Client, Option<Tail>)> {
+    let endpoint = with_offers(endpoint);
     if let Some(cwd) = &args.cwd {
         Client::move_to(&endpoint, id, cwd)?;
     }

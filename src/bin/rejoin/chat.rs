@@ -20,10 +20,12 @@ use crate::transcript::{Transcript, one_line};
 /// answer, or if a killed host left it.
 const QUESTION_PATIENCE: Duration = Duration::from_secs(1);
 
+pub const RUNS_NEXT: &str = "The agent did not take that message into its turn, so it runs next.";
+
 /// Piped input has met a question, which it cannot answer. The exit status is 3.
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "a question is open, and no further input was sent; `rejoin attach {0}` in a terminal answers it, or an editor or the page if it is a form"
+    "a question is open, and no further input was sent; `rejoin attach {0}` in a terminal answers it"
 )]
 pub struct AtQuestion(SessionId);
 
@@ -365,10 +367,26 @@ impl Chat<'_> {
         // Most records between turns show nothing, and must not wipe a line that is being typed.
         let mut shown = Vec::new();
         self.transcript.write(&mut shown, record)?;
+        if self.is_live && self.is_typed {
+            self.tell_of_queue(record)?;
+        }
         if !shown.is_empty() {
             self.clear_marker()?;
         }
         Ok(self.out.write_all(&shown)?)
+    }
+
+    fn tell_of_queue(&mut self, record: &Record<'_>) -> Result<()> {
+        match record.kind() {
+            kind::TURN_ACCEPTED if !self.running.is_empty() => {
+                let queued = (self.transcript.queue()).find(|own| Some(own.turn) == record.turn());
+                queued.map_or(Ok(()), |own| {
+                    self.remark(&format!("queued: {}", one_line(&own.text)))
+                })
+            }
+            kind::TURN_DEFERRED => self.remark(RUNS_NEXT),
+            _ => Ok(()),
+        }
     }
 
     /// Shows the first open question in full, since what it is about decides the answer.

@@ -115,6 +115,10 @@ impl Transcript {
         written
     }
 
+    pub fn queue(&self) -> impl Iterator<Item = rejoin::transcript::Queued> {
+        self.fold.queue()
+    }
+
     /// Ends the transcript with what is still open, and the prompts that have not begun.
     pub fn finish(&mut self, out: &mut impl Write) -> io::Result<()> {
         let mut written = Ok(());

@@ -19,7 +19,6 @@ use crate::error::{Error, Result};
 use crate::id::{Offset, Owner, SessionId, TurnId};
 use crate::journal::{Journal, RecordBuf};
 use crate::session::account::Account;
-use crate::session::prompt::Prompt;
 use crate::session::records::copy::ForkPoint;
 use crate::session::records::created::Created;
 use crate::session::records::log::Log;
@@ -153,10 +152,6 @@ impl Context {
     /// `None` if the session is on its way out.
     pub(crate) fn keep_loaded(&self) -> Option<Lease> {
         self.parts.usage.lease()
-    }
-
-    pub(crate) fn add_user_message(&self, message: &Prompt) -> Result<()> {
-        self.write(|log| log.user_message(None, message).map(drop))
     }
 
     /// Asks the clients about a call that belongs to no turn. After a prompt that brought an

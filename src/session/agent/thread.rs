@@ -22,6 +22,7 @@ use crate::session::prompt::{Outcome, Prompt};
 use crate::session::role::{Role, SessionKey};
 use crate::session::turn::key::{Start, Turn, fail_dropped};
 use crate::session::turn::state::{Message, TurnState};
+use crate::session::turn::steering::Steering;
 use crate::session::usage::Lease;
 use crate::threads::{self, Permit, Quota, contain};
 
@@ -43,6 +44,7 @@ pub(in crate::session) enum Mail {
         turn: Arc<TurnState>,
         waiting: Waiting,
     },
+    Steer(Steering),
     Message {
         turn: TurnId,
         message: Message,
@@ -354,6 +356,7 @@ impl Shared {
                 agent.call(call);
                 drop(lease);
             }
+            Mail::Steer(steering) => agent.steer(steering),
             Mail::Started(started) => drop(started.send(Ok(()))),
             Mail::DroppedInPanic(turn) => fail_dropped(&turn),
             Mail::Discard(_) | Mail::Stop => {}

@@ -15,6 +15,7 @@ use crate::session::interrupted::Interrupted;
 use crate::session::prompt::{Outcome, Prompt};
 use crate::session::turn::key::Turn;
 use crate::session::turn::state::Message;
+use crate::session::turn::steering::Steering;
 
 pub(crate) const DEFAULT_CANCEL_GRACE: Duration = Duration::from_secs(2);
 
@@ -56,6 +57,14 @@ pub trait Agent: 'static {
         } else {
             self.prompt(prompt, turn);
         }
+    }
+
+    /// The user has sent a message into a turn that runs. [Take](Steering::take) it now, or
+    /// [send](crate::RunningTurn::send) it to the work, to be taken before the model's next step.
+    ///
+    /// By default it is dropped, and then runs as the next turn.
+    fn steer(&mut self, steering: Steering) {
+        drop(steering);
     }
 
     /// How many turns may be open at once. Further prompts wait in order. It is asked once, at the
@@ -116,6 +125,10 @@ impl<A: Agent + ?Sized> Agent for Box<A> {
 
     fn resume(&mut self, prompt: Prompt, interrupted: Interrupted, turn: Turn) {
         (**self).resume(prompt, interrupted, turn);
+    }
+
+    fn steer(&mut self, steering: Steering) {
+        (**self).steer(steering);
     }
 
     fn concurrency(&self) -> usize {

@@ -59,6 +59,9 @@ pub(crate) trait Wrapper<F: ?Sized>: Send + Sync {
     /// waits.
     fn for_editor(&self, hello: &Map<String, Value>, editor: Weak<dyn Editor>) -> Arc<F>;
 
+    /// A client of the owner's that is no editor answers forms. It never waits.
+    fn expect_forms(&self);
+
     /// `None` unless this came from `for_editor`.
     fn launch(&self) -> Option<Launch>;
 

@@ -31,6 +31,8 @@ pub(crate) struct Accepted {
     pub(crate) resumable: Option<Resumable>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) queued: Option<Queued>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) steers: bool,
 }
 
 /// A prompt that waits in a host that does not resume turns. If that host dies, the next one enters

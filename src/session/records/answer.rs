@@ -38,37 +38,61 @@ pub(crate) enum Fate {
     /// None of its work has run, and nobody cancelled it: it was waiting when its host stopped, or
     /// was turned away.
     NeverStarted,
+    /// It has steered this turn, or one that this resumes, and the journal has no end for that.
+    Joined(TurnId),
     Ended {
         result: Result<Answer>,
         reason: Option<CancelReason>,
         /// The turn whose records hold its prompt, unless that was withdrawn.
         prompted_in: Option<TurnId>,
+        /// The turn that took it, if it steered one.
+        joined: Option<TurnId>,
     },
 }
 
-/// It reads on from the turn's `turn_accepted`.
-pub(crate) fn fate_of(journal: &Journal, turn: TurnId, accepted_at: u64) -> Result<Fate> {
+/// It reads on from the turn's `turn_accepted`. A steering prompt that was taken has the fate of the
+/// turn that took it.
+pub(crate) fn fate_of(journal: &Journal, mut turn: TurnId, accepted_at: u64) -> Result<Fate> {
     journal.sync()?;
     let (mut cursor, mut has_started) = (journal.cursor(accepted_at)?, false);
-    let mut prompted_in = None;
+    // `joined` is the id that the turn which took it was first accepted under.
+    let (mut prompted_in, mut joined) = (None, None);
     while cursor.has_next() {
         let record = cursor.read()?;
+        let payload = || serde_json::from_str::<Value>(record.payload()).unwrap_or_default();
+        let id_in = |member: &Value| TurnId::deserialize(member).ok();
+        if joined.is_some()
+            && record.kind() == kind::TURN_ACCEPTED
+            && id_in(&payload()["resumable"]["firstTurnId"]) == joined
+        {
+            turn = record.turn().unwrap_or(turn);
+        }
         if record.turn() == Some(turn) {
-            if record.kind() == kind::TURN_STARTED {
-                let start: Value = serde_json::from_str(record.payload()).unwrap_or_default();
+            if record.kind() == kind::TURN_STEERED {
+                prompted_in = Some(turn);
+                turn = id_in(&payload()["into"]).unwrap_or(turn);
+                joined = id_in(&payload()["firstTurnId"]).or(Some(turn));
+            }
+            if record.kind() == kind::TURN_STARTED && joined.is_none() {
+                let start = payload();
                 has_started = true;
                 prompted_in = (start["withdrawn"] != true)
                     .then(|| TurnId::deserialize(&start["promptedIn"]).unwrap_or(turn));
             }
             if record.kind() == kind::TURN_COMPLETED {
-                let ending: Value = serde_json::from_str(record.payload()).unwrap_or_default();
-                if ending["notRun"].is_string() && ending["outcome"] != "cancelled" {
+                let ending = payload();
+                if joined.is_some() && ending["willResume"] == true {
+                    continue;
+                }
+                let was_not_run = ending["notRun"].is_string() && ending["outcome"] != "cancelled";
+                if was_not_run && joined.is_none() {
                     return Ok(Fate::NeverStarted);
                 }
                 return Ok(Fate::Ended {
                     result: read(journal, &ending)?,
                     reason: CancelReason::deserialize(&ending["reason"]).ok(),
                     prompted_in,
+                    joined: joined.map(|_| turn),
                 });
             }
         }
@@ -78,9 +102,10 @@ pub(crate) fn fate_of(journal: &Journal, turn: TurnId, accepted_at: u64) -> Resu
             result: Err(Error::TurnFailed("its end could not be stored".into())),
             reason: None,
             prompted_in,
+            joined: None,
         });
     }
-    Ok(Fate::NeverStarted)
+    Ok(joined.map_or(Fate::NeverStarted, |_| Fate::Joined(turn)))
 }
 
 fn read(journal: &Journal, ending: &Value) -> Result<Result<Answer>> {

@@ -13,6 +13,7 @@ use crate::session::tool_call::Approval;
 const ERROR_CHARS: usize = 4096;
 
 /// What a turn's caller gets, and its last record says.
+#[derive(Clone)]
 pub(crate) struct Ending {
     pub(crate) result: Result<Answer>,
     pub(crate) abandoned: bool,

@@ -27,6 +27,11 @@ pub const SESSION_UPDATE: &str = "session_update";
 /// A prompt that has a retry key or is to be resumed, before its turn begins: `turnId`, and what
 /// the host needs for that.
 pub const TURN_ACCEPTED: &str = "turn_accepted";
+/// The running turn `into` has taken the steering prompt `turnId`, by `actor`. Its blocks follow in
+/// that turn, and it gets no turn of its own.
+pub const TURN_STEERED: &str = "turn_steered";
+/// No running turn has taken the steering prompt `turnId`, so it runs next.
+pub const TURN_DEFERRED: &str = "turn_deferred";
 /// A turn that would be resumed is being cancelled, or with `suspended` left to the next host.
 pub const TURN_STOPPING: &str = "turn_stopping";
 /// No prompt that was accepted before this record is ever resumed.

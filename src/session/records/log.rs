@@ -451,18 +451,6 @@ impl Log {
         }
     }
 
-    /// A message of the user's that begins no turn. Returns the offset of its last block.
-    pub(crate) fn user_message(&self, turn: Option<TurnId>, message: &Prompt) -> Result<Offset> {
-        let mut last = Offset(self.journal.high());
-        for chunk in self.prepare(message)?.chunks {
-            last = self.write(&Entry {
-                turn,
-                ..Entry::new(kind::SESSION_UPDATE, Taint::User, &chunk)
-            })?;
-        }
-        Ok(last)
-    }
-
     /// If storage refuses, the result becomes that error, and the record that says so is owed.
     pub(crate) fn end_turn(&self, turn: TurnId, ending: &mut Ending, sequel: Sequel) {
         let text = ending

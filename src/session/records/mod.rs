@@ -16,5 +16,6 @@ pub(super) mod orphans;
 pub(crate) mod outlook;
 pub(super) mod scratch;
 pub(super) mod setup;
+pub(super) mod steered;
 pub(super) mod tool_calls;
 pub(super) mod unfinished;

@@ -104,14 +104,18 @@ pub(crate) fn find_within(journal: &Journal, most_bytes: usize) -> Result<Vec<Un
     scan(journal, false, most_bytes)
 }
 
+/// An offset before which no prompt that is still unfinished was accepted. `None` if there is none.
+pub(crate) fn oldest_unfinished(journal: &Journal) -> Result<Option<u64>> {
+    Ok(latest_accepted(journal)?.and_then(|(offset, latest)| {
+        let resumable = latest.resumable.map(|own| own.oldest_unfinished);
+        let oldest = resumable.or(latest.queued.map(|own| own.oldest_unfinished))?;
+        Some(oldest.unwrap_or(offset).clamp(1, offset))
+    }))
+}
+
 fn scan(journal: &Journal, follows_progress: bool, most_bytes: usize) -> Result<Vec<Unfinished>> {
-    let oldest = match latest_accepted(journal)? {
-        Some((offset, latest)) => match (latest.resumable, latest.queued) {
-            (Some(own), _) => own.oldest_unfinished.unwrap_or(offset).clamp(1, offset),
-            (_, Some(own)) => own.oldest_unfinished.unwrap_or(offset).clamp(1, offset),
-            (None, None) => return Ok(Vec::new()),
-        },
-        None => return Ok(Vec::new()),
+    let Some(oldest) = oldest_unfinished(journal)? else {
+        return Ok(Vec::new());
     };
     let (mut cursor, mut scan) = (journal.cursor(oldest)?, Scan::default());
     while cursor.has_next() {
@@ -169,7 +173,7 @@ impl Scan {
                 prompt.note_suspension(payload()["after"].as_u64().unwrap_or(u64::MAX));
             }
             kind::TURN_STOPPING => prompt.was_cancelled = true,
-            kind::TURN_COMPLETED => {
+            kind::TURN_COMPLETED | kind::TURN_STEERED => {
                 self.firsts.remove(&turn);
                 let ending = payload();
                 if ending["willResume"] == true {

@@ -15,6 +15,10 @@ const GRACE: Duration = Duration::from_secs(2);
 #[derive(Debug, Clone)]
 enum Step {
     Prompt { deadline: Option<u8> },
+    Steer,
+    Defer(u8),
+    Hold,
+    Release,
     Reply(u8),
     StartWork(u8),
     Message(u8),
@@ -30,6 +34,10 @@ enum Step {
 fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         4 => proptest::option::of(0..6u8).prop_map(|deadline| Step::Prompt { deadline }),
+        2 => Just(Step::Steer),
+        1 => any::<u8>().prop_map(Step::Defer),
+        1 => Just(Step::Hold),
+        3 => Just(Step::Release),
         2 => any::<u8>().prop_map(Step::Reply),
         5 => any::<u8>().prop_map(Step::StartWork),
         2 => any::<u8>().prop_map(Step::Message),
@@ -45,6 +53,8 @@ fn step() -> impl Strategy<Value = Step> {
 
 #[derive(Default)]
 struct History {
+    steers: bool,
+    is_deferred: bool,
     begun: bool,
     delivered: bool,
     spawned: bool,
@@ -61,6 +71,7 @@ struct Model {
     turns: BTreeMap<TurnId, History>,
     open: BTreeSet<TurnId>,
     concurrency: usize,
+    holds: usize,
     last_delivered: Option<TurnId>,
 }
 
@@ -80,6 +91,27 @@ impl Model {
                     deadline: deadline
                         .map(|seconds| self.now + Duration::from_secs(seconds.into())),
                 }
+            }
+            Step::Steer => {
+                let turn = TurnId(self.turns.len() as u32 + 1);
+                self.turns.entry(turn).or_default().steers = true;
+                Input::Steer {
+                    turn,
+                    deadline: None,
+                }
+            }
+            Step::Defer(n) => {
+                let turn = self.pick(n);
+                (self.turns.entry(turn)).and_modify(|history| history.is_deferred = true);
+                Input::Defer { turn }
+            }
+            Step::Hold => {
+                self.holds += 1;
+                Input::Hold
+            }
+            Step::Release => {
+                self.holds = self.holds.saturating_sub(1);
+                Input::Release
             }
             Step::Reply(n) => Input::Reply {
                 turn: self.pick(n),
@@ -163,6 +195,9 @@ impl Model {
             | Effect::Spawn(id)
             | Effect::Fence(id)
             | Effect::Finish { turn: id, .. }) = effect;
+            let is_due = |own: &History| own.is_deferred || self.open.is_empty();
+            let steering_is_due =
+                (self.turns.values()).any(|own| own.steers && !own.begun && is_due(own));
             let turn = self.turns.get_mut(&id).unwrap();
             assert!(!turn.finished, "{effect:?} follows the answer");
             assert_eq!(
@@ -177,10 +212,18 @@ impl Model {
                 }
                 Effect::Begin(_) => {
                     turn.begun = true;
-                    assert!(
-                        !turn.cancelled_first && self.last_delivered.replace(id) < Some(id),
-                        "prompts start in order"
-                    );
+                    assert!(!turn.cancelled_first && self.holds == 0);
+                    if turn.steers {
+                        assert!(
+                            turn.is_deferred || self.open.is_empty(),
+                            "it began beside a turn that may take it"
+                        );
+                    } else {
+                        assert!(
+                            !steering_is_due && self.last_delivered.replace(id) < Some(id),
+                            "prompts start in order, after those that steer"
+                        );
+                    }
                     assert!(self.open.insert(id) && self.open.len() <= self.concurrency);
                     turn.delivered = true;
                 }
@@ -231,7 +274,7 @@ proptest! {
     #[test]
     fn every_prompt_is_answered_once_and_the_table_ends_empty(steps in proptest::collection::vec(step(), 1..60)) {
         let (turns, open) = Default::default();
-        let mut model = Model { table: Table::new(GRACE), now: Instant::now(), turns, open, concurrency: 1, last_delivered: None };
+        let mut model = Model { table: Table::new(GRACE), now: Instant::now(), turns, open, concurrency: 1, holds: 0, last_delivered: None };
         steps.iter().for_each(|step| model.take(step));
         model.table.handle(Input::AbortAll { cause: Error::Cancelled }, model.now);
         model.check_effects();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
-use super::insertion::Insertion;
+use super::insertion::{Insertion, OnInsertion};
 use super::open::OpenTurns;
 use super::state::TurnState;
 use crate::error::{Error, Result};
@@ -25,7 +25,7 @@ pub enum Cancellation {
     /// The turn is answered, but its work or [`Agent::prompt`](crate::Agent::prompt) did not return
     /// within the grace period, and that thread is still running.
     Abandoned,
-    /// The turn was over already.
+    /// The turn was over already, or another has taken its steering prompt.
     NotFound,
 }
 
@@ -77,6 +77,21 @@ impl PromptHandle {
         self.turn.ending.get().map(|ending| ending.result.clone())
     }
 
+    /// Waits until it is known which turn will answer the prompt. That is the running one if it has
+    /// taken this [steering prompt](crate::Prompt::steering), and otherwise [its own](Self::id).
+    pub fn wait_until_placed(&self) -> Result<TurnId> {
+        let (tell, placed) = crossbeam_channel::bounded(1);
+        self.when_placed(Box::new(move |turn| drop(tell.send(turn))));
+        if placed.is_empty() && self.open_turns.is_own_thread() {
+            return Err(Error::WouldDeadlock);
+        }
+        placed.recv().unwrap_or(Err(Error::Closed))
+    }
+
+    pub(crate) fn when_placed(&self, listener: OnInsertion) {
+        self.turn.tracking.placement.tell(listener);
+    }
+
     /// Disconnects when the answer is there, for a `select!` of your own.
     pub fn answered(&self) -> &Receiver<()> {
         self.turn.answered.channel()
@@ -115,6 +130,9 @@ impl PromptHandle {
     /// Cancels the turn and waits for its answer, which takes at most the grace period.
     pub fn cancel_and_wait(&self) -> Result<Cancellation> {
         let was_open = self.turn.cancel(CancelReason::Requested);
+        if self.turn.joined.get().is_some() {
+            return Ok(Cancellation::NotFound);
+        }
         if was_open && self.open_turns.key.role() == Some(Role::Turn(self.id())) {
             return Err(Error::WouldDeadlock);
         }

@@ -8,6 +8,7 @@ pub(super) mod insertion;
 pub(super) mod key;
 pub(super) mod open;
 pub(super) mod state;
+pub(super) mod steering;
 pub(super) mod table;
 pub(super) mod threads;
 pub(super) mod work;

@@ -46,6 +46,7 @@ impl OpenTurns {
     /// and before anyone can cancel them. It is told whether the turn will have to wait.
     pub(crate) fn add(
         &self,
+        steers: bool,
         accept: impl FnOnce(TurnId, bool) -> Option<Arc<TurnState>>,
     ) -> Result<Arc<TurnState>> {
         let mut state = self.state.lock();
@@ -57,7 +58,9 @@ impl OpenTurns {
             value: u32::MAX as usize,
         };
         state.last_id = state.last_id.checked_add(1).ok_or(too_many)?;
-        let must_wait = state.turns.len() >= self.concurrency.load(SeqCst);
+        // Only the latest `turn_accepted` leads a reader to a steering prompt that still waits.
+        let must_wait = state.turns.len() >= self.concurrency.load(SeqCst)
+            || (state.turns.values()).any(|open| steers || open.tracking.steers);
         let turn = accept(TurnId(state.last_id), must_wait).ok_or(Error::Closed)?;
         state.turns.insert(turn.id, Arc::clone(&turn));
         Ok(turn)

@@ -49,6 +49,8 @@ pub(crate) enum TurnEvent {
         message: Message,
         unread: Receiver<()>,
     },
+    /// The agent has let go of a steering prompt.
+    NotTaken(TurnId),
     /// The agent's key was dropped by a panic, which may be the agent's death.
     DroppedInPanic(TurnId),
 }
@@ -72,6 +74,8 @@ pub(crate) struct TurnState {
     /// What a wrapped agent answered after a cancel. A client is told its usage.
     pub(crate) late_answer: OnceLock<Answer>,
     pub(crate) tracking: Tracking,
+    /// The running turn that has taken this steering prompt. It is set under `control`.
+    pub(crate) joined: OnceLock<Arc<TurnState>>,
     /// The callers' handles that have not been dropped. One that is detached stays counted.
     pub(super) handles: AtomicUsize,
     /// Of those who have sent the prompt again. `ending` is set before they are taken.
@@ -103,9 +107,19 @@ pub(crate) struct Tracking {
     /// Its caller is told of its insertion, so that has to be on disk.
     pub(crate) wants_receipt: bool,
     pub(crate) insertion: Arc<Insertion>,
+    /// It is offered to a turn that was open when it came.
+    pub(crate) steers: bool,
+    /// Settled with the turn that will answer it.
+    pub(crate) placement: Insertion,
 }
 
 impl Tracking {
+    /// For a prompt that joins no other turn.
+    pub(crate) fn settle(&self, prompted_in: Result<TurnId>) {
+        self.placement.settle(prompted_in.clone());
+        self.insertion.settle(prompted_in);
+    }
+
     pub(crate) fn has_record(&self) -> bool {
         self.has_key || self.is_queued || self.first_turn.is_some()
     }
@@ -117,6 +131,10 @@ pub(crate) struct Control {
     pub(crate) is_decided: bool,
     /// The agent has been shown the prompt.
     pub(crate) is_delivered: bool,
+    /// It can no longer be withdrawn, nor join another turn.
+    pub(crate) has_left_queue: bool,
+    /// It has been passed to a wrapped agent, which has yet to say whether it takes it.
+    pub(crate) is_in_transit: bool,
     pub(crate) hooks: Hooks,
     pub(crate) group: Option<Arc<ProcessGroup>>,
 }
@@ -156,6 +174,7 @@ impl TurnState {
             fenced: Latch::default(),
             late_answer: OnceLock::new(),
             tracking: Tracking::default(),
+            joined: OnceLock::new(),
             handles: AtomicUsize::new(0),
             listeners: Mutex::default(),
             ending: OnceLock::new(),
@@ -189,6 +208,35 @@ impl TurnState {
         let mut control = self.control.lock();
         control.is_delivered = !self.is_fenced();
         control.is_delivered
+    }
+
+    /// Returns false if it has joined another turn.
+    pub(crate) fn leave_queue(&self) -> bool {
+        self.control.lock().has_left_queue = true;
+        self.joined.get().is_none()
+    }
+
+    /// Cancels it if it still waits, and returns whether it did.
+    pub(crate) fn withdraw(&self) -> bool {
+        let control = self.control.lock();
+        let waits = !(control.has_left_queue || control.is_in_transit || self.is_fenced());
+        if waits {
+            self.note_cancel(CancelReason::Requested);
+            self.abort_under(&control, Error::Cancelled);
+        }
+        waits
+    }
+
+    /// Takes it out of the queue for `running`, unless it no longer waits.
+    pub(super) fn join(&self, running: &Arc<Self>) -> bool {
+        let mut control = self.control.lock();
+        let waits = !(control.has_left_queue || self.is_fenced());
+        if waits {
+            self.joined.get_or_init(|| Arc::clone(running));
+            control.is_decided = true;
+            self.abort_under(&control, Error::Cancelled);
+        }
+        waits
     }
 
     /// Makes the calling thread one of this turn's.
@@ -306,15 +354,19 @@ impl TurnState {
     /// Fences the turn on the calling thread, and returns false if it was over already.
     pub(crate) fn abort(&self, cause: Error) -> bool {
         let control = self.control.lock();
+        self.abort_under(&control, cause);
+        !control.is_decided
+    }
+
+    fn abort_under(&self, control: &Control, cause: Error) {
         // The table hears first, so that nothing which the fence sets off can reach it earlier.
         if !self.is_fenced() {
             self.tell(Input::Abort {
                 turn: self.id,
                 cause,
             });
-            self.fence(&control);
+            self.fence(control);
         }
-        !control.is_decided
     }
 
     pub(crate) fn fence(&self, control: &Control) {

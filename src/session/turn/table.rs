@@ -18,6 +18,18 @@ pub(crate) enum Input {
         turn: TurnId,
         deadline: Option<Instant>,
     },
+    /// A prompt that goes ahead of the others, and does not begin beside a turn that may take it.
+    Steer {
+        turn: TurnId,
+        deadline: Option<Instant>,
+    },
+    /// No running turn will take it.
+    Defer {
+        turn: TurnId,
+    },
+    /// No prompt begins until as many `Release`s have come.
+    Hold,
+    Release,
     /// Ends the turn early with this error: a cancel, a dropped handle, a failure to store it.
     Abort {
         turn: TurnId,
@@ -97,6 +109,9 @@ pub(crate) struct Table {
     rows: BTreeMap<TurnId, Row>,
     /// Ids rise, so this is the order of arrival.
     waiting: BTreeSet<TurnId>,
+    /// Those of them that steer, and whether a running turn may yet take each.
+    ahead: BTreeMap<TurnId, bool>,
+    holds: usize,
     timers: BTreeSet<(Instant, TurnId)>,
     concurrency: usize,
     pub(crate) grace: Duration,
@@ -108,6 +123,8 @@ impl Table {
         Self {
             rows: BTreeMap::new(),
             waiting: BTreeSet::new(),
+            ahead: BTreeMap::new(),
+            holds: 0,
             timers: BTreeSet::new(),
             concurrency: 1,
             grace,
@@ -118,7 +135,10 @@ impl Table {
     pub(crate) fn handle(&mut self, input: Input, now: Instant) {
         self.tick(now);
         match input {
-            Input::Prompt { turn, deadline } => {
+            Input::Prompt { turn, deadline } | Input::Steer { turn, deadline } => {
+                if matches!(input, Input::Steer { .. }) {
+                    self.ahead.insert(turn, true);
+                }
                 self.rows.insert(
                     turn,
                     Row {
@@ -130,6 +150,9 @@ impl Table {
                 self.waiting.insert(turn);
                 self.set_timer(turn, deadline);
             }
+            Input::Defer { turn } => drop(self.ahead.entry(turn).and_modify(|own| *own = false)),
+            Input::Hold => self.holds += 1,
+            Input::Release => self.holds = self.holds.saturating_sub(1),
             Input::Abort { turn, cause } => self.stop(turn, Err(cause), now),
             Input::Reply { turn, result } => match self.stage(turn) {
                 Some(Stage::WithAgent) => self.finish(turn, result, false, false),
@@ -202,14 +225,29 @@ impl Table {
                 }
             }
         }
-        while self.rows.len() - self.waiting.len() < self.concurrency
-            && let Some(turn) = self.waiting.pop_first()
-        {
+        while let Some(turn) = self.next_to_begin() {
+            self.waiting.remove(&turn);
+            self.ahead.remove(&turn);
             if let Some(row) = self.rows.get_mut(&turn) {
                 row.stage = Stage::WithAgent;
             }
             self.effects.push_back(Effect::Begin(turn));
         }
+    }
+
+    fn next_to_begin(&self) -> Option<TurnId> {
+        let running = self.rows.len() - self.waiting.len();
+        if self.holds > 0 || running >= self.concurrency {
+            return None;
+        }
+        let mut ahead = self.ahead.iter();
+        let steering = ahead.find(|(_, may_be_taken)| running == 0 || !**may_be_taken);
+        let in_order = || (self.waiting.iter()).find(|turn| !self.ahead.contains_key(turn));
+        steering.map(|(turn, _)| turn).or_else(in_order).copied()
+    }
+
+    pub(crate) fn latest_running(&self) -> Option<TurnId> {
+        (self.rows.keys().copied()).rfind(|turn| !self.waiting.contains(turn))
     }
 
     pub(crate) fn poll(&mut self) -> Option<Effect> {
@@ -228,7 +266,10 @@ impl Table {
 
     #[cfg(test)]
     pub(crate) fn is_empty(&self) -> bool {
-        self.rows.is_empty() && self.waiting.is_empty() && self.timers.is_empty()
+        self.rows.is_empty()
+            && self.waiting.is_empty()
+            && self.ahead.is_empty()
+            && self.timers.is_empty()
     }
 
     fn stage(&self, turn: TurnId) -> Option<&Stage> {
@@ -286,6 +327,7 @@ impl Table {
     fn finish(&mut self, turn: TurnId, result: Result<Answer>, abandoned: bool, tell: bool) {
         self.set_timer(turn, None);
         self.waiting.remove(&turn);
+        self.ahead.remove(&turn);
         if self.rows.remove(&turn).is_some() {
             self.effects.push_back(Effect::Finish {
                 turn,

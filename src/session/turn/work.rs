@@ -17,7 +17,7 @@ use super::group::ProcessGroup;
 use super::state::{Message, TurnEvent, TurnState};
 use crate::error::{BoxError, Error, Result};
 use crate::id::{Offset, TurnId};
-use crate::session::prompt::{Answer, CancelReason, Prompt};
+use crate::session::prompt::{Answer, CancelReason};
 use crate::session::records::log::Log;
 use crate::session::records::scratch::with_json;
 use crate::session::subscribe::registry::{FORM, Reach, Subscribers};
@@ -91,12 +91,6 @@ impl Work {
 
     pub(crate) fn keep_late_answer(&self, answer: Answer) {
         self.turn.late_answer.get_or_init(|| answer);
-    }
-
-    /// Stores what the user has added to a running turn.
-    pub(crate) fn add_user_message(&self, message: &Prompt) -> Result<()> {
-        self.emit(|log, turn| log.user_message(turn, message))
-            .map(drop)
     }
 
     #[inline]

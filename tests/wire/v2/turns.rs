@@ -167,3 +167,26 @@ fn a_request_for_a_file_never_goes_to_a_client_of_version_2() {
     );
     assert!(frames.iter().all(is("session/update")));
 }
+
+#[test]
+fn a_steering_prompt_is_answered_when_it_is_taken_and_is_a_message_under_that_id() {
+    let rig = rig_on(crate::queue::steerable().in_memory().unwrap());
+    let mut client = connect(&rig);
+    let session = client.create();
+    client.ok("session/prompt", prompt(&session, "work"));
+    let steering = crate::queue::with_rider(&session, "use tabs", json!({"steer": true}));
+    let id = client.ok("session/prompt", steering)["messageId"].take();
+    let finish = client.ok("_session/steering", prompt(&session, "finish"));
+    assert_eq!(finish["outcome"], "injected");
+    let live = client.through(is_state("idle"));
+    let states = outline(&live).into_iter().filter(|own| !own.contains('_'));
+    assert!(states.eq(["running", "idle"]));
+    for frames in [live, resume(&mut connect(&rig), &session, start())] {
+        let users = updates(&frames, "user_message_chunk");
+        assert_eq!(
+            (&users[1]["messageId"], &users[1]["content"]["text"]),
+            (&id, &json!("use tabs"))
+        );
+        assert!(users[0]["messageId"] != id && users[2]["messageId"] != id);
+    }
+}

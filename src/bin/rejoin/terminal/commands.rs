@@ -1,4 +1,4 @@
-//! What a line that starts with a slash can be: the agent's commands, and `/mode` and `/model`.
+//! What a line that starts with a slash can be: the agent's commands, and ours.
 
 use serde_json::{Value, json};
 
@@ -36,6 +36,29 @@ const SETTINGS: [Names; 2] = [
     },
 ];
 
+/// Each one's name, what follows it, and what it does.
+const OWN: [(&str, &str, &str); 4] = [
+    ("help", "", "Show the keys and commands"),
+    ("queue", "", "List the prompts that wait"),
+    ("steer", "TEXT", "Send TEXT into the running turn"),
+    (
+        "withdraw",
+        "[N]",
+        "Withdraw the waiting prompt #N, or the latest",
+    ),
+];
+
+const KEYS: [(&str, &str); 8] = [
+    ("Enter", "Send; during a turn the prompt waits"),
+    ("Ctrl-S", "Send into the running turn"),
+    ("Alt-Enter", "Add a line"),
+    ("Up, Down", "Recall a prompt"),
+    ("Tab", "Complete a command"),
+    ("Ctrl-C", "Cancel the turn and the prompts that wait"),
+    ("Ctrl-D", "Leave; the turn goes on"),
+    ("Ctrl-L", "Clear the screen"),
+];
+
 #[derive(Default)]
 pub struct Commands {
     /// The payload of the latest `session_settings` record.
@@ -51,6 +74,10 @@ pub struct Suggestion {
 
 pub enum Action {
     Say(String),
+    ListQueue,
+    Steer(String),
+    /// With what follows the command.
+    Withdraw(String),
     Request(&'static str, Value),
 }
 
@@ -126,11 +153,43 @@ impl Commands {
                 suggest(format!("/{name} "), &format!("Show or change the {name}"));
             }
         }
-        for command in items(&self.offered) {
-            let line = format!("/{} ", text(&command["name"]));
-            suggest(line, text(&command["description"]));
+        for (name, _, about) in OWN {
+            suggest(format!("/{name} "), about);
+        }
+        for (name, about) in self.agents_own() {
+            suggest(format!("/{name} "), about);
         }
         all
+    }
+
+    /// The names and descriptions of the agent's commands that none of ours hides.
+    fn agents_own(&self) -> impl Iterator<Item = (&str, &str)> {
+        let all = items(&self.offered).iter();
+        all.map(|command| (text(&command["name"]), text(&command["description"])))
+            .filter(|(name, _)| OWN.iter().all(|own| own.0 != *name))
+    }
+
+    fn help(&self) -> String {
+        let own = OWN.map(|(name, rest, about)| (format!("/{name} {rest}"), about.to_owned()));
+        let settings = self.all_settings().map(|setting| {
+            let name = setting.names.category;
+            (
+                format!("/{name} [ID]"),
+                format!("Show or change the {name}"),
+            )
+        });
+        let keys = KEYS.map(|(key, about)| (key.to_owned(), about.to_owned()));
+        let rows = keys.into_iter().chain(own).chain(settings);
+        let mut help: Vec<_> = rows
+            .map(|(typed, about)| format!("{typed:<15} {about}"))
+            .collect();
+        let agents: Vec<_> = (self.agents_own())
+            .map(|own| format!("/{}", one_line(own.0)))
+            .collect();
+        if !agents.is_empty() {
+            help.push(format!("The agent's commands: {}", agents.join(" ")));
+        }
+        help.join("\n")
     }
 
     /// What all the suggestions start with.
@@ -145,8 +204,20 @@ impl Commands {
     /// `None` if the line is for the agent.
     pub fn action(&self, line: &str) -> Option<Action> {
         let line = line.trim().strip_prefix('/')?;
-        let (name, wanted) = line.split_once(' ').unwrap_or((line, ""));
+        let (name, wanted) = line.split_once([' ', '\n']).unwrap_or((line, ""));
         let wanted = wanted.trim();
+        match name {
+            "help" => return Some(Action::Say(self.help())),
+            "queue" => return Some(Action::ListQueue),
+            "steer" if wanted.is_empty() => {
+                return Some(Action::Say(
+                    "`/steer` takes the message to send.".to_owned(),
+                ));
+            }
+            "steer" => return Some(Action::Steer(wanted.to_owned())),
+            "withdraw" => return Some(Action::Withdraw(wanted.to_owned())),
+            _ => {}
+        }
         let names = SETTINGS.iter().find(|names| names.category == name)?;
         let Some(setting) = self.setting(names) else {
             let is_the_agents = items(&self.offered).iter().any(|one| one["name"] == name);

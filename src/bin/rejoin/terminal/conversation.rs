@@ -8,7 +8,7 @@ use anyhow::Result;
 use console::Style;
 use rejoin::client::{Client, ClientEvent, Tail};
 use rejoin::crossbeam_channel::{self, select_biased};
-use rejoin::{Error, Offset, Record, Taint, ToolCall, TurnId, kind};
+use rejoin::{Error, Offset, Prompt, Record, Taint, ToolCall, TurnId, kind};
 use serde_json::Value;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGWINCH};
 use termina::Event;
@@ -16,11 +16,12 @@ use termina::event::{KeyCode, KeyEvent, Modifiers};
 
 use super::commands::{Action, Commands};
 use super::editor::Editor;
+use super::form::{Form, Step};
 use super::keys::Keys;
-use super::question;
 use super::screen::{self, Screen};
 use super::text::dim;
 use super::view::View;
+use super::{question, queue};
 use crate::chat::{self, Link};
 use crate::transcript::{one_line, text};
 
@@ -28,6 +29,11 @@ use crate::transcript::{one_line, text};
 const TYPING_PAUSE: Duration = Duration::from_millis(1000);
 const EVENTS_PER_FRAME: usize = 256;
 const MOST_SUGGESTIONS: usize = 6;
+
+enum Asked {
+    Permission(ToolCall),
+    Form(Form),
+}
 
 struct Conversation<'a> {
     client: &'a Client,
@@ -38,7 +44,7 @@ struct Conversation<'a> {
     commands: Commands,
     draft: Editor,
     last_key: Instant,
-    questions: VecDeque<(u64, ToolCall)>,
+    questions: VecDeque<(u64, Asked)>,
     /// The answer to the first question, once that has been shown. The draft waits meanwhile.
     choice: Option<Editor>,
     is_live: bool,
@@ -73,6 +79,7 @@ pub fn run(client: &Client, link: Link, tail: Option<Tail>) -> Result<()> {
             .note(&format!("[earlier messages: {whole}]"));
         conversation.commands.settings = tail.settings;
         conversation.commands.offered = tail.commands;
+        conversation.view.recall_queue(tail.queue);
     }
     let ended = conversation.converse();
     conversation.view.finish();
@@ -135,9 +142,14 @@ impl Conversation<'_> {
     }
 
     fn ask(&mut self) -> Result<()> {
-        if let Some((_, call)) = self.questions.front() {
-            let tool = self.view.asked_about(&call.request()["toolCall"]);
-            let rows = question::rows(call, &tool, self.view.width());
+        if let Some((_, asked)) = self.questions.front() {
+            let rows = match asked {
+                Asked::Permission(call) => {
+                    let tool = self.view.asked_about(&call.request()["toolCall"]);
+                    question::rows(call, &tool, self.view.width())
+                }
+                Asked::Form(form) => form.rows(self.view.width()),
+            };
             self.view.add_question(rows);
             // A long one takes a while to draw, and what is typed meanwhile is no answer either.
             let (settled, _) = self.view.frame();
@@ -153,18 +165,32 @@ impl Conversation<'_> {
         self.view.resize(width);
         let (settled, mut live) = self.view.frame();
         let (editor, marker, style) = match &self.choice {
+            Some(answer) if self.form().is_some() => (answer, "answer: ", Style::new().yellow()),
             Some(choice) => (choice, "choice: ", Style::new().yellow()),
             None => (&self.draft, "> ", Style::new().blue()),
         };
         let (rows, (row, column)) = editor.layout(width - marker.len());
         live.push(String::new());
+        live.extend(queue::rows(
+            self.view.queue().filter(|_| self.is_live),
+            width,
+        ));
         let cursor = (live.len() + row, marker.len() + column);
         let mut lead = style.bold().apply_to(marker).to_string();
         for row in rows {
             live.push(std::mem::replace(&mut lead, " ".repeat(marker.len())) + &row);
         }
         live.extend(self.hints());
+        self.screen.call_person(!self.questions.is_empty())?;
         Ok(self.screen.draw(settled.text(), &live, cursor)?)
+    }
+
+    /// The form that is being filled in.
+    fn form(&self) -> Option<&Form> {
+        match (&self.choice, self.questions.front()) {
+            (Some(_), Some((_, Asked::Form(form)))) => Some(form),
+            _ => None,
+        }
     }
 
     fn hints(&self) -> Vec<String> {
@@ -175,13 +201,19 @@ impl Conversation<'_> {
                 shown.map(|one| format!("  {:<18} {}", one_line(&one.line), dim(&one.about)));
             return rows.collect();
         }
+        if let Some(form) = self.form() {
+            return vec![dim(&format!("  {}", form.hint()))];
+        }
         let state = match self.choice {
             _ if !self.is_live => "connecting…",
             Some(_) => "a number, y or n, then Enter · Ctrl-C cancels the turn",
             None if !self.questions.is_empty() => "a question waits until you stop typing",
             None if self.is_cancelling => "cancelling… · Ctrl-C again leaves",
+            None if self.is_busy() && !self.draft.text().is_empty() => {
+                "working… · Enter queues · Ctrl-S steers"
+            }
             None if self.is_busy() => "working… · Ctrl-C cancels · Ctrl-D leaves it running",
-            None => "Alt-Enter adds a line · Ctrl-D leaves",
+            None => "/help · Alt-Enter adds a line · Ctrl-D leaves",
         };
         let mut parts = self.commands.summary();
         parts.push(state.to_owned());
@@ -196,7 +228,10 @@ impl Conversation<'_> {
                 // The question has its answer, and this was typed before the next one appeared.
                 _ if had_choice && self.choice.is_none() && !self.questions.is_empty() => {}
                 Event::Key(key) if self.key(key)?.is_break() => return Ok(Break(())),
-                Event::Paste(pasted) => self.draft.paste(&pasted),
+                Event::Paste(pasted) => match (self.form().is_some(), &mut self.choice) {
+                    (true, Some(answer)) => answer.paste(&pasted),
+                    _ => self.draft.paste(&pasted),
+                },
                 _ => {}
             }
         }
@@ -204,20 +239,29 @@ impl Conversation<'_> {
     }
 
     fn key(&mut self, key: KeyEvent) -> Result<ControlFlow<()>> {
+        let (is_drafting, is_in_form) = (self.choice.is_none(), self.form().is_some());
         let editor = self.choice.as_mut().unwrap_or(&mut self.draft);
         match (key.code, key.modifiers == Modifiers::CONTROL) {
             (KeyCode::Char('c'), true) => return Ok(self.interrupt()),
             (KeyCode::Char('d'), true) if editor.text().is_empty() => return Ok(Break(())),
             (KeyCode::Char('l'), true) => self.screen.clear()?,
             (KeyCode::Char('z'), true) => self.screen.suspend()?,
-            (KeyCode::Tab, _) => {
+            (KeyCode::Char('s'), true) if is_drafting => {
+                let line = editor.take();
+                self.send(line, true);
+            }
+            (KeyCode::Escape, _) if is_in_form => {
+                self.view.note("declined");
+                self.fill(&Form::declined());
+            }
+            (KeyCode::Tab, _) if is_drafting => {
                 if let Some(longer) = self.commands.completion(editor.text()) {
                     editor.set(longer);
                 }
             }
             _ => match editor.key(key) {
                 Some(line) if self.choice.is_some() => self.choose(&line),
-                Some(line) => self.send(line),
+                Some(line) => self.send(line, false),
                 None => {}
             },
         }
@@ -234,8 +278,23 @@ impl Conversation<'_> {
     }
 
     fn choose(&mut self, line: &str) {
-        let Some((id, call)) = self.questions.front() else {
-            return;
+        let (id, call) = match self.questions.front_mut() {
+            Some((id, Asked::Permission(call))) => (id, call),
+            Some((_, Asked::Form(form))) => {
+                match form.answer(line) {
+                    Ok((said, Step::NextField)) => {
+                        self.view.note(&said);
+                        self.view.add_question(form.rows(self.view.width()));
+                    }
+                    Ok((said, Step::Done(response))) => {
+                        self.view.note(&said);
+                        self.fill(&response);
+                    }
+                    Err(advice) => self.view.note(&advice),
+                }
+                return;
+            }
+            None => return,
         };
         match chat::decision(call, line) {
             Ok(decision) => {
@@ -248,7 +307,22 @@ impl Conversation<'_> {
         }
     }
 
-    fn send(&mut self, line: String) {
+    fn fill(&mut self, response: &Value) {
+        if let Some((id, _)) = self.questions.pop_front() {
+            // If the connection is lost, the form is asked again on the next.
+            drop(self.client.fill(id, response));
+        }
+        self.choice = None;
+    }
+
+    fn prompt(&mut self, text: &str, steers: bool) -> rejoin::Result<u64> {
+        let prompt = Prompt::new(text);
+        let sent = (self.client).prompt(if steers { prompt.steering() } else { prompt });
+        self.unanswered += usize::from(sent.is_ok());
+        sent
+    }
+
+    fn send(&mut self, line: String, steers: bool) {
         if line.trim().is_empty() {
             return;
         }
@@ -256,11 +330,18 @@ impl Conversation<'_> {
         let sent = match self.commands.action(&line) {
             Some(Action::Say(words)) => return self.view.note(&words),
             Some(Action::Request(method, params)) => self.client.request(method, params),
-            None => {
-                let sent = self.client.prompt(line.as_str());
-                self.unanswered += usize::from(sent.is_ok());
-                sent
+            Some(Action::ListQueue) => return self.view.note(&queue::list(self.view.queue())),
+            Some(Action::Withdraw(wanted)) => {
+                let number = wanted.trim_start_matches('#');
+                let turns = self.view.queue().map(|queued| queued.turn);
+                let is_wanted = |turn: &TurnId| number.is_empty() || turn.to_string() == number;
+                match turns.filter(is_wanted).max() {
+                    Some(turn) => self.client.withdraw(turn),
+                    None => return self.view.note("No such prompt waits."),
+                }
             }
+            Some(Action::Steer(text)) => self.prompt(&text, true),
+            None => self.prompt(&line, steers),
         };
         if let Err(error) = sent {
             self.view.note(&format!("That was not sent: {error}."));
@@ -272,13 +353,21 @@ impl Conversation<'_> {
         match event {
             ClientEvent::Record(record) => self.show(&record.as_record()),
             ClientEvent::CaughtUp => self.is_live = true,
-            ClientEvent::Question { id, call, .. } => self.questions.push_back((id, call)),
+            ClientEvent::Question { id, call, .. } => {
+                self.questions.push_back((id, Asked::Permission(call)));
+            }
+            ClientEvent::Form { id, request, .. } => {
+                (self.questions).push_back((id, Asked::Form(Form::new(request))));
+            }
             ClientEvent::Withdrawn(id) => {
                 if self
                     .questions
                     .front()
                     .is_some_and(|(first, _)| *first == id)
                 {
+                    if self.form().is_some() {
+                        self.view.note("The form is no longer open.");
+                    }
                     self.choice = None;
                 }
                 self.questions.retain(|(open, _)| *open != id);
@@ -288,7 +377,10 @@ impl Conversation<'_> {
                 self.is_cancelling &= self.is_busy();
                 self.report(result.err());
             }
-            ClientEvent::Response { result, .. } => self.report(result.err()),
+            ClientEvent::Response { result, .. } => match result {
+                Ok(done) if done["withdrawn"] == false => self.view.note("It no longer waits."),
+                result => self.report(result.err()),
+            },
             ClientEvent::Disconnected => {
                 self.link.check_it_returns()?;
                 self.is_live = false;
@@ -319,6 +411,7 @@ impl Conversation<'_> {
                 self.running.retain(|turn| Some(*turn) != record.turn());
                 self.is_cancelling = false;
             }
+            kind::TURN_DEFERRED if self.is_live => self.view.note(chat::RUNS_NEXT),
             kind::SESSION_SETTINGS => self.commands.settings = payload(),
             _ => {}
         }

@@ -4,9 +4,11 @@
 mod commands;
 mod conversation;
 mod editor;
+mod form;
 mod keys;
 mod markdown;
 mod question;
+mod queue;
 mod screen;
 mod table;
 mod text;

@@ -10,6 +10,10 @@ const STOP_MARKING_PASTES: &str = "\x1b[?2004l";
 /// Terminals that know these show a frame only when it is whole.
 const BEGIN_FRAME: &str = "\x1b[?2026h";
 const END_FRAME: &str = "\x1b[?2026l";
+/// Saves the title, sets ours and rings.
+const CALL: &str = "\x1b[22;2t\x1b]2;rejoin needs you\x1b\\\x07";
+/// A terminal that cannot restore a title is left with none.
+const END_CALL: &str = "\x1b]2;\x1b\\\x1b[23;2t";
 
 pub fn is_usable() -> bool {
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
@@ -28,6 +32,7 @@ pub struct Screen {
     /// The width of each live row above the cursor. A terminal that is made narrower folds them.
     above: Vec<usize>,
     column: usize,
+    is_calling: bool,
 }
 
 impl Screen {
@@ -36,6 +41,7 @@ impl Screen {
             original: tcgetattr(io::stdin())?,
             above: Vec::new(),
             column: 0,
+            is_calling: false,
         };
         screen.make_raw()?;
         Ok(screen)
@@ -70,6 +76,18 @@ impl Screen {
         write(&frame)
     }
 
+    /// Rings once, and says so in the title for as long as the person is needed.
+    pub fn call_person(&mut self, is_needed: bool) -> io::Result<()> {
+        match (
+            std::mem::replace(&mut self.is_calling, is_needed),
+            is_needed,
+        ) {
+            (false, true) => write(CALL),
+            (true, false) => write(END_CALL),
+            _ => Ok(()),
+        }
+    }
+
     pub fn clear(&mut self) -> io::Result<()> {
         self.draw("", &[], (0, 0))?;
         write("\x1b[H\x1b[2J")
@@ -91,8 +109,9 @@ impl Screen {
         write(MARK_PASTES)
     }
 
-    fn restore(&self) -> io::Result<()> {
+    fn restore(&mut self) -> io::Result<()> {
         tcsetattr(io::stdin(), OptionalActions::Drain, &self.original)?;
+        self.call_person(false)?;
         write(STOP_MARKING_PASTES)
     }
 }

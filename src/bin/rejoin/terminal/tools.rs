@@ -15,6 +15,7 @@ const CONTEXT_LINES: usize = 3;
 /// After this long a diff is still right, but no longer the shortest.
 const DIFF_PATIENCE: Duration = Duration::from_millis(250);
 const MOST_DIFF_ROWS: usize = 40;
+const MOST_OUTPUT_ROWS: usize = 4;
 const MOST_FAILURE_ROWS: usize = 6;
 /// Of a line that is not to be approved, no more is shown.
 const LONGEST_LINE: usize = 1024;
@@ -34,18 +35,20 @@ pub fn line(call: &ToolCall, width: usize) -> String {
     format!("{} {title}{}", style.apply_to(mark), dim(word))
 }
 
-/// What is worth showing under the line of a call that has ended.
-pub fn outcome(call: &ToolCall, width: usize) -> Vec<String> {
-    if call.status != Status::Failed {
-        return abridged(call.diffs().flat_map(diff), MOST_DIFF_ROWS, width);
+/// What is worth showing under the line of a call that has ended. A question may have shown its
+/// diff already.
+pub fn outcome(call: &ToolCall, was_asked: bool, width: usize) -> Vec<String> {
+    let (mut rows, mut most) = (Vec::new(), MOST_OUTPUT_ROWS);
+    if call.status == Status::Failed {
+        most = MOST_FAILURE_ROWS;
+    } else if !was_asked {
+        rows = abridged(call.diffs().flat_map(diff), MOST_DIFF_ROWS, width);
     }
     let output = call.output();
-    let lines = output.iter().flat_map(|text| text.lines());
-    abridged(
-        lines.map(|line| (Style::new(), "", line.into())),
-        MOST_FAILURE_ROWS,
-        width,
-    )
+    let lines = output.iter().flat_map(|text| text.trim_end().lines());
+    let lines = lines.map(|line| (Style::new(), "", line.into()));
+    rows.extend(abridged(lines, most, width));
+    rows
 }
 
 pub fn whole(call: &ToolCall, width: usize) -> Vec<String> {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use console::Style;
-use rejoin::transcript::{Body, Change, Ending, Fold, Item, Plan, Status, ToolCall};
+use rejoin::transcript::{Body, Change, Ending, Fold, Item, Plan, Queued, Status, ToolCall};
 use rejoin::{Offset, Record};
 use serde_json::Value;
 
@@ -93,6 +93,14 @@ impl View {
         self.fold.push(record, |change| self.rows.draw(change));
     }
 
+    pub fn queue(&self) -> impl Iterator<Item = Queued> {
+        self.fold.queue()
+    }
+
+    pub fn recall_queue(&mut self, queue: Vec<Queued>) {
+        self.fold.recall_queue(queue);
+    }
+
     pub fn note(&mut self, note: &str) {
         self.rows.say(Section::Notes, &Style::new().dim(), note);
     }
@@ -140,11 +148,14 @@ impl Rows {
             self.say(Section::Notes, &style, &remark);
         }
         match &item.body {
-            Body::ToolCall(call) if !call.is_amendment || call.status == Status::Failed => {
+            Body::ToolCall(call)
+                if !call.is_amendment
+                    || call.status == Status::Failed
+                    || !call.output().is_empty() =>
+            {
                 self.add(Section::Tools, vec![tools::line(call, self.width)]);
-                if !self.asked.remove(&item.offset) || call.status == Status::Failed {
-                    self.settled.extend(tools::outcome(call, self.width));
-                }
+                let was_asked = self.asked.remove(&item.offset);
+                (self.settled).extend(tools::outcome(call, was_asked, self.width));
             }
             Body::Question(question) => {
                 if let Some(own) = &question.verdict {
