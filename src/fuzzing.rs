@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 use crate::access::Capability;
 use crate::acp::rider::{HistoryPolicy, Rider};
 use crate::journal::{self, Backend, Entry, Journal, Memory, Nesting, Options};
+use crate::journal::{Block, BlockHeader, BlockWriter, seal_block};
 use crate::jsonrpc::{self, Message};
 use crate::session::{Created, VENDOR, title};
 use crate::{Error, RecordBuf, Result, SessionId, Taint, TurnId, kind};
@@ -115,6 +116,52 @@ pub fn import(file: &[u8]) {
     there.import(&again[..], &Import::new(), |_, _| {}).unwrap();
 }
 
+/// A block is refused, or gives all its records, and writing those gives the same again.
+pub fn block(input: &[u8]) {
+    let Some((&[how, count, claimed], rest)) = input.split_first_chunk() else {
+        return;
+    };
+    let (count, mut bytes) = (usize::from(count), Vec::new());
+    match how % 3 {
+        0 => bytes = rest.to_vec(),
+        1 => seal_block(
+            &mut bytes,
+            1,
+            count,
+            usize::from(claimed) << (how / 11),
+            rest,
+        ),
+        _ => {
+            let mut data =
+                flate2::write::DeflateEncoder::new(Vec::new(), flate2::Compression::none());
+            std::io::Write::write_all(&mut data, rest).unwrap();
+            seal_block(&mut bytes, 1, count, rest.len(), &data.finish().unwrap());
+        }
+    }
+    let blocks = |bytes: &[u8]| -> Vec<Block> {
+        let read = |header: BlockHeader| {
+            let block = Block::read(bytes, &header)?;
+            let offsets = block.records().map(|record| record.offset().get());
+            assert!(offsets.eq(header.first..=header.last));
+            Some(block)
+        };
+        BlockHeader::all(bytes, 0).filter_map(read).collect()
+    };
+    for block in blocks(&bytes) {
+        let (mut writer, mut again) = (BlockWriter::default(), Vec::new());
+        for record in block.records() {
+            writer.push(&record, usize::MAX, &mut again).unwrap();
+        }
+        writer.flush(&mut again).unwrap();
+        assert!(
+            blocks(&again)
+                .iter()
+                .flat_map(Block::records)
+                .eq(block.records())
+        );
+    }
+}
+
 /// A session's files, by name.
 pub type Files = BTreeMap<String, Vec<u8>>;
 
@@ -127,7 +174,7 @@ pub struct Sample {
 
 impl Sample {
     /// One that is not `closed` has records above its checkpoint, and some above its mark.
-    pub fn new(closed: bool) -> Self {
+    pub fn new(closed: bool, packed: bool) -> Self {
         let store = Memory::default();
         let first = Entry::new(kind::SESSION_CREATED, Taint::System, r#"{"cwd":"/"}"#);
         let mut journal = Journal::create(&store, &id(), &first, &options()).unwrap();
@@ -158,6 +205,7 @@ impl Sample {
                         .and_then(|()| Journal::open(&store, &id(), &options()))
                         .unwrap()
                 }
+                12 if packed => journal.pack(&options()).unwrap(),
                 16 => journal.sync().unwrap(),
                 _ => {}
             }
@@ -246,7 +294,6 @@ fn options() -> Options {
     Options {
         first_segment: 512,
         largest_segment: 1024,
-
         ..Options::default()
     }
 }

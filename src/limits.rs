@@ -55,6 +55,9 @@ pub struct Limits {
     pub idle_sessions: usize,
     /// How long an unused session stays in memory: 60 s.
     pub idle_timeout: Duration,
+    /// How long a session is quiet before its records are [packed](crate::Host::pack) in the
+    /// background: 30 s. A busy one has its full segments packed as often. `None` turns that off.
+    pub pack_after: Option<Duration>,
     /// How long a cancelled turn may take to stop. `None`, the default, leaves it to
     /// [`AgentFactory::cancel_grace`](crate::AgentFactory::cancel_grace).
     pub cancel_grace: Option<Duration>,
@@ -103,6 +106,7 @@ impl Default for Limits {
             loaded_sessions: 16_384,
             idle_sessions: 128,
             idle_timeout: Duration::from_secs(60),
+            pack_after: Some(Duration::from_secs(30)),
             cancel_grace: None,
             approval_timeout: Duration::from_secs(24 * 60 * 60),
             policy_timeout: Duration::from_secs(5),

@@ -44,8 +44,15 @@ pub fn play(role: &str, arguments: &[String]) -> Result<()> {
             let updates = ticker.stdout.take().ok_or("no pipe")?;
             Err(Command::new("cat").stdin(updates).exec().into())
         }
-        ("streams", [dir, load]) => streams::host_them(dir.as_ref(), load.parse()?, false),
-        ("aged-streams", [dir, load]) => streams::host_them(dir.as_ref(), load.parse()?, true),
+        ("streams", [dir, load]) => {
+            streams::host_them(dir.as_ref(), load.parse()?, streams::Start::Fresh)
+        }
+        ("aged-streams", [dir, load]) => {
+            streams::host_them(dir.as_ref(), load.parse()?, streams::Start::Aged)
+        }
+        ("packing-streams", [dir, load]) => {
+            streams::host_them(dir.as_ref(), load.parse()?, streams::Start::Packing)
+        }
         ("bare-streams", [dir, load]) => streams::sync_files(dir.as_ref(), load.parse()?),
         _ => Err(format!("no such role: {role}").into()),
     }

@@ -147,6 +147,14 @@ impl Stored {
         live.close(records)
     }
 
+    pub fn packed(records: usize) -> Result<Self> {
+        let stored = Self::appended(records)?;
+        Host::builder()
+            .open(stored.dir())?
+            .pack(&stored.id, |_, _| {})?;
+        Ok(stored)
+    }
+
     /// The records are one turn's updates.
     pub fn streamed(records: usize) -> Result<Self> {
         let live = Live::new(Streamer::host())?;

@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 use crc_fast::crc32_iscsi as crc;
 use rejoin::fuzzing::{Files, Sample};
 
-static SAMPLES: LazyLock<[Sample; 2]> = LazyLock::new(|| [Sample::new(false), Sample::new(true)]);
+static SAMPLES: LazyLock<[Sample; 4]> =
+    LazyLock::new(|| [0, 1, 2, 3].map(|kind| Sample::new(kind & 1 != 0, kind & 2 != 0)));
 
 fn damage(files: &mut Files, [how, which, low, high, len, value]: [u8; 6]) {
     let pick = |files: &Files, which: u8| {
@@ -62,6 +63,8 @@ fn reseal(name: &str, bytes: &mut [u8]) {
             .into_iter()
             .for_each(|slot| seal(bytes, slot, slot + 12)),
         "checkpoint.rj" => seal(bytes, 16, size.saturating_sub(4)),
+        // The target `block` forges those.
+        _ if name.starts_with("pack-") => {}
         _ if size >= 32 => {
             bytes[24..32].copy_from_slice(&(size as u64).to_le_bytes());
             for at in (32..size.saturating_sub(39)).step_by(8) {
@@ -81,7 +84,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((mode, edits)) = input.split_first() else {
         return;
     };
-    let (sample, forged) = (&SAMPLES[usize::from(mode & 1)], mode & 2 != 0);
+    let (sample, forged) = (&SAMPLES[usize::from(mode & 3)], mode & 4 != 0);
     let mut files = sample.files.clone();
     edits
         .as_chunks()

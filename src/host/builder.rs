@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::census::InCatalog;
 use super::creating::Creating;
+use super::packing::{Backlog, Packer};
 use super::registry::Registry;
 use super::retention::Retention;
 use super::sessions::{Host, Inner};
@@ -195,7 +196,10 @@ impl HostBuilder {
         )?;
         let pools = syncs_in_background.then(|| Arc::clone(&env.pools));
         let registry = Registry::new(&env.limits, &env.pools);
+        let packs = syncs_in_background && !self.read_only;
+        let backlog = env.limits.pack_after.filter(|_| packs).map(Backlog::new);
         let options = Options {
+            on_full_segment: (backlog.clone()).map(|own| Arc::new(move |id: &_| own.note(id)) as _),
             durability: self.durability,
             pools,
             pacer: Pacer::new(&env.limits),
@@ -221,7 +225,15 @@ impl HostBuilder {
         let others = Arc::clone(&local);
         env.others
             .get_or_init(|| Arc::new(move |id| others.journal(id)));
+        let packer = Arc::new(Packer {
+            local: Arc::clone(&local),
+            registry: Arc::clone(&registry),
+            is_cache: catalog.is_remote(),
+        });
+        (backlog.iter()).for_each(|own| own.start(Arc::downgrade(&packer), &env.pools));
         let inner = Inner {
+            packer,
+            backlog,
             funnel: Funnel::new(&env.limits),
             admission: self.admission,
             read_only: self.read_only,

@@ -187,6 +187,7 @@ impl Host {
             reservation.keep(bytes);
         }
         inner.env.feed.publish(id, owner, ChangeKind::Created);
+        inner.backlog.iter().for_each(|own| own.note(id));
         Ok(())
     }
 }

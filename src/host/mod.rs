@@ -1,6 +1,6 @@
 //! The public front: create, open, list, attach and shut down. It knows nothing of wire formats.
 //!
-//! The files, each of which uses only those before it: `registry`, `retention`, `creating`, `census`, `held_ids`,
+//! The files, each of which uses only those before it: `registry`, `retention`, `packing`, `creating`, `census`, `held_ids`,
 //! `sessions` (which has `Host`), `resume`, `builder`, `create`, `stats`, `metrics`, `fork`, `tenant`,
 //! `adoption`, `transfer`, `search`, `agents`, `cluster`.
 
@@ -15,6 +15,7 @@ mod creating;
 mod fork;
 mod held_ids;
 mod metrics;
+mod packing;
 mod registry;
 mod resume;
 mod retention;

@@ -230,6 +230,23 @@ impl Registry {
         Ok(Some(Claim { registry: self, id }))
     }
 
+    /// Like `claim_if_idle`, but it unloads nothing and never waits.
+    pub(super) fn claim_if_unloaded<'a>(&'a self, id: &'a SessionId) -> Result<Option<Claim<'a>>> {
+        let mut state = self.state.lock();
+        if state.is_closed {
+            return Err(Error::Closed);
+        }
+        if state.slots.contains_key(id) {
+            return Ok(None);
+        }
+        state.slots.entry(id.clone()).or_default().is_claimed = true;
+        Ok(Some(Claim { registry: self, id }))
+    }
+
+    pub(super) fn is_claimed(&self, id: &SessionId) -> bool {
+        (self.state.lock().slots.get(id)).is_some_and(|slot| slot.is_claimed)
+    }
+
     pub(super) fn check_open(&self) -> Result<()> {
         match self.state.lock().is_closed {
             true => Err(Error::Closed),

@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 
 use super::creating::Creating;
 use super::held_ids::HeldIds;
+use super::packing::{Backlog, Packer};
 use super::registry::Registry;
 use super::retention::{Pruner, Retention, Schedule};
 use crate::access::{AccessRequest, Admission, Funnel, Peer, Transport};
@@ -67,6 +68,9 @@ pub(crate) struct Inner {
     /// The host's own store, which is only a cache if the catalogue is remote.
     pub(super) local: Arc<Local>,
     pub(super) pruning: Mutex<Option<Schedule>>,
+    pub(super) packer: Arc<Packer>,
+    /// `None` if the host packs only on request.
+    pub(super) backlog: Option<Arc<Backlog>>,
     pub(super) registry: Arc<Registry>,
     pub(super) creating: Creating,
     pub(super) held_ids: HeldIds,
@@ -323,6 +327,17 @@ impl Host {
         )
     }
 
+    /// Packs a session's records into compressed blocks now, as a host otherwise does once the
+    /// session has been [quiet](Limits::pack_after). No record changes, and its readers and turns go
+    /// on. `progress` is given the records done and their total.
+    ///
+    /// It is [`Error::Locked`] if there is something to pack, and another process writes the session.
+    pub fn pack(&self, id: &SessionId, mut progress: impl FnMut(u64, u64)) -> Result<()> {
+        let inner = self.writable()?;
+        let _kept_loaded = (inner.packer.is_cache.then(|| self.open_to_read(id))).transpose()?;
+        inner.packer.pack(id, &mut progress)
+    }
+
     /// The bounds that the host was built with.
     pub fn limits(&self) -> &Limits {
         &self.inner.env.limits
@@ -412,6 +427,7 @@ impl Inner {
         let session = Session::load(id, Arc::clone(journal), &self.env, self.notices(id))?;
         let loaded = &session.loaded;
         self.local.note_loaded(loaded, modified_before);
+        note_if_packable(self.backlog.as_deref(), id, journal, &self.local);
         if !loaded.needs_description() {
             loaded.judge_unless_copy();
         }
@@ -431,7 +447,13 @@ impl Inner {
             }),
             on_closing: Box::new({
                 let (local, id) = (Arc::clone(&self.local), id.clone());
-                move || local.note_closing(&id)
+                let backlog = self.backlog.clone();
+                move || {
+                    local.note_closing(&id);
+                    if let Some(held) = local.held(&id) {
+                        note_if_packable(backlog.as_deref(), &id, held.journal(), &local);
+                    }
+                }
             }),
             on_unloaded: Box::new(move || registry.forget(&id)),
         }
@@ -491,6 +513,12 @@ impl Inner {
         for loaded in sessions {
             loaded.wait_until_unloaded();
         }
+    }
+}
+
+fn note_if_packable(backlog: Option<&Backlog>, id: &SessionId, journal: &Journal, local: &Local) {
+    if let Some(backlog) = backlog.filter(|_| journal.packable(&local.options).is_some()) {
+        backlog.note(id);
     }
 }
 

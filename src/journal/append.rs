@@ -6,12 +6,13 @@ use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::backend::map::Map;
 use super::commit::Committer;
 use super::contents::{Access, Contents, Staged, Tail};
 use super::files::Files;
 use super::flush::{Flusher, Next};
 use super::format::checkpoint::Checkpoint;
-use super::format::frame;
+use super::format::frame::{self, LARGEST_RECORD};
 use super::format::header::SEGMENT_START;
 use super::options::Options;
 use super::prealloc::Prealloc;
@@ -20,9 +21,6 @@ use super::record::{Entry, Record, Taint};
 use crate::error::{Error, Result};
 use crate::id::Offset;
 use crate::threads::{Pools, Task, unix_millis};
-
-/// Positions and lengths are stored in 32 bits.
-const LARGEST_RECORD: usize = 1 << 30;
 
 pub(super) struct Appender {
     contents: Arc<Contents>,
@@ -205,6 +203,27 @@ impl Appender {
         let map = self
             .prealloc
             .take(&self.contents.files, SEGMENT_START + needed)?;
+        self.seal(tail, map);
+        Ok(())
+    }
+
+    /// If the last segment has records and `is_wanted`, moves to a new one of the smallest size, so
+    /// that the old one can be removed. Returns whether it did.
+    pub(super) fn begin_small_segment(&self, is_wanted: fn(&Checkpoint) -> bool) -> Result<bool> {
+        let tail = &mut *self.contents.tail.lock();
+        self.store_epoch(tail)?;
+        if tail.end.state.end() == SEGMENT_START || !is_wanted(&tail.end.state) {
+            return Ok(false);
+        }
+        let len = self.committer.options.first_segment;
+        let map = self.prealloc.take_small(&self.contents.files, len)?;
+        tail.next_prefault_at = 0;
+        self.seal(tail, map);
+        Ok(true)
+    }
+
+    /// Ends the last segment, and goes on in `map`.
+    fn seal(&self, tail: &mut Tail, map: Arc<Map>) {
         self.contents
             .add_segment(tail.end.state.segments.len(), &map);
         let seal = Record {
@@ -217,7 +236,6 @@ impl Appender {
         tail.room_until = map.len();
         tail.end.map = map;
         tail.prefault_at = mem::take(&mut tail.next_prefault_at);
-        Ok(())
     }
 
     #[cold]

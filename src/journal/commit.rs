@@ -126,19 +126,20 @@ impl Committer {
     }
 
     pub(super) fn sync_to(&self, offset: u64) -> Result<()> {
-        self.share_sync(offset, None)
+        self.share_sync(offset, 0, None)
     }
 
     /// Like `sync_to`, but leaves the pages after `stop` alone.
     pub(super) fn sync_no_further_than(&self, stop: Position) -> Result<()> {
-        self.share_sync(stop.high, Some(stop))
+        self.share_sync(stop.high, 0, Some(stop))
     }
 
-    /// One caller syncs for all who have appended; those who come meanwhile share the next sync.
-    fn share_sync(&self, offset: u64, stop: Option<Position>) -> Result<()> {
+    /// One caller syncs for all who have appended; those who come meanwhile share the next sync. It
+    /// goes as far as `segment`, even if that has no record yet.
+    fn share_sync(&self, offset: u64, segment: usize, stop: Option<Position>) -> Result<()> {
         let strict = self.options.is_strict();
         let mut syncing = self.syncing.lock();
-        while syncing.done.high < offset {
+        while syncing.done.high < offset || syncing.done.segment < segment {
             if let Some(cause) = self.poison() {
                 return Err(cause.clone());
             }
@@ -230,7 +231,8 @@ impl Committer {
             let reach = if with_zeros {
                 end.next_multiple_of(ZEROS_BYTES).min(map.len())
             } else {
-                end
+                // A segment with no record still has its header to sync.
+                end.max(SEGMENT_START + 1)
             };
             map.release(start..end);
             contents.files.sync_in_pieces(&map, start..reach)?;
@@ -308,8 +310,24 @@ impl Committer {
             closed,
             ..self.contents.with_state(Clone::clone)
         };
-        self.sync_to(state.high)?;
+        self.share_sync(state.high, state.last_segment(), None)?;
         self.contents.files.write_checkpoint(&state)
+    }
+
+    /// Stores a checkpoint with the packs that `change` has written and named, and then removes the
+    /// files that those replace. After a failure the old files or the new ones count, and are whole.
+    pub(super) fn replace(&self, change: impl FnOnce(&mut Checkpoint) -> Result<()>) -> Result<()> {
+        let (contents, is_finished) = (&self.contents, self.is_finished.lock());
+        if *is_finished {
+            return Err(Error::Closed);
+        }
+        let mut state = contents.with_state(Clone::clone);
+        self.share_sync(state.high, state.last_segment(), None)?;
+        change(&mut state)?;
+        contents.files.write_checkpoint(&state)?;
+        contents.tail.lock().end.state.packs = Arc::clone(&state.packs);
+        contents.forget_segments_before(state.first_segment());
+        contents.files.remove_replaced(&state)
     }
 
     /// The mark may lag on disk without harm to any record, so a commit does not wait for it.

@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use super::backend::map::Map;
 use super::files::Files;
 use super::format::checkpoint::Checkpoint;
+use super::format::pack::Pack;
 use super::options::Options;
-use super::recovery::End;
+use super::recovery::{End, check_origin};
 use super::watermark::{Sleepers, Watermark};
 use crate::error::{Error, Result};
 use crate::threads::Task;
@@ -162,6 +163,24 @@ impl Contents {
 
     pub(super) fn add_segment(&self, number: usize, map: &Arc<Map>) {
         self.maps.lock().insert(number, Arc::clone(map));
+    }
+
+    /// A map keeps its file's space, though the file is removed.
+    pub(super) fn forget_segments_before(&self, first: usize) {
+        self.maps.lock().retain(|number, _| *number >= first);
+    }
+
+    /// For a reader that misses a file: whether other packs than `known` have taken its place.
+    pub(super) fn has_other_packs(&self, known: &[Pack]) -> Result<bool> {
+        let tail = &mut *self.tail.lock();
+        let state = &mut tail.end.state;
+        if matches!(tail.access, Access::Refused(_))
+            && let Ok(stored) = self.files.checkpoint()
+        {
+            check_origin(state, &stored)?;
+            state.packs = stored.packs;
+        }
+        Ok(*state.packs != *known)
     }
 
     /// The segment is full and on disk.

@@ -1,17 +1,20 @@
-//! Opens and stores a session's three kinds of file, with errors that name the session.
+//! Opens and stores a session's four kinds of file, with errors that name the session.
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::backend::map::Map;
 use super::backend::traits::{Backend, Folder};
 use super::format::checkpoint::Checkpoint;
 use super::format::header::{
-    self, CHECKPOINT, CHECKPOINT_MAGIC, MARK, MARK_MAGIC, Magic, PREAMBLE_LEN, SEGMENT_MAGIC,
-    SEGMENT_START, STAGED_CHECKPOINT, VERSION, is_journal_file, segment_header, segment_name,
+    self, CHECKPOINT, CHECKPOINT_MAGIC, MARK, MARK_MAGIC, Magic, PACK_MAGIC, PREAMBLE_LEN,
+    SEGMENT_MAGIC, SEGMENT_START, STAGED_CHECKPOINT, UNPACKED_VERSION, VERSION, is_journal_file,
+    segment_header, segment_name,
 };
 use super::format::mark::{MARK_LEN, Mark, MarkFile};
+use super::format::pack::Pack;
 use crate::error::{Error, Result};
 use crate::id::{Offset, SessionId};
 
@@ -21,6 +24,9 @@ const PIECE_BYTES: usize = 4 << 20;
 pub(super) struct Files {
     pub(super) id: SessionId,
     pub(super) folder: Box<dyn Folder>,
+    /// The checkpoint's. New segments get it too, so that an older release does not take a packed
+    /// session whose checkpoint is lost for one that it can repair.
+    version: AtomicU32,
 }
 
 impl Files {
@@ -32,6 +38,7 @@ impl Files {
         let files = Self {
             id: id.clone(),
             folder,
+            version: UNPACKED_VERSION.into(),
         };
         if files.names()?.iter().any(|name| is_journal_file(name)) {
             Ok(files)
@@ -47,6 +54,7 @@ impl Files {
         let files = Self {
             id: id.clone(),
             folder,
+            version: UNPACKED_VERSION.into(),
         };
         files.lock()?;
         Ok(files)
@@ -144,7 +152,7 @@ impl Files {
         let map = self.map(name, writable, offset)?;
         let preamble = map.bytes(0..PREAMBLE_LEN);
         match preamble.and_then(|preamble| header::version(preamble, magic)) {
-            Some(VERSION) => Ok(map),
+            Some(UNPACKED_VERSION..=VERSION) => Ok(map),
             Some(version) if version > VERSION => Err(Error::NewerFormat {
                 session: self.id.clone(),
                 version,
@@ -157,8 +165,9 @@ impl Files {
     /// first record, whose sector it shares, and then the caller must sync the names.
     pub(super) fn create_segment(&self, number: usize, len: usize) -> Result<Arc<Map>> {
         let name = segment_name(number);
+        let header = segment_header(self.version.load(Relaxed), number, len);
         self.folder
-            .install_unsynced(&name, &segment_header(number, len), len)
+            .install_unsynced(&name, &header, len)
             .map_err(self.failed("grow"))?;
         let map = self
             .folder
@@ -176,13 +185,36 @@ impl Files {
     ) -> Result<Arc<Map>> {
         let name = segment_name(number);
         let map = self.map_checked(&name, SEGMENT_MAGIC, writable, first_offset)?;
-        if map.bytes(0..SEGMENT_START) != Some(&segment_header(number, map.len())) {
+        let header = segment_header(VERSION, number, map.len());
+        if map.bytes(PREAMBLE_LEN..SEGMENT_START) != header.get(PREAMBLE_LEN..) {
             return Err(self.damaged(
                 first_offset,
                 format!("{name} has the wrong length or header"),
             ));
         }
         Ok(map)
+    }
+
+    pub(super) fn pack(&self, pack: &Pack) -> Result<Arc<Map>> {
+        self.map_checked(&pack.name(), PACK_MAGIC, false, pack.first)
+    }
+
+    pub(super) fn write_pack(&self, pack: &Pack, bytes: &[u8]) -> Result<()> {
+        (self.folder.install(&pack.name(), bytes, bytes.len())).map_err(self.failed("pack"))
+    }
+
+    pub(super) fn replaced(&self, state: &Checkpoint) -> Result<Vec<String>> {
+        let mut names = self.names()?;
+        names.retain(|name| state.has_replaced(name));
+        Ok(names)
+    }
+
+    /// The caller holds the lock, and has just stored `state`.
+    pub(super) fn remove_replaced(&self, state: &Checkpoint) -> Result<()> {
+        for name in self.replaced(state)? {
+            (self.folder.remove(&name)).map_err(self.failed("remove an old file of"))?;
+        }
+        self.sync_names()
     }
 
     pub(super) fn reserve_segment(&self, number: usize) -> Result<()> {
@@ -195,7 +227,9 @@ impl Files {
         let bytes = checkpoint.to_bytes()?;
         self.folder
             .install(CHECKPOINT, &bytes, bytes.len())
-            .map_err(self.failed("write the checkpoint of"))
+            .map_err(self.failed("write the checkpoint of"))?;
+        self.version.store(checkpoint.version(), Relaxed);
+        Ok(())
     }
 
     /// Makes a new epoch known to readers, and to a recovery after a kill, with no sync.
@@ -229,6 +263,7 @@ impl Files {
             staged => Some(staged?),
         };
         let stored = self.read_checkpoint(CHECKPOINT)?;
+        self.version.fetch_max(stored.version(), Relaxed);
         Ok(match staged.filter(|staged| staged.reopens(&stored)) {
             Some(staged) => (staged, true),
             None => (stored, false),

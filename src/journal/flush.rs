@@ -15,6 +15,8 @@ const CHECKPOINT_DIVISOR: usize = 256;
 pub(super) struct Flusher {
     flushed: u64,
     checkpointed_segment: usize,
+    /// The last segment as of the latest flush.
+    segment: usize,
     /// A record that is left to the next sync waits for two, which must fit in the promise.
     disk_is_slow: bool,
     shortest_wait: Duration,
@@ -36,6 +38,7 @@ impl Flusher {
         committer.contents.with_state(|state| Self {
             flushed: state.high,
             checkpointed_segment: state.last_segment(),
+            segment: state.last_segment(),
             disk_is_slow: false,
             shortest_wait: committer.options.pacer.shortest_wait(),
             last_flush: Instant::now(),
@@ -66,6 +69,11 @@ impl Flusher {
         });
         if self.flushed == high {
             return None;
+        }
+        if std::mem::replace(&mut self.segment, segment) != segment
+            && let Some(tell) = &committer.options.on_full_segment
+        {
+            tell(&committer.contents.files.id);
         }
         let needs_checkpoint = unchecked > committer.options.largest_segment / CHECKPOINT_DIVISOR;
         if needs_checkpoint {

@@ -15,7 +15,7 @@ use super::format::header::{CHECKPOINT, MARK};
 use super::link::Link;
 use super::options::Options;
 use super::record::{Entry, Record};
-use super::recovery::{self, End};
+use super::recovery::{self, End, Found};
 use super::summary::Summary;
 use super::watermark::Wake;
 use crate::error::{Error, Result};
@@ -116,7 +116,8 @@ impl Journal {
     ) -> Result<Arc<Self>> {
         let files = Files::open(store, id)?;
         files.lock()?;
-        let (mut end, was_recovered) = recovery::recover(&files)?;
+        let (mut end, found) = recovery::recover(&files)?;
+        let was_recovered = found != Found::Closed;
         let epoch = end.state.begin_epoch()?;
         let contents = Contents::new(files, end, Access::EpochUnstored, options);
         if !was_recovered {
@@ -127,7 +128,11 @@ impl Journal {
         if was_recovered && let Some(appender) = &journal.appender {
             // With a checkpoint, the next opening need not recover again. History can be read
             // without one.
-            match appender.store_epoch(&mut journal.contents.tail.lock()) {
+            let stored = match found {
+                Found::Crashed { is_untidy: true } => journal.tidy(),
+                _ => appender.store_epoch(&mut journal.contents.tail.lock()),
+            };
+            match stored {
                 Err(error) if !error.is_out_of_space() => return Err(error),
                 _ => {}
             }
@@ -294,7 +299,11 @@ impl Journal {
         let state = &mut self.contents.tail.lock().end.state;
         if self.role() == Role::Follower {
             // The writer may have begun an epoch in which it has appended nothing yet.
-            state.epochs = self.contents.files.checkpoint()?.epochs;
+            let stored = self.contents.files.checkpoint()?;
+            if !state.has_origin_of(&stored) {
+                return Ok(false);
+            }
+            state.epochs = stored.epochs;
         }
         Ok(state.continues(epoch, offset))
     }
@@ -393,7 +402,9 @@ impl Journal {
         let mut tail = tail.lock();
         let followed = tail.end.refresh(files);
         watermark.advance(tail.end.state.high);
+        let first_segment = tail.end.state.first_segment();
         drop(tail);
+        self.contents.forget_segments_before(first_segment);
         self.contents.wake_readers();
         match files.folder.is_in_place() {
             Ok(true) => followed,
@@ -403,6 +414,24 @@ impl Journal {
             Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::UnknownSession),
             Err(error) => Err(files.failed("follow")(error)),
         }
+    }
+
+    /// Removes what a packing or a rewrite that was cut short has left. This opening must hold the
+    /// lock.
+    pub(crate) fn tidy(&self) -> Result<()> {
+        let state = self.contents.with_state(Clone::clone);
+        if self.contents.files.replaced(&state)?.is_empty() {
+            return Ok(());
+        }
+        // The checkpoint that was read may not be on disk, so it is stored again.
+        self.locked()?.committer.replace(|_| Ok(()))
+    }
+
+    /// The appender, once this opening may store checkpoints.
+    pub(super) fn locked(&self) -> Result<&Appender> {
+        let appender = self.appender.as_ref().ok_or(Error::ReadOnly)?;
+        appender.store_epoch(&mut self.contents.tail.lock())?;
+        Ok(appender)
     }
 
     /// The failed sync after which nothing more is taken.
@@ -425,7 +454,10 @@ impl Journal {
     /// Closes it, and from then on follows whoever writes next.
     pub(crate) fn follow(&self) -> Result<()> {
         self.close()?;
-        self.contents.tail.lock().end.state.epochs = self.contents.files.checkpoint()?.epochs;
+        let stored = self.contents.files.checkpoint()?;
+        let state = &mut self.contents.tail.lock().end.state;
+        recovery::check_origin(state, &stored)?;
+        state.epochs = stored.epochs;
         self.change_role(Role::Writer, Role::Follower);
         Ok(())
     }

@@ -4,7 +4,7 @@
 //! The files, each of which uses only those before it: `record`, `backend`, `format`, `supplied`,
 //! `pacer`, `options`, `watermark`, `files`, `recovery`, `contents`, `cursor`, `prealloc`, `link`,
 //! `commit`, `prefault`, `flush`, `append`, `summary`, `handle`, `draft`, `shipping`, `copy`,
-//! `removal`, `repair`.
+//! `removal`, `packing`, `repair`.
 //!
 //! Lock order: `Appender::prefaulter`, `Committer::is_finished`, `Committer::syncing`,
 //! `Contents::tail`, `Contents::staged_epoch`, `Prealloc::next`, `Contents::maps`, `Watermark::parked`, `Pacer::queue`. Only
@@ -25,6 +25,7 @@ mod handle;
 mod link;
 mod options;
 mod pacer;
+mod packing;
 mod prealloc;
 mod prefault;
 mod primitives;
@@ -49,12 +50,16 @@ pub(crate) use self::backup_note::BackupNote;
 pub(crate) use self::copy::DraftCopy;
 pub(crate) use self::cursor::{Cursor, Run};
 pub(crate) use self::draft::Draft;
+#[cfg(fuzzing)]
+pub(crate) use self::format::block::seal as seal_block;
+pub(crate) use self::format::block::{Block, BlockHeader, BlockWriter};
 pub(crate) use self::format::checkpoint::Opening;
 pub(crate) use self::handle::Journal;
 pub(crate) use self::link::Link;
 pub use self::options::Durability;
 pub(crate) use self::options::Options;
 pub(crate) use self::pacer::Pacer;
+pub(crate) use self::packing::Packing;
 pub(crate) use self::record::{Entry, Nesting};
 pub use self::record::{Record, RecordBuf, Taint};
 pub use self::repair::Repair;

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use super::format::pack::PackSizes;
 use super::pacer::Pacer;
 use crate::histogram::Tally;
+use crate::id::SessionId;
 use crate::limits::Limits;
 use crate::threads::Pools;
 
@@ -33,7 +35,12 @@ pub(crate) struct Options {
     pub(crate) pools: Option<Arc<Pools>>,
     pub(crate) pacer: Arc<Pacer>,
     pub(crate) syncs: Arc<SyncMeters>,
+    pub(crate) pack_sizes: PackSizes,
+    /// It is called in the background once a segment is full, and must not block.
+    pub(crate) on_full_segment: Option<Arc<OnFullSegment>>,
 }
+
+type OnFullSegment = dyn Fn(&SessionId) + Send + Sync;
 
 /// One value of each for every sync of records.
 #[derive(Default)]
@@ -61,6 +68,8 @@ impl Default for Options {
             pools: None,
             pacer: Pacer::new(&Limits::default()),
             syncs: Arc::default(),
+            pack_sizes: PackSizes::default(),
+            on_full_segment: None,
         }
     }
 }

@@ -73,6 +73,17 @@ impl Prealloc {
         Ok(map)
     }
 
+    /// Like `take`, for a segment of just `len` bytes, after which they grow anew.
+    pub(super) fn take_small(&self, files: &Files, len: usize) -> Result<Arc<Map>> {
+        let mut next = self.next.lock();
+        next.ready = None;
+        let map = files.create_segment(next.number, len)?;
+        next.number += 1;
+        next.previous_len = len;
+        next.was_tried = false;
+        Ok(map)
+    }
+
     /// Gives back a segment that was made in vain, and makes no more.
     pub(super) fn close(&self, files: &Files) {
         let mut next = self.next.lock();

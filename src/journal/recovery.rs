@@ -6,9 +6,12 @@ use std::sync::Arc;
 
 use super::backend::map::Map;
 use super::files::Files;
+use super::format::block::{Block, BlockHeader};
 use super::format::checkpoint::Checkpoint;
 use super::format::frame::{self, BAD_FRAME, Frame};
-use super::format::header::{SEGMENT_START, STAGED_CHECKPOINT, segment_name, segment_number};
+use super::format::header::{
+    PREAMBLE_LEN, SEGMENT_START, STAGED_CHECKPOINT, segment_name, segment_number,
+};
 use super::format::mark::Mark;
 use crate::error::{Error, Result};
 use crate::id::Offset;
@@ -26,41 +29,114 @@ pub(super) struct End {
     pub(super) map: Arc<Map>,
 }
 
+/// How the last writer left the journal.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Found {
+    Closed,
+    /// If it is untidy, files that a packing has replaced are still there.
+    Crashed {
+        is_untidy: bool,
+    },
+}
+
 /// Reads the checkpoint and whatever follows it, and changes nothing.
 pub(super) fn inspect(files: &Files) -> Result<End> {
-    let (mark, stored, _) = read_state(files)?;
-    if End::is_certain(files, &stored, mark) {
-        return End::unread(files, stored);
-    }
-    let mut end = End::at(files, stored, false)?;
-    end.follow(files, mark)?;
-    Ok(end)
+    despite_packing(files, |mark, stored| {
+        check_present(files, &stored)?;
+        if End::is_certain(files, &stored, mark) {
+            return End::unread(files, stored);
+        }
+        let mut end = End::at(files, stored, false)?;
+        end.follow(files, mark)?;
+        Ok(end)
+    })
 }
 
 /// Checks every record, and that the checkpoint says what they say. Returns how many there are.
 pub(super) fn verify(files: &Files, progress: &mut dyn FnMut(u64, u64)) -> Result<u64> {
-    let mark = files.mark()?;
-    let stored = files.checkpoint()?;
-    let mut end = End::at(files, Checkpoint::empty(stored.epochs.clone()), false)?;
-    while end.state.high < stored.high {
-        let goal = stored.high.min(end.state.high + (1 << 16));
-        end.scan(files, false, goal, goal)?;
-        progress(goal, stored.high);
-    }
-    end.state.closed = stored.closed;
-    if end.state != stored {
-        return Err(files.damaged(stored.high, "the checkpoint does not match the records"));
-    }
-    end.scan(files, false, mark.synced, u64::MAX)?;
-    Ok(end.state.high)
+    despite_packing(files, |mark, stored| {
+        let mut end = End::at(files, verify_packs(files, &stored, progress)?, false)?;
+        while end.state.high < stored.high {
+            let goal = stored.high.min(end.state.high + (1 << 16));
+            end.scan(files, false, goal, goal)?;
+            progress(goal, stored.high);
+        }
+        end.state.closed = stored.closed;
+        if end.state != stored {
+            return Err(files.damaged(stored.high, "the checkpoint does not match the records"));
+        }
+        end.scan(files, false, mark.synced, u64::MAX)?;
+        Ok(end.state.high)
+    })
 }
 
-/// Brings the journal to a durable end with only zeros after it, and returns whether that took any
-/// work. It needs no free space. The caller holds the lock.
-pub(super) fn recover(files: &Files) -> Result<(End, bool)> {
-    let (mark, stored, is_staged) = read_state(files)?;
+/// Returns the state at the start of the first segment.
+fn verify_packs(
+    files: &Files,
+    stored: &Checkpoint,
+    progress: &mut dyn FnMut(u64, u64),
+) -> Result<Checkpoint> {
+    let mut state = Checkpoint {
+        segments: stored.segments[..=stored.first_segment()].to_vec(),
+        packs: Arc::clone(&stored.packs),
+        ..Checkpoint::empty(stored.epochs.clone())
+    };
+    let last = state.last_segment();
+    state.segments[last].end = SEGMENT_START;
+    let unpacked = state.segments[last].first;
+    for pack in stored.packs.iter() {
+        let map = files.pack(pack)?;
+        let (bytes, mut at) = (map.bytes(0..map.len()).unwrap_or_default(), PREAMBLE_LEN);
+        let mut next = pack.first;
+        while next <= pack.last {
+            let header = BlockHeader::at(bytes, at)
+                .filter(|header| header.first == next && header.last <= pack.last);
+            let block = header.and_then(|header| Some((Block::read(bytes, &header)?, header)));
+            let (block, header) = block.ok_or_else(|| files.damaged(next, BAD_FRAME))?;
+            for record in block.records().filter(|record| record.offset.0 < unpacked) {
+                state.note(&record, SEGMENT_START);
+            }
+            (next, at) = (header.last + 1, header.span.end);
+        }
+        if crc_fast::crc32_iscsi(bytes) != pack.crc {
+            return Err(files.damaged(pack.first, format!("{} is altered", pack.name())));
+        }
+        progress(state.high, stored.high);
+    }
+    Ok(state)
+}
+
+/// Reads again if a file seemed lost because the writer had packed it meanwhile.
+fn despite_packing<T>(
+    files: &Files,
+    mut read: impl FnMut(Mark, Checkpoint) -> Result<T>,
+) -> Result<T> {
+    let named = |state: &Checkpoint| (Arc::clone(&state.packs), state.first_segment());
+    loop {
+        // The mark is read first: whatever it covers is then in an epoch that the checkpoint knows.
+        let (mark, stored) = (files.mark()?, files.checkpoint()?);
+        let before = named(&stored);
+        match read(mark, stored) {
+            Err(Error::Damaged { .. })
+                if files.checkpoint().is_ok_and(|now| named(&now) != before) => {}
+            outcome => return outcome,
+        }
+    }
+}
+
+/// It is [`Error::Diverged`] if the session has been rewritten since `known` was read.
+pub(super) fn check_origin(known: &Checkpoint, stored: &Checkpoint) -> Result<()> {
+    let high_watermark = Offset(stored.high);
+    (known.has_origin_of(stored).then_some(())).ok_or(Error::Diverged { high_watermark })
+}
+
+/// Brings the journal to a durable end with only zeros after it, and says what it found.
+/// It needs no free space. The caller holds the lock.
+pub(super) fn recover(files: &Files) -> Result<(End, Found)> {
+    let (mark, (stored, is_staged)) = (files.mark()?, files.latest_checkpoint()?);
+    let is_untidy = check_present(files, &stored)?;
     if stored.closed && End::is_certain(files, &stored, mark) {
-        return Ok((End::unread(files, stored)?, false));
+        return Ok((End::unread(files, stored)?, Found::Closed));
     }
     let from_segment = stored.last_segment();
     let from = stored.end();
@@ -72,7 +148,7 @@ pub(super) fn recover(files: &Files) -> Result<(End, bool)> {
     // not know, and so may a power cut.
     let after = end.map.bytes(end.state.end()..end.unsettled_reach());
     if closed_at == Some(end.state.high) && after.is_some_and(is_zeros) {
-        return Ok((end, false));
+        return Ok((end, Found::Closed));
     }
     if is_staged {
         let mut staged = files.map(STAGED_CHECKPOINT, true, 1)?;
@@ -104,24 +180,18 @@ pub(super) fn recover(files: &Files) -> Result<(End, bool)> {
         files.sync(&map, start..extent.end)?;
     }
     discard_tail(files, &end, closed_at == Some(end.state.high))?;
-    Ok((end, true))
+    Ok((end, Found::Crashed { is_untidy }))
 }
 
-/// The mark is read first: whatever it covers is then in an epoch that the checkpoint knows.
-fn read_state(files: &Files) -> Result<(Mark, Checkpoint, bool)> {
-    let mark = files.mark()?;
-    let (stored, is_staged) = files.latest_checkpoint()?;
-    let present: HashSet<usize> = files
-        .names()?
-        .iter()
-        .filter_map(|n| segment_number(n))
-        .collect();
-    match (0..stored.segments.len()).find(|number| !present.contains(number)) {
-        Some(lost) => Err(files.damaged(
-            stored.segments[lost].first,
-            format!("{} is missing", segment_name(lost)),
-        )),
-        None => Ok((mark, stored, is_staged)),
+/// Returns whether there are also files that `stored` has replaced.
+fn check_present(files: &Files, stored: &Checkpoint) -> Result<bool> {
+    let present: HashSet<String> = files.names()?.into_iter().collect();
+    let packs = stored.packs.iter().map(|pack| (pack.name(), pack.first));
+    let segments = (stored.first_segment()..stored.segments.len())
+        .map(|number| (segment_name(number), stored.segments[number].first));
+    match (packs.chain(segments)).find(|(name, _)| !present.contains(name)) {
+        Some((name, first)) => Err(files.damaged(first, format!("{name} is missing"))),
+        None => Ok(present.iter().any(|name| stored.has_replaced(name))),
     }
 }
 
@@ -216,8 +286,17 @@ impl End {
         self.map.len().min(self.state.end() + UNSETTLED_BYTES)
     }
 
-    /// Takes in what another process has appended since the last look.
+    /// Takes in what another process has appended or packed since the last look.
     pub(super) fn refresh(&mut self, files: &Files) -> Result<()> {
+        loop {
+            match self.catch_up(files) {
+                Err(Error::Damaged { .. }) if self.adopt_checkpoint(files)? => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn catch_up(&mut self, files: &Files) -> Result<()> {
         if self.is_unread() {
             let mark = files.mark()?;
             files.names()?;
@@ -228,19 +307,30 @@ impl End {
             self.map_last(files, false)?;
         }
         let mark = files.mark()?;
-        if mark.synced > self.state.high || self.map.word(self.state.end()) != Some(0) {
-            let (stored, high) = (files.checkpoint()?, self.state.high);
-            // A follower can outlive a power cut of a supplied store, and hold a record that it took.
-            if let Some(cut) = stored.epochs.get(self.state.epochs.len())
-                && cut.start <= high
-            {
-                let high_watermark = Offset(cut.start.saturating_sub(1));
-                return Err(Error::Diverged { high_watermark });
-            }
-            self.state.epochs = stored.epochs;
+        let has_news = mark.synced > self.state.high || self.map.word(self.state.end()) != Some(0);
+        if has_news && !self.adopt_checkpoint(files)? {
             self.follow(files, mark)?;
         }
         Ok(())
+    }
+
+    /// Takes the stored epochs and packs. If those have replaced the segment that this is in, it
+    /// moves to the present end, and returns true.
+    fn adopt_checkpoint(&mut self, files: &Files) -> Result<bool> {
+        let (mut stored, mut moved) = (files.checkpoint()?, None);
+        if stored.first_segment() > self.state.last_segment() {
+            stored = moved.insert(inspect(files)?).state.clone();
+        }
+        check_origin(&self.state, &stored)?;
+        // A follower can outlive a power cut of a supplied store, and hold a record that it took.
+        if let Some(cut) = stored.epochs.get(self.state.epochs.len())
+            && cut.start <= self.state.high
+        {
+            let high_watermark = Offset(cut.start.saturating_sub(1));
+            return Err(Error::Diverged { high_watermark });
+        }
+        (self.state.epochs, self.state.packs) = (stored.epochs, stored.packs);
+        Ok(moved.map(|end| *self = end).is_some())
     }
 
     /// Advances as far as the writer lets its own readers see.
@@ -276,16 +366,22 @@ impl End {
             self.state.note(&frame.record, frame.end);
             return Ok(true);
         }
-        let map = files.segment(self.state.segments.len(), writable, self.state.high + 1)?;
-        let Some(first) =
-            next_frame(&self.state, &map, SEGMENT_START).filter(|first| !first.is_seal())
-        else {
-            return Ok(false);
-        };
-        self.state.note_seal(frame.end);
-        self.state.note(&first.record, first.end);
-        self.map = map;
-        Ok(true)
+        // The small segment that a packing leaves may have had no room for its first record.
+        let mut seals = vec![frame.end];
+        loop {
+            let number = self.state.last_segment() + seals.len();
+            let map = files.segment(number, writable, self.state.high + 1)?;
+            match next_frame(&self.state, &map, SEGMENT_START) {
+                None => return Ok(false),
+                Some(seal) if seal.is_seal() => seals.push(seal.end),
+                Some(first) => {
+                    seals.into_iter().for_each(|end| self.state.note_seal(end));
+                    self.state.note(&first.record, first.end);
+                    self.map = map;
+                    return Ok(true);
+                }
+            }
+        }
     }
 }
 

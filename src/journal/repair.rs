@@ -1,16 +1,19 @@
 //! Rebuilds a damaged session from every record that can still be read, at the offsets that they
 //! had.
 
+use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use super::backend::traits::Backend;
 use super::files::Files;
+use super::format::block::{Block, BlockHeader};
 use super::format::frame;
 use super::format::header::{SEGMENT_START, segment_name, segment_number};
+use super::format::pack::{self, Pack};
 use super::handle::Journal;
 use super::options::Options;
-use super::record::{Entry, Taint};
+use super::record::{Entry, Record, Taint};
 use super::recovery;
 use crate::error::{Error, Result};
 use crate::id::{Offset, SessionId};
@@ -58,6 +61,7 @@ pub(crate) fn repair(
         new: &new,
         largest_segment: options.largest_segment,
         placeholder,
+        packed: 0,
         high: 0,
         ts: 0,
         epoch: 0,
@@ -76,6 +80,11 @@ pub(crate) fn repair(
         new.abandon();
     }
     let set_aside = replaced?;
+    if salvage.packed > 0
+        && let Err(error) = new.pack(options)
+    {
+        tracing::warn!(session = %id, %error, "it is repaired, but cannot be packed again");
+    }
     new.close()?;
     Ok(Some(Repair {
         kept: salvage.kept,
@@ -88,6 +97,8 @@ struct Salvage<'a> {
     new: &'a Journal,
     largest_segment: usize,
     placeholder: &'a str,
+    /// How far the packs went.
+    packed: u64,
     high: u64,
     ts: u64,
     epoch: u32,
@@ -102,14 +113,29 @@ impl Salvage<'_> {
         let synced = marked
             .max(checkpoint.as_ref().map(|checkpoint| checkpoint.high))
             .unwrap_or(0);
-        let extents = checkpoint.map_or_else(Vec::new, |checkpoint| checkpoint.segments);
-        let mut numbers: Vec<usize> = old
-            .names()?
-            .iter()
-            .filter_map(|name| segment_number(name))
-            .collect();
+        let names = old.names()?;
+        // What the checkpoint does not name is left over, and may have what a rewrite took out.
+        let (mut packs, mut previous, extents) = match checkpoint {
+            Some(stored) => (
+                stored.packs.to_vec(),
+                stored.first_segment(),
+                stored.segments,
+            ),
+            None => (
+                names.iter().filter_map(|name| Pack::named(name)).collect(),
+                0,
+                Vec::new(),
+            ),
+        };
+        packs.sort_unstable_by_key(|pack| (pack.first, Reverse(pack.last)));
+        for pack in packs {
+            self.copy_pack(old, &pack)?;
+            progress(self.high, synced.max(self.high));
+        }
+        let synced = synced.max(self.packed);
+        let numbers = names.iter().filter_map(|name| segment_number(name));
+        let mut numbers: Vec<usize> = numbers.filter(|number| *number >= previous).collect();
         numbers.sort_unstable();
-        let mut previous = 0;
         for number in numbers {
             readable(old.segment(number, false, 1))?;
             let Some(map) = readable(old.map(&segment_name(number), false, 1))? else {
@@ -131,16 +157,13 @@ impl Salvage<'_> {
                 let in_reach =
                     marked.is_none() || offset <= synced.max(self.high).saturating_add(1);
                 let follows = offset > self.high
-                    && offset - self.high <= widest_gap
+                    && offset.saturating_sub(self.high.max(self.packed)) <= widest_gap
                     && frame.epoch >= self.epoch;
                 if frame.is_seal() || !follows || !in_reach {
                     continue;
                 }
-                self.fill_to(offset - 1)?;
-                self.high = self.new.append_at(&frame.record.entry, frame.record.ts)?.0;
-                self.ts = frame.record.ts;
+                self.keep(&frame.record)?;
                 self.epoch = frame.epoch;
-                self.kept += 1;
             }
             previous = number;
             progress(self.high, synced.max(self.high));
@@ -152,6 +175,37 @@ impl Salvage<'_> {
             self.new
                 .append(&Entry::new(self.placeholder, Taint::System, "{}"))?;
         }
+        Ok(())
+    }
+
+    fn copy_pack(&mut self, old: &Files, pack: &Pack) -> Result<()> {
+        // A wild name cannot fill the disk either.
+        if pack.first > self.packed + 4 * pack::MOST_RECORDS {
+            return Ok(());
+        }
+        self.packed = self.packed.max(pack.last);
+        readable(old.pack(pack))?;
+        let Some(map) = readable(old.map(&pack.name(), false, 1))? else {
+            return Ok(());
+        };
+        let bytes = map.bytes(0..map.len()).unwrap_or_default();
+        let headers = BlockHeader::all(bytes, 0)
+            .filter(|header| pack.first <= header.first && header.last <= pack.last);
+        for block in headers.filter_map(|header| Block::read(bytes, &header)) {
+            for record in block.records() {
+                if record.offset.0 > self.high {
+                    self.keep(&record)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, record: &Record<'_>) -> Result<()> {
+        self.fill_to(record.offset.0 - 1)?;
+        self.high = self.new.append_at(&record.entry, record.ts)?.0;
+        self.ts = record.ts;
+        self.kept += 1;
         Ok(())
     }
 

@@ -1,21 +1,30 @@
 //! The bytes of a slot or a pack. Numbers are little-endian.
 //!
 //! ```text
-//! | rejoin-b | version: 4 | header length: 4 | header (JSON) | records | checksum: 4 |
+//! | rejoin-b | version: 4 | header length: 4 | header (JSON) | blocks | checksum: 4 |
+//! ```
 //!
-//! record: | ts: 8 | turn: 4 | payload: 4 | meta: 4 | kind: 1 | taint: 1 | flags: 1 | kind payload meta
+//! The blocks are the journal's. Format 1 has plain records in their place:
+//!
+//! ```text
+//! | ts: 8 | turn: 4 | payload: 4 | meta: 4 | kind: 1 | taint: 1 | flags: 1 | kind payload meta
 //! ```
 
+use std::io::ErrorKind;
 use std::ops::{ControlFlow, RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::id::{Offset, TurnId};
-use crate::journal::{Entry, Journal, Nesting, Opening, Record, Taint};
+use crate::journal::{
+    Block, BlockHeader, BlockWriter, Entry, Journal, Nesting, Opening, Record, Taint,
+};
 
-/// Of everything in a bucket.
-pub(super) const VERSION: u32 = 1;
+/// Of a bucket, its heads and its batches.
+pub(super) const VERSION: u32 = 2;
+const PLAIN_VERSION: u32 = 1;
+const PLAIN_HEADER_LEN: usize = 23;
 const MAGIC: &[u8; 8] = b"rejoin-b";
 const TAINTS: [Taint; 4] = [Taint::System, Taint::User, Taint::Agent, Taint::External];
 const NESTINGS: [Nesting; 4] = [Nesting::Level, Nesting::Enter, Nesting::Leave, Nesting::End];
@@ -25,6 +34,9 @@ const HEADLINE: u8 = 4;
 pub(crate) struct Batch {
     pub(super) header: Header,
     pub(super) bytes: Vec<u8>,
+    /// The size of its records before compression, by which batches are cut and merged.
+    pub(super) weight: u64,
+    version: u32,
     records_at: usize,
 }
 
@@ -54,7 +66,7 @@ impl Batch {
             count: 0,
             epochs: Vec::new(),
         };
-        Self::assemble(header, Vec::new())
+        Self::assemble(header, Vec::new(), 0)
     }
 
     /// Takes records from the start of `offsets`, until it has `enough` bytes.
@@ -64,16 +76,20 @@ impl Batch {
         enough: usize,
         (generation, previous): (u64, u32),
     ) -> Result<Self> {
-        let (first, mut count, mut records) = (*offsets.start(), 0, Vec::new());
+        let (first, mut count, mut weight) = (*offsets.start(), 0, 0);
+        let (mut writer, mut blocks, mut written) = (BlockWriter::default(), Vec::new(), Ok(()));
         journal.scan(offsets, |record| {
-            write_record(&mut records, &record);
+            written = writer.push(&record, usize::MAX, &mut blocks);
             count += 1;
-            if records.len() < enough {
+            weight += weight_of(&record);
+            if written.is_ok() && weight < enough as u64 {
                 ControlFlow::Continue(())
             } else {
                 ControlFlow::Break(())
             }
         })?;
+        (written.and_then(|()| writer.flush(&mut blocks)))
+            .map_err(|error| Error::io("compress records", error))?;
         let header = Header {
             generation,
             previous,
@@ -81,10 +97,10 @@ impl Batch {
             count,
             epochs: journal.epochs(first..=first + count - 1),
         };
-        Self::assemble(header, records)
+        Self::assemble(header, blocks, weight)
     }
 
-    fn assemble(header: Header, mut bytes: Vec<u8>) -> Result<Self> {
+    fn assemble(header: Header, mut bytes: Vec<u8>, weight: u64) -> Result<Self> {
         let json = serde_json::to_vec(&header).map_err(Error::invalid)?;
         let length = (json.len() as u32).to_le_bytes();
         let start = [MAGIC.as_slice(), &VERSION.to_le_bytes(), &length, &json].concat();
@@ -94,6 +110,8 @@ impl Batch {
         Ok(Self {
             header,
             bytes,
+            weight,
+            version: VERSION,
             records_at,
         })
     }
@@ -105,24 +123,28 @@ impl Batch {
         if crc_fast::crc32_iscsi(content) != u32::from_le_bytes(*checksum) {
             return Err(Flaw::Damaged);
         }
-        match take(&mut rest).map(u32::from_le_bytes) {
-            Some(VERSION) => {}
+        let version = match take(&mut rest).map(u32::from_le_bytes) {
+            Some(version @ PLAIN_VERSION..=VERSION) => version,
             Some(version) if version > VERSION => return Err(Flaw::Newer(version)),
             _ => return Err(Flaw::Damaged),
-        }
+        };
         let header = take(&mut rest)
             .and_then(|length| rest.split_off(..u32::from_le_bytes(length) as usize))
             .and_then(|json| serde_json::from_slice::<Header>(json).ok())
             .filter(Header::is_coherent)
             .ok_or(Flaw::Damaged)?;
         let records_at = content.len() - rest.len();
-        let are_whole = (0..header.count).all(|_| read_record(&mut rest, 0).is_some());
-        if !are_whole || !rest.is_empty() {
-            return Err(Flaw::Damaged);
-        }
+        let mut weight = 0;
+        let weigh = &mut |record: &Record<'_>| {
+            weight += weight_of(record);
+            Some(())
+        };
+        read_records(version, &header, rest, weigh).ok_or(Flaw::Damaged)?;
         Ok(Self {
             header,
             bytes,
+            weight,
+            version,
             records_at,
         })
     }
@@ -143,16 +165,21 @@ impl Batch {
             .map_or(0, u32::from_le_bytes)
     }
 
-    /// Each record, and the epochs that begin with it.
-    pub(crate) fn records(&self) -> impl Iterator<Item = (&[Opening], Record<'_>)> {
-        let (mut rest, mut epochs) = (&self.bytes[self.records_at..], &self.header.epochs[..]);
-        (self.header.first..=self.high()).map_while(move |offset| {
-            let begun = epochs
-                .iter()
-                .take_while(|epoch| epoch.start == offset)
-                .count();
-            Some((epochs.split_off(..begun)?, read_record(&mut rest, offset)?))
-        })
+    /// Hands over each record, with the epochs that begin with it, until `take` fails.
+    pub(super) fn each_record(
+        &self,
+        mut take: impl FnMut(&[Opening], &Record<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let (mut epochs, mut taken) = (&self.header.epochs[..], Ok(()));
+        let stored = &self.bytes[self.records_at..self.bytes.len() - 4];
+        let read = read_records(self.version, &self.header, stored, &mut |record| {
+            let begun = epochs.partition_point(|epoch| epoch.start <= record.offset.0);
+            taken = take(epochs.split_off(..begun)?, record);
+            taken.is_ok().then_some(())
+        });
+        // It has been read before, so only memory for a block can be lacking.
+        let lacking = || Error::io("inflate records", ErrorKind::OutOfMemory);
+        taken.and_then(|()| read.ok_or_else(lacking))
     }
 }
 
@@ -166,17 +193,29 @@ impl Header {
     }
 }
 
-fn write_record(out: &mut Vec<u8>, record: &Record<'_>) {
-    let entry = &record.entry;
-    let flags = entry.nesting as u8 | if entry.headline { HEADLINE } else { 0 };
-    out.extend(record.ts.to_le_bytes());
-    out.extend(entry.turn.map_or(0, |turn| turn.0).to_le_bytes());
-    out.extend((entry.payload.len() as u32).to_le_bytes());
-    out.extend((entry.meta.len() as u32).to_le_bytes());
-    out.extend([entry.kind.len() as u8, entry.taint as u8, flags]);
-    for text in [entry.kind, entry.payload, entry.meta] {
-        out.extend_from_slice(text.as_bytes());
+fn weight_of(record: &Record<'_>) -> u64 {
+    (PLAIN_HEADER_LEN + record.entry.text_len()) as u64
+}
+
+/// `None` if `take` gives that, or `stored` is anything but the header's records.
+fn read_records(
+    version: u32,
+    header: &Header,
+    mut stored: &[u8],
+    take: &mut dyn FnMut(&Record<'_>) -> Option<()>,
+) -> Option<()> {
+    let (mut next, end) = (header.first, header.first + header.count);
+    while next < end {
+        if version == PLAIN_VERSION {
+            take(&read_record(&mut stored, next)?)?;
+            next += 1;
+            continue;
+        }
+        let block = BlockHeader::at(stored, 0).filter(|it| it.first == next && it.last < end)?;
+        (Block::read(stored, &block)?.records()).try_for_each(|record| take(&record))?;
+        (next, stored) = (block.last + 1, &stored[block.span.end..]);
     }
+    stored.is_empty().then_some(())
 }
 
 fn read_record<'a>(rest: &mut &'a [u8], offset: u64) -> Option<Record<'a>> {

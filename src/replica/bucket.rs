@@ -81,7 +81,15 @@ pub(super) fn pack_key(id: &SessionId, pack: &Pack) -> String {
 }
 
 pub(super) fn to_json(content: &impl Serialize) -> Result<Vec<u8>> {
-    let version = VERSION;
+    versioned(VERSION, content)
+}
+
+/// A heartbeat keeps version 1, since a host takes one that it cannot read for a dead host's.
+pub(super) fn beat_to_json(beat: &impl Serialize) -> Result<Vec<u8>> {
+    versioned(1, beat)
+}
+
+fn versioned(version: u32, content: &impl Serialize) -> Result<Vec<u8>> {
     serde_json::to_vec(&Versioned { version, content }).map_err(Error::invalid)
 }
 
@@ -91,9 +99,9 @@ pub(super) fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Flaw> {
         version: u32,
     }
     match serde_json::from_slice(bytes) {
-        Ok(Version { version: VERSION }) => {
-            serde_json::from_slice(bytes).map_err(|_| Flaw::Damaged)
-        }
+        Ok(Version {
+            version: 1..=VERSION,
+        }) => serde_json::from_slice(bytes).map_err(|_| Flaw::Damaged),
         Ok(Version { version }) if version > VERSION => Err(Flaw::Newer(version)),
         _ => Err(Flaw::Damaged),
     }

@@ -70,6 +70,15 @@ pub(super) struct Pack {
     pub(super) first: u64,
     pub(super) last: u64,
     pub(super) bytes: u64,
+    /// Its size before compression. A pack of format 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) weight: Option<u64>,
+}
+
+impl Pack {
+    pub(super) fn weight(&self) -> u64 {
+        self.weight.unwrap_or(self.bytes)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -146,7 +155,8 @@ impl Head {
     pub(super) fn is_coherent(&self) -> bool {
         let mut next = 1;
         let are_joined = self.packs.iter().all(|pack| {
-            let follows = pack.first == next && pack.first <= pack.last && pack.bytes < 1 << 32;
+            let is_small = pack.bytes.max(pack.weight()) < 1 << 32;
+            let follows = pack.first == next && pack.first <= pack.last && is_small;
             next = pack.last.saturating_add(1);
             follows
         });

@@ -204,9 +204,10 @@ impl Mirror {
 
     fn apply(&self, batch: &Batch) -> Result<()> {
         let high = self.high();
-        let mut new = batch.records().filter(|(_, record)| record.offset.0 > high);
-        let applied =
-            new.try_for_each(|(epochs, record)| self.journal.append_copied(epochs, &record));
+        let applied = batch.each_record(|epochs, record| match record.offset.0 > high {
+            true => self.journal.append_copied(epochs, record),
+            false => Ok(()),
+        });
         self.journal.show(self.high());
         applied
     }

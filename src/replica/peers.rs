@@ -8,7 +8,7 @@ use ed25519_dalek::{Signature, VerifyingKey};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::bucket::{Bucket, from_json, to_json};
+use super::bucket::{Bucket, beat_to_json, from_json};
 use super::objects::Condition;
 use crate::error::Result;
 
@@ -168,7 +168,7 @@ impl Peers {
                 break;
             };
             beat.recalls = beat.recalls.wrapping_add(1);
-            let (key, bytes) = (format!("{HOSTS}{run}"), to_json(&beat)?);
+            let (key, bytes) = (format!("{HOSTS}{run}"), beat_to_json(&beat)?);
             if (self.bucket.put_if(&key, &bytes, Condition::Tag(&tag))?).is_some() {
                 break;
             }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
-use super::batch::Flaw;
+use super::batch::{Flaw, VERSION};
 use super::bucket::{from_json, to_json};
 use super::objects::{Condition, Object, Objects};
 use crate::random::random_hex;
@@ -31,12 +31,12 @@ impl Probed {
         Self { objects, latest }
     }
 
-    /// Returns whether the bucket has been written by a host.
+    /// Returns whether the bucket has been written by a host of this format.
     pub(super) fn check_format(&self) -> io::Result<bool> {
         let stored = self.objects.get(FORMAT)?;
         let flaw = match stored.map(|object| from_json::<Map<String, Value>>(&object.bytes)) {
             None => return Ok(false),
-            Some(Ok(_)) => return Ok(true),
+            Some(Ok(mark)) => return Ok(mark["version"] == VERSION),
             Some(Err(Flaw::Newer(version))) => {
                 format!("it is in format version {version}, which is newer than this release reads")
             }
@@ -73,7 +73,14 @@ impl Probed {
         deleted?;
         if !is_marked {
             let mark = to_json(&Map::new()).map_err(io::Error::other)?;
-            self.objects.put(FORMAT, &mark, Condition::Absent)?;
+            // Raising it keeps older releases from starting. A later one's mark must stay.
+            let old = self.objects.get(FORMAT)?;
+            let condition = old
+                .as_ref()
+                .map_or(Condition::Absent, |old| Condition::Tag(&old.tag));
+            if !self.check_format()? {
+                self.objects.put(FORMAT, &mark, condition)?;
+            }
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ed25519_dalek::{Signer, SigningKey};
 use parking_lot::Mutex;
 
-use super::bucket::{Bucket, to_json};
+use super::bucket::{Bucket, beat_to_json};
 use super::objects::Condition;
 use super::peers::{Beat, HOSTS};
 use super::settings::Replication;
@@ -54,7 +54,7 @@ impl Pulse {
     pub(super) fn beat(&self) -> Result<bool> {
         let (beat, tag) = &mut *self.written.lock();
         beat.count += 1;
-        let (key, bytes, sent) = (self.key(), to_json(beat)?, Instant::now());
+        let (key, bytes, sent) = (self.key(), beat_to_json(beat)?, Instant::now());
         let condition = tag.as_deref().map_or(Condition::None, Condition::Tag);
         let written = self.bucket.put_if(&key, &bytes, condition)?;
         // Whoever finds a host dead deletes its heartbeat.
@@ -73,7 +73,7 @@ impl Pulse {
         let (beat, _) = &mut *self.written.lock();
         beat.has_left = true;
         if leaves_work {
-            self.bucket.put(&self.key(), &to_json(beat)?)
+            self.bucket.put(&self.key(), &beat_to_json(beat)?)
         } else {
             self.bucket.delete(&self.key())
         }

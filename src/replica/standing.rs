@@ -1,7 +1,5 @@
 //! Compares a local journal with the bucket's session of the same id.
 
-use std::ops::ControlFlow;
-
 use super::batch::Batch;
 use super::bucket::{Bucket, MOST_RESTARTS, Tagged, Tail};
 use super::head::{Head, Position, Reach};
@@ -119,20 +117,12 @@ impl Bucket {
 
 /// Flags are left out, since an import derives them anew.
 fn has_records(journal: &Journal, batch: &Batch) -> Result<bool> {
-    let (mut stored, mut are_alike) = (batch.records(), true);
-    journal.scan(batch.header.first..=batch.high(), |own| {
-        are_alike = stored.next().is_some_and(|(_, other)| {
-            let [own, other] = [&own, &other].map(|record| {
-                let entry = record.entry;
-                let text = (entry.kind, entry.payload, entry.meta);
-                (record.ts, entry.turn, entry.taint, text)
-            });
-            own == other
-        });
-        match are_alike {
-            true => ControlFlow::Continue(()),
-            false => ControlFlow::Break(()),
-        }
+    let (mut cursor, mut are_alike) = (journal.cursor(batch.header.first)?, true);
+    cursor.reach(batch.high());
+    batch.each_record(|_, other| {
+        let own = cursor.read()?;
+        are_alike &= own == *other;
+        Ok(())
     })?;
     Ok(are_alike)
 }

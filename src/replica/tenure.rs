@@ -40,6 +40,7 @@ pub(super) struct Tenure {
 struct Slot {
     end: Position,
     bytes: u64,
+    weight: u64,
     is_fence: bool,
 }
 
@@ -223,6 +224,7 @@ impl Tenure {
         self.slots.push(Slot {
             end: self.end().after(slot),
             bytes: slot.bytes.len() as u64,
+            weight: slot.weight,
             is_fence: slot.is_fence(),
         });
     }
@@ -298,10 +300,11 @@ impl Tenure {
         if end.high > head.packed.high {
             let full = self.bucket.sizes.pack_bytes as u64;
             let mut first = head.packed.high + 1;
-            let mut bytes: u64 = slots.iter().map(|slot| slot.bytes).sum();
-            while let Some(last) = (head.packs).pop_if(|last| last.bytes < full.min(GROWTH * bytes))
+            let mut weight: u64 = slots.iter().map(|slot| slot.weight).sum();
+            while let Some(last) =
+                (head.packs).pop_if(|last| last.weight() < full.min(GROWTH * weight))
             {
-                (first, bytes) = (last.first, bytes + last.bytes);
+                (first, weight) = (last.first, weight + last.weight());
             }
             let packs =
                 (self.bucket).write_packs(&self.id, head.generation, journal, first, end.high);
@@ -417,6 +420,7 @@ impl Bucket {
                 first,
                 last: batch.high(),
                 bytes: batch.bytes.len() as u64,
+                weight: Some(batch.weight),
             };
             self.put(&pack_key(id, &pack), &batch.bytes)?;
             first = pack.last + 1;

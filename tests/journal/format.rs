@@ -8,7 +8,7 @@ use rejoin::{Error, RecordBuf, SessionState, kind};
 
 use crate::{FIXTURE, Stored, ask, contents, history, host, layout, original, verify};
 
-fn lines(records: &[RecordBuf]) -> Vec<String> {
+pub fn lines(records: &[RecordBuf]) -> Vec<String> {
     let line = |stored: &RecordBuf| {
         let record = stored.as_record();
         let (offset, ts, kind, taint) = (
@@ -161,7 +161,7 @@ fn a_newer_format_is_refused_by_name_and_left_alone() {
     ] {
         let stored = Stored::new();
         stored.edit(name, |bytes| {
-            bytes[8] = 2;
+            bytes[8] = 3;
             let checksum = crc_fast::crc32_iscsi(&bytes[..12]);
             bytes[12..16].copy_from_slice(&checksum.to_le_bytes());
         });
@@ -174,10 +174,10 @@ fn a_newer_format_is_refused_by_name_and_left_alone() {
         ];
         for error in errors {
             assert!(
-                matches!(error, Error::NewerFormat { version: 2, .. }),
+                matches!(error, Error::NewerFormat { version: 3, .. }),
                 "{name}: {error}"
             );
-            assert!(error.to_string().contains("format version 2"));
+            assert!(error.to_string().contains("format version 3"));
         }
         assert_eq!(contents(&stored.folder()), before);
     }

@@ -20,23 +20,23 @@ pub fn segment(number: usize) -> String {
     format!("segment-{number:08}.rj")
 }
 
-fn number(bytes: &[u8], range: Range<usize>) -> u64 {
+pub fn number(bytes: &[u8], range: Range<usize>) -> u64 {
     bytes[range]
         .iter()
         .rev()
         .fold(0, |sum, &byte| sum << 8 | u64::from(byte))
 }
 
-fn is_sealed(bytes: &[u8]) -> bool {
+pub fn is_sealed(bytes: &[u8]) -> bool {
     let end = bytes.len() - 4;
     u64::from(crc(&bytes[..end])) == number(bytes, end..end + 4)
 }
 
-fn load(folder: &Path, name: &str, magic: &str) -> Vec<u8> {
+pub fn load(folder: &Path, name: &str, magic: &str) -> Vec<u8> {
     let bytes = fs::read(folder.join(name)).unwrap();
     assert!(
         bytes.starts_with(magic.as_bytes())
-            && number(&bytes, 8..12) == 1
+            && (1..=2).contains(&number(&bytes, 8..12))
             && is_sealed(&bytes[..16])
     );
     bytes

@@ -5,6 +5,7 @@ mod batches;
 mod damage;
 mod format;
 mod layout;
+mod packing;
 mod reading;
 mod repair;
 mod scale;

@@ -3,11 +3,11 @@
 
 use std::time::{Duration, Instant};
 
-use rejoin::{Attach, Event, Host};
+use rejoin::{Attach, Event, Host, Offset};
 
 use crate::harness::Bound::AtMost;
 use crate::harness::sample::{Sample, TIME};
-use crate::harness::workload::{Stored, evict};
+use crate::harness::workload::{Stored, evict, record};
 use crate::harness::{Case, Result, ensure, scaled};
 
 /// One attach is a few disk accesses, so a round takes the median of several.
@@ -22,6 +22,35 @@ pub fn case() -> Case {
             round,
         )
         .ratio(TIME, "10M records", "10k records", AtMost(2.0))
+}
+
+pub fn packed() -> Case {
+    let count = || scaled(2_000_000);
+    Case::new(
+        "attach-packed",
+        "Attach at any offset and read a record, cold",
+    )
+    .with_fixture("packed", move || Stored::packed(count()), at_any_offset)
+    .with_fixture("unpacked", move || Stored::appended(count()), at_any_offset)
+    .ratio(TIME, "packed", "unpacked", AtMost(2.0))
+}
+
+fn at_any_offset(stored: &Stored) -> Result<Sample> {
+    let attach = |place: usize| {
+        let number = stored.records * (2 * place + 1) / (2 * ATTACHES);
+        evict(&stored.folder())?;
+        let start = Instant::now();
+        let host = Host::builder().open(stored.dir())?;
+        let from = Attach::from_offset(Offset::new(number as u64 + 2));
+        let mut subscription = host.attach(&stored.id, from)?;
+        let event = subscription.recv()?;
+        let took = start.elapsed();
+        let is_right = matches!(event, Event::Record(it) if it.payload() == record(number));
+        ensure(is_right, "another record came").map(|()| took)
+    };
+    let mut times = (0..ATTACHES).map(attach).collect::<Result<Vec<_>>>()?;
+    times.sort();
+    Ok(Sample::time(times[ATTACHES / 2]))
 }
 
 fn round(stored: &Stored) -> Result<Sample> {

@@ -33,11 +33,13 @@ pub fn all() -> Vec<Case> {
         neighbours::delivery(),
         neighbours::cancel(),
         replay::in_process(),
+        replay::packed(),
         replay::cold(),
         replay::over_a_socket(),
         stdio::burst(),
         strict::case(),
         attach::case(),
+        attach::packed(),
         holds::case(),
         sessions::listed(),
         #[cfg(feature = "capi")]
@@ -51,6 +53,7 @@ pub fn all() -> Vec<Case> {
             hosting::idle(),
             sessions::loaded(),
             streams::thousand(),
+            streams::while_packing(),
             streams::ten_thousand(),
         ]);
     }

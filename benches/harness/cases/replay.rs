@@ -36,6 +36,14 @@ pub fn in_process() -> Case {
         .with_fixture("bare map", plain_file, bare_map)
 }
 
+pub fn packed() -> Case {
+    let replay = |stored: &Stored| replay_by(&stored.reader()?, stored);
+    Case::new("replay-packed", "Replay of packed records")
+        .with_fixture("packed", || Stored::packed(count()), replay)
+        .with_fixture("unpacked", || Stored::appended(count()), replay)
+        .ratio(RATE, "packed", "unpacked", AtLeast(0.2))
+}
+
 pub fn cold() -> Case {
     let ours = |stored: &Stored| {
         evict(&stored.folder())?;

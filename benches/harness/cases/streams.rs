@@ -10,13 +10,14 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use rejoin::serde_json::json;
-use rejoin::{Host, Server, connect_unix};
+use rejoin::{Host, Limits, Server, connect_unix};
 use rustix::time::ClockId;
 
+use crate::harness::Bound::AtMost;
 use crate::harness::child::{Process, SOCKET, raise_descriptor_limit};
 use crate::harness::client::Client;
 use crate::harness::crowd::Crowd;
-use crate::harness::sample::{Metric, Sample};
+use crate::harness::sample::{Metric, P99, Sample};
 use crate::harness::shared::machine::cpu_time;
 use crate::harness::stamps::{Stamper, Stamps};
 use crate::harness::workload::{KIND, record};
@@ -40,6 +41,24 @@ pub fn thousand() -> Case {
         .with(OURS, || ours("streams", Load::of(1000)))
         .with(MIXED_AGES, || ours("aged-streams", Load::of(1000)))
         .with("bare files", || bare_files(Load::of(1000)))
+}
+
+pub fn while_packing() -> Case {
+    Case::new(
+        "streams-packing",
+        "The same while the host packs as fast as it may",
+    )
+    .with("packing", || ours("packing-streams", Load::of(1000)))
+    .with("not packing", || ours("aged-streams", Load::of(1000)))
+    .ratio(P99, "packing", "not packing", AtMost(1.2))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Start {
+    Fresh,
+    Aged,
+    /// Aged, and beside a quiet session that takes longer to pack than the round lasts.
+    Packing,
 }
 
 pub fn ten_thousand() -> Case {
@@ -126,13 +145,15 @@ fn figure(line: &[u8]) -> Result<f64> {
 /// The child's side. It names its sessions, and begins when it is given a line.
 ///
 /// Sessions of one age all need a new segment at the same moment.
-pub fn host_them(dir: &Path, load: Load, mixes_ages: bool) -> Result<()> {
+pub fn host_them(dir: &Path, load: Load, start: Start) -> Result<()> {
     raise_descriptor_limit()?;
-    let server = Server::new(Host::builder().open(dir)?);
+    let mut limits = Limits::default();
+    limits.pack_after = (start == Start::Packing).then_some(Duration::from_millis(100));
+    let server = Server::new(Host::builder().limits(limits).open(dir)?);
     let _listener = server.listen_unix(dir.join(SOCKET))?;
     let sessions = in_parallel(load.streams, |number| {
         let session = server.host().create("/")?;
-        if mixes_ages {
+        if start != Start::Fresh {
             for earlier in 0..OLDEST * (load.records / load.streams) * number / load.streams {
                 session.append(KIND, record(earlier))?;
             }
@@ -140,6 +161,13 @@ pub fn host_them(dir: &Path, load: Load, mixes_ages: bool) -> Result<()> {
         }
         Ok(session)
     })?;
+    let quiet = server.host().create("/")?;
+    if start == Start::Packing {
+        for number in 0..scaled(2_000_000) {
+            quiet.append(KIND, record(number))?;
+        }
+        quiet.sync()?;
+    }
     let mut stamper = Stamper::new(load.records)?;
     for session in &sessions {
         println!("{}", session.id());

@@ -103,6 +103,14 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Compress the records of one session, or of all
+    Pack {
+        /// A session id, or a unique prefix of one
+        session: Option<String>,
+        /// Print one JSON object per session
+        #[arg(long)]
+        json: bool,
+    },
     /// Delete sessions, also if a keeper holds them
     Rm {
         #[command(flatten)]
@@ -176,6 +184,9 @@ pub struct Serve {
     /// Store prompts as they are accepted, and go on with them after a crash or SIGTERM
     #[arg(long)]
     pub resume_turns: bool,
+    /// Do not compress quiet sessions in the background
+    #[arg(long)]
+    pub no_pack: bool,
     /// Speak version 2 of ACP, a preview, to clients that ask for it
     #[arg(long)]
     pub acp_v2: bool,
@@ -339,6 +350,7 @@ impl Serve {
         let mut args = self.access.to_args()?;
         args.extend(self.strict.then(|| "--strict".into()));
         args.extend(self.resume_turns.then(|| "--resume-turns".into()));
+        args.extend(self.no_pack.then(|| "--no-pack".into()));
         args.extend(self.prune.to_args().map(Into::into));
         Ok(args)
     }

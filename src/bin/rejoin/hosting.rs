@@ -36,6 +36,7 @@ pub fn builder(
     bucket: impl FnOnce(&str) -> rejoin::Result<Replication>,
 ) -> Result<HostBuilder> {
     limits.cancel_grace = args.cancel_grace;
+    limits.pack_after = limits.pack_after.filter(|_| !args.no_pack);
     if wraps_agents {
         limits.idle_timeout = WRAPPED_IDLE_TIMEOUT;
     }

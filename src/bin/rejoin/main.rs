@@ -13,6 +13,7 @@ mod listing;
 mod metrics;
 mod named;
 mod onward;
+mod packing;
 mod removal;
 mod report;
 mod serve;
@@ -133,6 +134,7 @@ fn run(cli: Cli, for_agent: Vec<OsString>) -> Result<()> {
             json,
         } => sessions::verify(&bucket.or(dir)?, session.as_deref(), *json),
         Command::Repair { session, json } => sessions::repair(&dir()?, session, *json),
+        Command::Pack { session, json } => packing::pack(&dir()?, session.as_deref(), *json),
         Command::Rm { bucket, sessions } => removal::remove(&bucket.or(dir)?, sessions),
         Command::Web(args) => web::run(&dir()?, args),
         Command::Share(args) => web::share(&dir()?, args),

@@ -20,6 +20,7 @@ use crate::random::random_hex;
 
 const DRAFT: &str = ".draft-";
 const DELETED: &str = ".deleted-";
+const DAMAGED: &str = ".damaged-";
 /// A younger draft may be one whose maker has not locked it yet.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
@@ -251,7 +252,7 @@ impl Folder for Subdirectory {
     }
 
     fn replace(&self, id: &SessionId) -> io::Result<PathBuf> {
-        let aside = unique(&format!(".damaged-{id}-"))?;
+        let aside = unique(&format!("{DAMAGED}{id}-"))?;
         // Under this name, whichever side of the exchange a crash leaves there is never cleaned up.
         let (draft, place) = (
             self.place.name.lock().clone(),
@@ -281,6 +282,22 @@ impl Folder for Subdirectory {
         let deleted = self.place.root.path.join(unique(DELETED)?);
         drop(fs::rename(aside, &deleted).and_then(|()| fs::remove_dir_all(deleted)));
         Ok(())
+    }
+
+    fn remove_set_aside(&self) -> io::Result<usize> {
+        let (root, mut removed) = (&self.place.root, 0);
+        let start = format!("{DAMAGED}{}-", self.place.name.lock());
+        for entry in fs::read_dir(&root.path)? {
+            let entry = entry?;
+            let name = entry.file_name();
+            // Another session's id may start with this one and a dash.
+            let rest = name.to_str().and_then(|name| name.strip_prefix(&start));
+            if rest.is_some_and(|rest| !rest.contains('-')) {
+                fs::remove_dir_all(entry.path())?;
+                removed += 1;
+            }
+        }
+        root.sync().map(|()| removed)
     }
 
     fn delete(&self) -> io::Result<()> {

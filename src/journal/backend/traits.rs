@@ -62,6 +62,10 @@ pub(crate) trait Folder: Send + Sync {
     fn supersede(&self, id: &SessionId) -> io::Result<()> {
         self.replace(id).map(drop)
     }
+    /// Removes for good what `replace` has set aside of this session, and returns how many copies.
+    fn remove_set_aside(&self) -> io::Result<usize> {
+        Ok(0)
+    }
     /// Removes the folder, all at once as far as any reader can tell.
     fn delete(&self) -> io::Result<()>;
 }

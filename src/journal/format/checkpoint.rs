@@ -1,10 +1,15 @@
 //! What would otherwise take a scan of the whole journal to know.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::header::{CHECKPOINT_MAGIC, SEGMENT_START, preamble, verified, with_checksum};
+use super::header::{
+    CHECKPOINT_MAGIC, SEGMENT_START, UNPACKED_VERSION, VERSION, preamble, segment_number, verified,
+    with_checksum,
+};
+use super::pack::Pack;
 use crate::error::{Error, Result};
 use crate::id::{Epoch, TurnId};
 use crate::journal::record::{Nesting, Record};
@@ -25,7 +30,11 @@ pub(crate) struct Checkpoint {
     pub(crate) headline: u64,
     /// The offset of the latest record of each kind, most recent first.
     pub(crate) latest: Vec<(String, u64)>,
+    /// Each that there has been, by its number.
     pub(crate) segments: Vec<Extent>,
+    /// They hold the records from 1 on, in order.
+    #[serde(default, skip_serializing_if = "<[Pack]>::is_empty")]
+    pub(crate) packs: Arc<[Pack]>,
     /// In the order in which they began. A frame names its epoch by the index here.
     pub(crate) epochs: Vec<Opening>,
     /// The writer closed the journal here, so only zeros follow.
@@ -80,6 +89,7 @@ impl Checkpoint {
                 first: 1,
                 end: SEGMENT_START,
             }],
+            packs: Arc::default(),
             epochs,
             closed: false,
         }
@@ -88,7 +98,11 @@ impl Checkpoint {
     /// The whole file.
     pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
         let json = serde_json::to_vec(self).map_err(Error::invalid)?;
-        Ok([preamble(CHECKPOINT_MAGIC), with_checksum(json)].concat())
+        Ok([
+            preamble(CHECKPOINT_MAGIC, self.version()),
+            with_checksum(json),
+        ]
+        .concat())
     }
 
     /// Reads what follows the file's preamble.
@@ -104,7 +118,12 @@ impl Checkpoint {
             (SEGMENT_START..=u32::MAX as usize).contains(&extent.end)
                 && extent.end.is_multiple_of(8)
         };
+        let are_joined = |pair: &[Pack]| pair[0].last + 1 == pair[1].first;
         self.high < 1 << 53
+            && self.packs.iter().all(Pack::is_coherent)
+            && self.packs.first().is_none_or(|pack| pack.first == 1)
+            && self.packs.windows(2).all(are_joined)
+            && self.packed() <= self.high
             && !self.epochs.is_empty()
             && self.epochs.is_sorted_by_key(|opening| opening.start)
             && self
@@ -121,6 +140,50 @@ impl Checkpoint {
                 .iter()
                 .all(|(_, offset)| (1..=self.high).contains(offset))
             && self.headline <= self.high
+    }
+
+    pub(crate) fn version(&self) -> u32 {
+        match self.packs.is_empty() {
+            true => UNPACKED_VERSION,
+            false => VERSION,
+        }
+    }
+
+    /// The last offset that is in a pack, or 0.
+    pub(crate) fn packed(&self) -> u64 {
+        self.packs.last().map_or(0, |pack| pack.last)
+    }
+
+    pub(crate) fn pack_of(&self, offset: u64) -> Option<Pack> {
+        let index = self.packs.partition_point(|pack| pack.last < offset);
+        self.packs.get(index).copied()
+    }
+
+    /// The segment that has, or will have, the record at `offset`.
+    pub(crate) fn segment_of(&self, offset: u64) -> usize {
+        let later = (self.segments).partition_point(|extent| extent.first <= offset);
+        later.saturating_sub(1)
+    }
+
+    /// The first segment that counts. The packs have taken the place of those before it.
+    pub(crate) fn first_segment(&self) -> usize {
+        match self.packed() {
+            0 => 0,
+            packed => self.segment_of(packed + 1),
+        }
+    }
+
+    /// Whether the file is a segment or a pack that no longer counts, or never did.
+    pub(crate) fn has_replaced(&self, name: &str) -> bool {
+        let stem = name.strip_suffix(".tmp").unwrap_or(name);
+        let is_named = |pack: Pack| stem == name && self.pack_of(pack.first) == Some(pack);
+        segment_number(stem).is_some_and(|number| number < self.first_segment())
+            || Pack::named(stem).is_some_and(|pack| !is_named(pack))
+    }
+
+    /// False if a rewrite has come between the two, after which no record need be the same.
+    pub(crate) fn has_origin_of(&self, other: &Self) -> bool {
+        self.epochs.first() == other.epochs.first()
     }
 
     #[inline]

@@ -16,10 +16,13 @@ use crate::journal::record::{Entry, Nesting, Record, Taint};
 
 pub(crate) const HEADER_LEN: usize = 40;
 pub(crate) const BAD_FRAME: &str = "the record fails its checksum or is missing";
+/// Positions and lengths are stored in 32 bits.
+pub(crate) const LARGEST_RECORD: usize = 1 << 30;
 const MARKER: u8 = 0xff;
-const TAINTS: [Taint; 4] = [Taint::System, Taint::User, Taint::Agent, Taint::External];
-const NESTINGS: [Nesting; 4] = [Nesting::Level, Nesting::Enter, Nesting::Leave, Nesting::End];
-const HEADLINE: u8 = 4;
+pub(super) const TAINTS: [Taint; 4] = [Taint::System, Taint::User, Taint::Agent, Taint::External];
+pub(super) const NESTINGS: [Nesting; 4] =
+    [Nesting::Level, Nesting::Enter, Nesting::Leave, Nesting::End];
+pub(super) const HEADLINE: u8 = 4;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Frame<'a> {
@@ -44,6 +47,11 @@ pub(crate) fn size(entry: &Entry<'_>) -> usize {
 }
 
 #[inline]
+pub(super) fn flags(entry: &Entry<'_>) -> u8 {
+    entry.nesting as u8 | if entry.headline { HEADLINE } else { 0 }
+}
+
+#[inline]
 fn checksum(rest: &[u8], at: usize, len: usize) -> u32 {
     crc_fast::crc32_iscsi(rest) ^ at as u32 ^ len as u32
 }
@@ -58,7 +66,7 @@ fn checksum(rest: &[u8], at: usize, len: usize) -> u32 {
 pub(crate) unsafe fn write(map: &Map, at: usize, epoch: u32, record: &Record<'_>) -> usize {
     let entry = &record.entry;
     let (len, end) = (HEADER_LEN + entry.text_len(), at + size(entry));
-    let flags = entry.nesting as u8 | if entry.headline { HEADLINE } else { 0 };
+    let flags = flags(entry);
     let write = |rest: &mut [u8]| {
         let (header, text) = rest.split_at_mut(HEADER_LEN - 8);
         header[..8].copy_from_slice(&record.offset.0.to_le_bytes());
@@ -148,6 +156,13 @@ pub(crate) fn find(map: &Map, range: Range<usize>) -> Option<(usize, Frame<'_>)>
 pub(crate) fn has_no_text(map: &Map, at: usize) -> bool {
     map.word(at)
         .is_some_and(|word| word >> 32 == HEADER_LEN as u64)
+}
+
+/// Whether anything but a seal, or nothing, claims to be at `at`.
+#[inline]
+pub(crate) fn has_text(map: &Map, at: usize) -> bool {
+    map.word(at)
+        .is_some_and(|word| word >> 32 > HEADER_LEN as u64)
 }
 
 /// Finds a frame in `range` at or shortly before the record `offset`: its start and its own offset.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::header::{MARK_MAGIC, preamble};
+use super::header::{MARK_MAGIC, UNPACKED_VERSION, preamble};
 use crate::journal::backend::map::Map;
 
 pub(crate) const MARK_LEN: usize = 1536;
@@ -36,7 +36,7 @@ pub(crate) struct MarkFile {
 impl MarkFile {
     /// How a new file starts. Zeros follow.
     pub(crate) fn initial_bytes() -> Vec<u8> {
-        let mut bytes = preamble(MARK_MAGIC);
+        let mut bytes = preamble(MARK_MAGIC, UNPACKED_VERSION);
         bytes.resize(SLOTS[0], 0);
         bytes.extend(Mark::default().to_bytes());
         bytes

@@ -1,6 +1,6 @@
 //! One session's files in a supplied store, as the folder that the journal expects.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::PathBuf;
@@ -123,7 +123,11 @@ impl Handle {
         // A follower starts each look with the mark, and then expects the frames that it covers.
         for (number, segment) in state.segments.iter_mut().rev() {
             if let Some(last) = segment.map.upgrade() {
-                segment.catch_up(&last, |from| self.read(&segment_name(*number), from))?;
+                match segment.catch_up(&last, |from| self.read(&segment_name(*number), from)) {
+                    // It has been packed, as the checkpoint will tell.
+                    Err(error) if error.kind() == ErrorKind::NotFound => {}
+                    caught_up => caught_up?,
+                }
                 break;
             }
         }
@@ -337,6 +341,18 @@ impl Folder for Handle {
         }
         self.store_draft(lock, id, generation)?;
         Ok(PathBuf::from(id.as_str()).join(stored_name(damaged, "*")))
+    }
+
+    fn remove_set_aside(&self) -> io::Result<usize> {
+        let (state, place) = (self.state.lock(), self.place()?);
+        let (listing, mut generations) = (self.connection.list(&place.session)?, BTreeSet::new());
+        for (generation, name, _) in listing.parsed() {
+            if generation != place.generation {
+                state.lock()?.remove(&stored_name(generation, name))?;
+                generations.insert(generation);
+            }
+        }
+        Ok(generations.len())
     }
 
     fn delete(&self) -> io::Result<()> {

@@ -1,6 +1,7 @@
 mod disk;
 mod faults;
 mod pacing;
+mod packing;
 mod resuming;
 mod simulation;
 mod slow;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use std::ops::Range;
 
 use super::commit::Committer;
+use super::format::pack::PackSizes;
 use super::{Backend, Entry, Journal, Map, Options, Taint};
 use crate::{RecordBuf, Result, SessionId};
 
@@ -26,7 +28,10 @@ fn small() -> Options {
         second_segment: 1024,
         largest_segment: 4096,
         page: 512,
-
+        pack_sizes: PackSizes {
+            block_records: 8,
+            pack_bytes: 500,
+        },
         ..Options::default()
     }
 }

@@ -11,7 +11,7 @@ use crate::journal::contents::Staged;
 use crate::journal::flush::Flusher;
 use crate::journal::format::header::{SEGMENT_START, segment_name};
 use crate::journal::recovery::UNFINISHED;
-use crate::journal::{Durability, Entry, Journal, Nesting, Options, Taint};
+use crate::journal::{Durability, Entry, Journal, Nesting, Options, Packing, Taint};
 use crate::{Attach, Epoch, Error, Host, Offset, RecordBuf, Result, TurnId, kind};
 
 const LIVES: usize = 8;
@@ -51,6 +51,8 @@ struct Tally {
     deaths_in_rolls: u64,
     short_flushes: u64,
     deaths_with_a_staged_epoch: u64,
+    packings: u64,
+    deaths_in_packings: u64,
     orphans_closed: u64,
     diverged_readers: u64,
 }
@@ -61,6 +63,7 @@ struct World<'a> {
     /// The length of every record's text, so that a stale frame lies just where the next one is
     /// looked for.
     equal_size: Option<usize>,
+    packs: bool,
     serial: u32,
     appended: Vec<Row>,
     acknowledged: usize,
@@ -71,7 +74,7 @@ struct World<'a> {
 impl World<'_> {
     fn run(&mut self) {
         for _ in 0..LIVES {
-            let horizon = [8, 30, 120][self.random.usize(..3)];
+            let horizon = [8, 30, 120][self.random.usize(..3)] << usize::from(self.packs);
             self.disk.arm(self.random.usize(..horizon), Fault::Death);
             let is_host = !self.appended.is_empty() && self.random.u8(..4) == 0;
             let lived = if is_host { self.host() } else { self.writer() };
@@ -193,6 +196,7 @@ impl World<'_> {
         self.assert_only_zeros_follow(&journal);
 
         let mut flusher = Flusher::new(committer(&journal));
+        let mut packing = None;
         let appends = self.random.u8(6..60);
         let most_steps = [8, 50, 50][self.random.usize(..3)];
         for _ in 0..self.random.usize(..most_steps) {
@@ -217,6 +221,9 @@ impl World<'_> {
                 }
                 2 => committer(&journal).sync_mark()?,
                 3 => self.disk.leak(),
+                5 | 6 if self.packs => self
+                    .pack(&journal, &mut packing)
+                    .inspect_err(|_| self.tally.deaths_in_packings += 1)?,
                 4 | 5 => work_ahead(&journal),
                 _ => self
                     .append(&journal)
@@ -244,6 +251,24 @@ impl World<'_> {
         }
         let is_staged = !matches!(*journal.contents.staged_epoch.lock(), Staged::No);
         self.tally.deaths_with_a_staged_epoch += u64::from(is_staged);
+        Ok(())
+    }
+
+    /// Stores the pack that was made earlier, or makes one, and perhaps stores it at once.
+    fn pack(&mut self, journal: &Journal, made: &mut Option<Packing>) -> Result<()> {
+        if made.is_none() {
+            let goal = match self.random.u8(..4) {
+                0 => journal.packable_while_busy(&small()),
+                _ => journal.packable(&small()),
+            };
+            let Some(goal) = goal else { return Ok(()) };
+            let packing = made.insert(journal.begin_packing(goal, &small())?);
+            while packing.step()? {}
+        }
+        if let Some(packing) = made.take_if(|_| self.random.u8(..3) > 0) {
+            journal.store_pack(packing)?;
+            self.tally.packings += 1;
+        }
         Ok(())
     }
 
@@ -339,7 +364,7 @@ impl Drop for Seed {
     }
 }
 
-fn live(seed: u64, tally: &mut Tally) {
+fn live(seed: u64, packs: bool, tally: &mut Tally) {
     let mut random = Rng::with_seed(seed);
     let disk = Disk::new(random.u64(..));
     let equal_size = [Some(24), Some(88), Some(216), Some(472), None][random.usize(..5)];
@@ -348,6 +373,7 @@ fn live(seed: u64, tally: &mut Tally) {
         random,
         disk,
         equal_size,
+        packs,
         serial: 0,
         appended,
         acknowledged: 0,
@@ -361,7 +387,7 @@ fn live(seed: u64, tally: &mut Tally) {
 #[test]
 fn zeros_that_a_killed_recovery_left_in_memory_are_not_trusted() {
     let mut tally = Tally::default();
-    live(4833, &mut tally);
+    live(4833, false, &mut tally);
     assert!(tally.deaths_with_a_staged_epoch > 0 && tally.deaths_in_recovery > 0);
 }
 
@@ -376,7 +402,8 @@ fn power_cuts_and_kills_leave_a_prefix_with_everything_acknowledged() {
     );
     let mut tally = Tally::default();
     for seed in (first..first + count).map(Seed) {
-        live(seed.0, &mut tally);
+        live(seed.0, false, &mut tally);
+        live(seed.0, true, &mut tally);
     }
     println!("{count} seeds: {tally:?}");
     let cases = [
@@ -385,6 +412,8 @@ fn power_cuts_and_kills_leave_a_prefix_with_everything_acknowledged() {
         tally.deaths_in_rolls,
         tally.short_flushes,
         tally.deaths_with_a_staged_epoch,
+        tally.packings,
+        tally.deaths_in_packings,
         tally.orphans_closed,
         tally.diverged_readers,
     ];

@@ -180,6 +180,13 @@ impl Daemon {
                     storages.iter().all(|own| own.host().release(&session))
                 });
             }
+            Request::Pack { session } => {
+                let (session, storages) = (session.parse()?, self.launches.storages());
+                if let Some(holder) = storages.iter().find(|own| own.host().holds(&session)) {
+                    holder.host().pack(&session, |_, _| {})?;
+                    reply.has_session = true;
+                }
+            }
             Request::Prune { rules, is_dry_run } => {
                 let retention = rules.retention().unwrap_or_default().dry_run(is_dry_run);
                 for storage in self.launches.storages() {

@@ -29,5 +29,5 @@ pub use self::connect::detach;
 pub use self::daemon::run;
 pub use self::files::{Keeper, eventually};
 pub use self::pipe::pipe;
-pub use self::protocol::{Request, Wanted};
+pub use self::protocol::{Reply, Request, Wanted};
 pub use self::stop::stop;

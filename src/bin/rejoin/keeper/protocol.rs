@@ -35,6 +35,9 @@ pub enum Request {
     Release {
         session: String,
     },
+    Pack {
+        session: String,
+    },
     Prune {
         rules: PruneRules,
         is_dry_run: bool,
@@ -57,7 +60,7 @@ pub struct Reply {
     pub error: Option<String>,
     /// Lines for the user.
     pub notes: Vec<String>,
-    /// Whether a `Join` or a `Remove` has found what it needs here.
+    /// Whether a request about one session has found what it needs here.
     pub has_session: bool,
     /// Whether a `Join` has found an agent too.
     pub has_agent: bool,

@@ -21,6 +21,7 @@ pub struct Settings {
     pub is_read_only: bool,
     is_strict: bool,
     resumes_turns: bool,
+    packs: bool,
     store: Vec<OsString>,
     prune: Vec<String>,
 }
@@ -33,6 +34,7 @@ impl Settings {
             is_read_only: access.read_only,
             is_strict: flags.strict,
             resumes_turns: flags.resume_turns,
+            packs: !flags.no_pack,
             store: access.replicating.to_args().collect(),
             prune: flags.prune.to_args().collect(),
         }
