@@ -141,6 +141,7 @@ pub(super) fn recover(files: &Files) -> Result<(End, Found)> {
     let from_segment = stored.last_segment();
     let from = stored.end();
     let closed_at = stored.closed.then_some(stored.high);
+    let staged = is_staged.then(|| stored.clone());
     let mut end = End::at(files, stored, true)?;
     end.scan(files, true, mark.synced, u64::MAX)?;
 
@@ -150,13 +151,8 @@ pub(super) fn recover(files: &Files) -> Result<(End, Found)> {
     if closed_at == Some(end.state.high) && after.is_some_and(is_zeros) {
         return Ok((end, Found::Closed));
     }
-    if is_staged {
-        let mut staged = files.map(STAGED_CHECKPOINT, true, 1)?;
-        // A failed sync may have left its pages clean.
-        if let Some(map) = Arc::get_mut(&mut staged) {
-            map.redirty(0..map.len());
-        }
-        files.settle_checkpoint(&staged)?;
+    if let Some(staged) = staged {
+        adopt_staged(files, &staged)?;
     }
     // Its maker may have been killed between giving the session its name and syncing that.
     files
@@ -181,6 +177,23 @@ pub(super) fn recover(files: &Files) -> Result<(End, Found)> {
     }
     discard_tail(files, &end, closed_at == Some(end.state.high))?;
     Ok((end, Found::Crashed { is_untidy }))
+}
+
+/// Records that have survived a power cut may depend on the staged checkpoint. So if there is room
+/// it is copied, and keeps its own name until the copy is on disk.
+fn adopt_staged(files: &Files, staged: &Checkpoint) -> Result<()> {
+    match files.write_checkpoint(staged) {
+        Ok(()) => (files.folder.remove(STAGED_CHECKPOINT)).map_err(files.failed("recover")),
+        Err(error) if error.is_out_of_space() => {
+            let mut file = files.map(STAGED_CHECKPOINT, true, 1)?;
+            // A failed sync may have left its pages clean.
+            if let Some(map) = Arc::get_mut(&mut file) {
+                map.redirty(0..map.len());
+            }
+            files.settle_checkpoint(&file)
+        }
+        Err(error) => Err(error),
+    }
 }
 
 /// Returns whether there are also files that `stored` has replaced.

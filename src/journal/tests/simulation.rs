@@ -9,7 +9,7 @@ use super::disk::{Disk, Fault};
 use super::{committer, id, read, small, verify, work_ahead};
 use crate::journal::contents::Staged;
 use crate::journal::flush::Flusher;
-use crate::journal::format::header::{SEGMENT_START, segment_name};
+use crate::journal::format::header::{SEGMENT_START, STAGED_CHECKPOINT, segment_name};
 use crate::journal::recovery::UNFINISHED;
 use crate::journal::{Durability, Entry, Journal, Nesting, Options, Packing, Taint};
 use crate::{Attach, Epoch, Error, Host, Offset, RecordBuf, Result, TurnId, kind};
@@ -384,6 +384,27 @@ fn live(seed: u64, packs: bool, tally: &mut Tally) {
 }
 
 /// The seed has a power cut behind a closed checkpoint, and then a kill as the tail is zeroed.
+#[test]
+fn a_record_that_survived_with_a_staged_epoch_survives_a_cut_in_its_recovery() {
+    for (seed, calls) in (0..16).flat_map(|seed| (0..30).map(move |calls| (seed, calls))) {
+        let disk = Disk::new(seed);
+        super::create(&disk, &small()).unwrap().close().unwrap();
+        let journal = Journal::open(&disk, &id(), &small()).unwrap();
+        journal.append(&super::note("2")).unwrap();
+        let files = &journal.contents.files;
+        for name in [STAGED_CHECKPOINT, segment_name(0).as_str()] {
+            files.sync_file(name).unwrap();
+        }
+        files.sync_names().unwrap();
+        drop(journal);
+        disk.cut_power();
+        disk.arm(calls, Fault::Death);
+        drop(Journal::open(&disk, &id(), &small()));
+        disk.cut_power();
+        assert_eq!(verify(&disk).unwrap(), 2, "seed {seed}, call {calls}");
+    }
+}
+
 #[test]
 fn zeros_that_a_killed_recovery_left_in_memory_are_not_trusted() {
     let mut tally = Tally::default();
