@@ -66,7 +66,9 @@ pub use {crossbeam_channel, serde_json};
 pub use self::catalog::{BackupInfo, SessionInfo, SessionState};
 pub use self::error::{BoxError, Error, Result, RpcError};
 pub use self::histogram::Histogram;
-pub use self::host::{Export, Fork, Host, HostBuilder, Import, Metrics, Retention, Stats, Tenant};
+pub use self::host::{
+    Export, Fork, Host, HostBuilder, Import, Metrics, Redaction, Retention, Secrets, Stats, Tenant,
+};
 #[cfg(feature = "search")]
 pub use self::host::{Match, MatchSource, Search, Searched};
 pub use self::id::{Epoch, Offset, Owner, SessionId, TurnId};

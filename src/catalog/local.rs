@@ -8,7 +8,7 @@ use super::info::{SessionInfo, SessionState};
 use super::owners::Owners;
 use super::page::{Page, PageQuery};
 use super::pager::{LastListing, Source};
-use super::traits::{Backup, Catalog, Owned, Progress};
+use super::traits::{Backup, Catalog, Owned, Progress, Rewrite};
 use crate::error::{Error, Result};
 use crate::id::{Owner, SessionId};
 use crate::journal::{Backend, Draft, Entry, Journal, Options};
@@ -211,6 +211,20 @@ impl Catalog for Local {
             return Journal::open_read_only(&*self.store, id);
         }
         Ok(self.backed_up(id, Journal::open(&*self.store, id, &self.options)?))
+    }
+
+    fn rewrite(&self, id: &SessionId, rewrite: Rewrite<'_>) -> Result<()> {
+        let mut noting = || {
+            rewrite()?;
+            if let Some(index) = &self.index {
+                index.note(&self.info(id)?.index_entry(), None);
+            }
+            Ok(())
+        };
+        match &self.backup {
+            Some(backup) => backup.rewrite(id, &mut noting),
+            None => noting(),
+        }
     }
 
     fn delete(&self, id: &SessionId, unloaded: Option<&Journal>) -> Result<()> {

@@ -14,6 +14,9 @@ use crate::journal::{Draft, Entry, Journal};
 /// It is given the records done and their total.
 pub(crate) type Progress<'a> = &'a mut dyn FnMut(u64, u64);
 
+/// Replaces the records of a session that is not loaded, in the host's own store.
+pub(crate) type Rewrite<'a> = &'a mut dyn FnMut() -> Result<()>;
+
 /// An owner's sessions, each with a number that changes when the session does, if there is one.
 pub(crate) type Owned = HashMap<SessionId, Option<u64>>;
 
@@ -61,6 +64,8 @@ pub(crate) trait Catalog: Any + Send + Sync {
     fn check_repairable(&self) -> Result<()> {
         Ok(())
     }
+    /// Calls `rewrite` on the whole session, and then replaces every other copy that it keeps.
+    fn rewrite(&self, id: &SessionId, rewrite: Rewrite<'_>) -> Result<()>;
     /// `unloaded` is its journal, if this host had it loaded until now.
     fn delete(&self, id: &SessionId, unloaded: Option<&Journal>) -> Result<()>;
 
@@ -81,5 +86,7 @@ pub(crate) trait Backup: Send + Sync {
     fn follow(&self, id: &SessionId, journal: &Arc<Journal>);
     /// A session has appeared whole, and is not open.
     fn note_added(&self, id: &SessionId);
+    /// As [`Catalog::rewrite`].
+    fn rewrite(&self, id: &SessionId, rewrite: Rewrite<'_>) -> Result<()>;
     fn finish(&self);
 }

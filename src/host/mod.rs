@@ -1,8 +1,8 @@
 //! The public front: create, open, list, attach and shut down. It knows nothing of wire formats.
 //!
-//! The files, each of which uses only those before it: `registry`, `retention`, `packing`, `creating`, `census`, `held_ids`,
-//! `sessions` (which has `Host`), `resume`, `builder`, `create`, `stats`, `metrics`, `fork`, `tenant`,
-//! `adoption`, `transfer`, `search`, `agents`, `cluster`.
+//! The files, each of which uses only those before it: `registry`, `retention`, `packing`, `creating`,
+//! `census`, `held_ids`, `sessions` (which has `Host`), `resume`, `builder`, `create`, `stats`, `metrics`,
+//! `fork`, `redaction`, `tenant`, `adoption`, `transfer`, `search`, `agents`, `cluster`.
 
 mod adoption;
 mod agents;
@@ -16,6 +16,7 @@ mod fork;
 mod held_ids;
 mod metrics;
 mod packing;
+mod redaction;
 mod registry;
 mod resume;
 mod retention;
@@ -31,6 +32,7 @@ pub use self::builder::HostBuilder;
 pub(crate) use self::cluster::{cancelling, uplink};
 pub use self::fork::Fork;
 pub use self::metrics::Metrics;
+pub use self::redaction::{Redaction, Secrets};
 pub use self::retention::Retention;
 #[cfg(feature = "search")]
 pub use self::search::{Match, MatchSource, Search, Searched};

@@ -181,6 +181,31 @@ impl Registry {
         id: &'a SessionId,
         reason: CloseReason,
     ) -> Result<(Claim<'a>, Option<Arc<Loaded>>)> {
+        let (claim, loaded) = self.claim(id)?;
+        if let Some(loaded) = &loaded {
+            loaded.retire(reason);
+            loaded.wait_until_unloaded();
+        }
+        Ok((claim, loaded))
+    }
+
+    /// Like `evict`, for a session whose records are to be replaced. It fails if that has a turn.
+    pub(super) fn evict_unless_busy<'a>(&'a self, id: &'a SessionId) -> Result<Claim<'a>> {
+        self.check_open()?;
+        let (claim, loaded) = self.claim(id)?;
+        if let Some(loaded) = loaded {
+            if !loaded.retire_unless_busy(CloseReason::Failed) {
+                return Err(Error::Invalid(format!(
+                    "session {id} has a turn; wait for it or cancel it first"
+                )));
+            }
+            loaded.wait_until_unloaded();
+        }
+        Ok(claim)
+    }
+
+    /// Waits for any other claim to end.
+    fn claim<'a>(&'a self, id: &'a SessionId) -> Result<(Claim<'a>, Option<Arc<Loaded>>)> {
         let mut state = self.state.lock();
         loop {
             if state
@@ -196,13 +221,7 @@ impl Registry {
         }
         let slot = state.slots.entry(id.clone()).or_default();
         slot.is_claimed = true;
-        let loaded = slot.loaded.clone();
-        drop(state);
-        if let Some(loaded) = &loaded {
-            loaded.retire(reason);
-            loaded.wait_until_unloaded();
-        }
-        Ok((Claim { registry: self, id }, loaded))
+        Ok((Claim { registry: self, id }, slot.loaded.clone()))
     }
 
     /// Like `evict`, but leaves a session that is in use as it is, and returns `None` for it.

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde_json::Map;
 
+use super::redaction::{Redaction, Secrets};
 use super::sessions::Host;
 use crate::access::Actor;
 use crate::catalog::{PageQuery, Place, SessionInfo};
@@ -99,6 +100,17 @@ impl Tenant {
     /// Like [`Host::delete`].
     pub fn delete(&self, id: &SessionId) -> Result<()> {
         self.check(id).and_then(|()| self.host.delete(id))
+    }
+
+    /// Like [`Host::redact`].
+    pub fn redact(
+        &self,
+        id: &SessionId,
+        secrets: &Secrets,
+        progress: impl FnMut(u64, u64),
+    ) -> Result<Redaction> {
+        self.check(id)?;
+        self.host.redact(id, secrets, progress)
     }
 
     /// This owner's sessions, the most recently updated first. It looks at nobody else's.

@@ -10,7 +10,7 @@ use super::backing::{HELD, Plan};
 use super::objects::is_outage;
 use super::probe::Probed;
 use super::shipper::Shipper;
-use super::site::Site;
+use super::site::{MOST_RACES, Site};
 use super::tenure::is_lost;
 use crate::error::{Error, Result};
 use crate::id::SessionId;
@@ -25,6 +25,8 @@ pub(crate) struct Backup {
     probed: Arc<Probed>,
     state: Mutex<State>,
     sweeper: Task,
+    /// Keeps the sweeper from uploading records that are being replaced.
+    uploading: Mutex<()>,
 }
 
 struct State {
@@ -63,6 +65,7 @@ impl Backup {
                 site,
                 probed,
                 state: Mutex::new(state),
+                uploading: Mutex::default(),
             }
         });
         backup.sweeper.wake();
@@ -90,6 +93,47 @@ impl Backup {
     pub(crate) fn note_behind(&self, id: SessionId) {
         self.state.lock().behind.insert(id);
         self.sweeper.wake();
+    }
+
+    /// Has `rewrite` replace a closed session's records, and puts the new ones in the place of the
+    /// bucket's. If that fails, the sweeper goes on trying.
+    pub(crate) fn replace(
+        &self,
+        id: &SessionId,
+        rewrite: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
+        let shippers = Vec::from_iter(self.state.lock().shippers.values().cloned());
+        let deadline = Instant::now() + self.site.lease;
+        for (_, shipper) in shippers.iter().filter(|(own, _)| own == id) {
+            shipper.wait_until_done_by(deadline);
+        }
+        let _alone = self.uploading.lock();
+        rewrite()?;
+        self.upload_now(id).map_err(|cause| {
+            self.note_behind(id.clone());
+            let action = format!("replace the backup of session {id}, which is redacted only here");
+            Error::io(action, std::io::Error::other(cause))
+        })
+    }
+
+    fn upload_now(&self, id: &SessionId) -> Result<()> {
+        let (site, bucket) = (&self.site, &self.site.bucket);
+        let journal = Journal::open_read_only(&*site.stores.local, id)?;
+        let high = journal.summary().appended;
+        for _ in 0..MOST_RACES {
+            let uploaded = match site.plan_backup(id, &journal, high)? {
+                Plan::Nothing => Ok(()),
+                Plan::Upload(standing) => bucket.upload(id, &journal, high, standing),
+                Plan::Wait => Err(bucket.unsettled(HELD)),
+                Plan::Stop(cause) => Err(bucket.unfit(cause)),
+            };
+            if !uploaded.as_ref().is_err_and(is_lost) {
+                uploaded.and_then(|()| bucket.erase_replaced(id))?;
+                site.note_backed_up(&journal, high);
+                return Ok(());
+            }
+        }
+        Err(bucket.too_fast())
     }
 
     /// Uploads one session. Returns when to come again.
@@ -137,6 +181,7 @@ impl Backup {
     /// It fails only if the bucket cannot be used, since one session must not hold up the others.
     /// It takes no lock, so the host may open the session meanwhile.
     fn see_to(&self, session: &SessionId, usable: Result<()>) -> Result<Swept> {
+        let _alone = self.uploading.lock();
         let journal = match Journal::open_read_only(&*self.site.stores.local, session) {
             Ok(journal) => journal,
             Err(Error::UnknownSession) => return usable.map(|()| Swept::Settled),

@@ -204,7 +204,9 @@ impl Follower {
         }
         if self.is_closed() {
             *guard = None;
-            self.on_done.lock().take()?(true);
+            // A copy that a redaction has replaced is not left in the cache.
+            let has_diverged = matches!(self.failure.get(), Some(Error::Diverged { .. }));
+            self.on_done.lock().take()?(!has_diverged);
             return None;
         }
         if now < polls.due {

@@ -8,7 +8,7 @@ use super::head::Position;
 use super::standing::Standing;
 use super::tenure::{Tenure, is_lost};
 use crate::error::{Error, Result};
-use crate::id::SessionId;
+use crate::id::{Offset, SessionId};
 use crate::journal::{Backend, DraftCopy, Journal, Options};
 
 /// A host's bucket and its directory.
@@ -155,8 +155,12 @@ impl Mirror {
         'restart: while restarts < MOST_RESTARTS {
             let tail = self.bucket.tail(&self.id, self.position)?;
             let head = &tail.tagged.head;
-            if !head.exists() || head.has_deleted(&self.journal.epochs(1..=self.high())) {
+            if !head.exists() {
                 return Err(Error::UnknownSession);
+            }
+            if head.has_deleted(&self.journal.epochs(1..=self.high())) {
+                let high_watermark = Offset(head.high);
+                return Err(Error::Diverged { high_watermark });
             }
             for pack in &head.packs {
                 if pack.last > self.high() {

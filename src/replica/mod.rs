@@ -7,7 +7,7 @@
 //! When things are done: `peers`, `pulse`, `site`, `backing`, `shipper`, `follower`, `cache`, `adoption`,
 //! `shared`, `backup`, `start`.
 //!
-//! Lock order: a session's turn in `Shared`, `Follower::mirror`, the journal's locks, then any one
+//! Lock order: a session's turn in `Shared` or `Backup::uploading`, `Follower::mirror`, the journal's locks, then any one
 //! of the others. Only the first two, `Pulse::written` and the probe's are held while the bucket is
 //! waited for.
 

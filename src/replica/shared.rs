@@ -341,6 +341,38 @@ impl Shared {
         }
     }
 
+    /// Has `rewrite` replace the records of a current copy, and puts that in the place of the
+    /// bucket's. It is [`Error::Locked`] if another host holds the session, or writes meanwhile.
+    pub(crate) fn rewrite(
+        &self,
+        id: &SessionId,
+        rewrite: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
+        let (site, _turn) = (&self.site, self.turn_when_closed(id)?);
+        if site.patiently(|| self.holder(id))?.is_some() {
+            return Err(Error::Locked(id.clone()));
+        }
+        let origin = || Ok(Journal::open_read_only(&*site.stores.local, id)?.epochs(1..=1));
+        let mut replace = || {
+            site.patiently(|| {
+                let mut mirror = self.open_mirror(id)?;
+                mirror.catch_up().and(mirror.journal.close())
+            })?;
+            rewrite()?;
+            let rewritten: Result<_> = origin();
+            site.patiently(|| self.check(id))?;
+            if rewritten? != origin()? {
+                return Err(Error::Locked(id.clone()));
+            }
+            site.patiently(|| site.bucket.erase_replaced(id))
+        };
+        self.state.lock().cache.remove(id);
+        replace().inspect_err(|_| {
+            self.state.lock().unchecked.push_back(id.clone());
+            self.housekeeping.wake();
+        })
+    }
+
     /// Evicts or checks one local session. Returns when to come again.
     fn keep_house(&self) -> Option<Instant> {
         let mut state = self.state.lock();

@@ -5,7 +5,8 @@ use super::bucket::{Bucket, MOST_RESTARTS, Tagged, Tail};
 use super::head::{Head, Position, Reach};
 use crate::error::Result;
 use crate::id::SessionId;
-use crate::journal::Journal;
+use crate::journal::{Entry, Journal};
+use crate::session::kind;
 
 /// How a local journal stands to the bucket.
 pub(super) enum Standing {
@@ -19,7 +20,7 @@ pub(super) enum Standing {
     Within(Position),
     /// The bucket has its start, and nothing else.
     Ahead(Box<Tagged>),
-    /// Like `Ahead`, but the records are in other epochs, as after an export and an import.
+    /// Like `Ahead`, but the records are in other epochs, as after an import or a redaction.
     Restored(Box<Tagged>, Reach),
     /// Each has records that the other lacks.
     Forked,
@@ -100,14 +101,15 @@ impl Bucket {
 
     /// Whether `journal` has each of the bucket's records, which end before its own do.
     fn is_start_of(&self, id: &SessionId, tail: &Tail, journal: &Journal) -> Result<bool> {
+        let is_redacted = journal.latest(kind::SESSION_REDACTED) > Some(tail.end().high);
         for pack in &tail.tagged.head.packs {
             let pack = self.pack(id, pack)?.ok_or_else(|| self.too_fast())?;
-            if !has_records(journal, &pack)? {
+            if !has_records(journal, &pack, is_redacted)? {
                 return Ok(false);
             }
         }
         for slot in tail.slots.iter().filter(|slot| !slot.is_fence()) {
-            if !has_records(journal, slot)? {
+            if !has_records(journal, slot, is_redacted)? {
                 return Ok(false);
             }
         }
@@ -115,12 +117,20 @@ impl Bucket {
     }
 }
 
-/// Flags are left out, since an import derives them anew.
-fn has_records(journal: &Journal, batch: &Batch) -> Result<bool> {
+/// Flags are left out, since an import derives them anew. So are the texts, if the journal has been
+/// redacted since.
+fn has_records(journal: &Journal, batch: &Batch, is_redacted: bool) -> Result<bool> {
     let (mut cursor, mut are_alike) = (journal.cursor(batch.header.first)?, true);
     cursor.reach(batch.high());
     batch.each_record(|_, other| {
-        let own = cursor.read()?;
+        let mut own = cursor.read()?;
+        if is_redacted {
+            own.entry = Entry {
+                payload: other.entry.payload,
+                meta: other.entry.meta,
+                ..own.entry
+            };
+        }
         are_alike &= own == *other;
         Ok(())
     })?;

@@ -429,20 +429,29 @@ impl Bucket {
         Ok(packs)
     }
 
-    /// Deletes what is left of the session that `tombstone` ended, but for its fences. A later
+    /// Deletes every object that may still have records which a redaction has replaced.
+    pub(super) fn erase_replaced(&self, id: &SessionId) -> Result<()> {
+        self.purge(id, &self.known_head(id)?.head)
+    }
+
+    /// Deletes what earlier writers have left and `head` does not need, but for the fences. A later
     /// session with the same id has later slots and generations.
-    pub(super) fn purge(&self, id: &SessionId, tombstone: &Head) -> Result<()> {
+    pub(super) fn purge(&self, id: &SessionId, head: &Head) -> Result<()> {
+        // A session's present writer may be about to name a pack.
+        let ended = head.generation + u64::from(!head.exists());
         let packs = format!("packs/{id}/");
         for key in self.list(&packs, None, usize::MAX)? {
             let name = key
                 .strip_prefix(&packs)
                 .and_then(|name| name.split_once('-'));
             let generation = name.and_then(|(generation, _)| generation.parse::<u64>().ok());
-            if generation.is_some_and(|generation| generation <= tombstone.generation) {
+            if generation.is_some_and(|generation| generation < ended)
+                && head.packs.iter().all(|pack| pack_key(id, pack) != key)
+            {
                 self.delete(&key)?;
             }
         }
-        let last = slot_key(id, tombstone.packed.slot);
+        let last = slot_key(id, head.packed.slot);
         for key in self.list(&format!("log/{id}/"), None, usize::MAX)? {
             if key <= last
                 && let Some(slot) = self.get(&key)?

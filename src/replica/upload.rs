@@ -26,7 +26,9 @@ impl Bucket {
             Standing::Ahead(seen) => Some(take(&seen)?),
             Standing::Restored(seen, compared) => {
                 let tenure = Some(take(&seen)?).filter(|tenure| tenure.reach() == compared);
-                tenure.map(|old| old.replace(journal, high)).transpose()?
+                let tenure = tenure.map(|old| old.replace(journal, high)).transpose()?;
+                self.erase_replaced(id)?;
+                tenure
             }
             _ => None,
         };

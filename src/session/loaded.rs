@@ -444,6 +444,15 @@ impl Loaded {
         is_retired
     }
 
+    /// Starts to unload the session unless it has a turn, whoever else is using it.
+    pub(crate) fn retire_unless_busy(&self, reason: CloseReason) -> bool {
+        let is_retired = self.parts.open_turns.close_if_empty();
+        if is_retired {
+            self.retire(reason);
+        }
+        is_retired
+    }
+
     /// Starts to unload the session. Its turns are cancelled and answered first.
     pub(crate) fn retire(&self, reason: CloseReason) {
         self.refuse_work();

@@ -73,7 +73,9 @@ pub(crate) use self::records::adopted::{self, Replay};
 pub(crate) use self::records::created::given_title;
 #[cfg(feature = "web")]
 pub(crate) use self::records::created::one_line;
-pub(crate) use self::records::created::{Created, bounded_title, is_archived, title};
+pub(crate) use self::records::created::{
+    Created, bounded_title, is_archived, title, title_by, title_in,
+};
 pub use self::records::kind;
 pub use self::records::launch::{LaunchFit, LaunchTag};
 pub(crate) use self::records::log::{SUB_SESSION, VENDOR};

@@ -167,6 +167,7 @@ impl Fold {
                 self.note(record, Note::Forked(origin), sink);
             }
             kind::SESSION_IMPORTED => self.note(record, Note::Imported, sink),
+            kind::SESSION_REDACTED => self.note(record, Note::Redacted, sink),
             kind::RECORD_LOST => self.note(record, Note::Lost, sink),
             _ => {}
         }

@@ -292,6 +292,8 @@ pub enum Note {
     Imported,
     /// No prompt that waited or was interrupted before this is ever resumed.
     QueueCleared,
+    /// Secrets were taken out of what came before.
+    Redacted,
     /// A repair could not keep this record.
     Lost,
     /// The agent has changed to this mode.

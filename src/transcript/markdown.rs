@@ -95,6 +95,7 @@ impl Markdown {
             }
             Body::Ending(ending) => self.ending(ending),
             Body::Note(Note::Forked(origin)) => self.remark(&format!("Forked from {origin}")),
+            Body::Note(Note::Redacted) => self.remark("Secrets were redacted"),
             Body::Note(Note::Lost) => self.remark(&format!("Record {} was lost", item.offset)),
             Body::Note(Note::Notice(notice)) => self.remark(notice),
             Body::Plan(_) | Body::Note(_) => {}

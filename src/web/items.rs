@@ -71,6 +71,7 @@ pub(super) fn item(item: &Item, size: Size) -> Option<Value> {
         Body::Note(Note::Forked(_)) => ("forked", Value::Null),
         Body::Note(Note::Imported) => ("imported", Value::Null),
         Body::Note(Note::QueueCleared) => ("cleared", Value::Null),
+        Body::Note(Note::Redacted) => ("redacted", Value::Null),
         Body::Note(Note::Lost) => ("lost", Value::Null),
         Body::Note(Note::Notice(notice)) => ("notice", json!(notice)),
         Body::Note(Note::Mode(_) | Note::Title(_)) => return None,

@@ -15,6 +15,7 @@ mod launches;
 mod library;
 mod logs;
 mod metrics;
+mod packing;
 mod pty;
 mod reconnecting;
 mod remembering;

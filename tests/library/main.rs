@@ -5,6 +5,7 @@ mod carrying;
 mod forking;
 mod listing;
 mod pruning;
+mod redacting;
 mod searching;
 mod support;
 mod transcripts;

@@ -9,7 +9,7 @@ use rejoin::access::Scope;
 use rejoin::{LaunchTag, Owner};
 
 use crate::bench::plan::Bench;
-use crate::library_args::{Export, Fork, Import, Prune, PruneRules, Search};
+use crate::library_args::{Export, Fork, Import, Prune, PruneRules, Redact, Search};
 use crate::store::{Bucket, Replicating};
 use crate::tenant_args::TenantLimits;
 use crate::web_args::{Share, Tls, Web};
@@ -111,6 +111,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Take secrets out of a session. It reads them from stdin, one on each line
+    Redact(Redact),
     /// Delete sessions, also if a keeper holds them
     Rm {
         #[command(flatten)]

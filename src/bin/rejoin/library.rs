@@ -20,6 +20,7 @@ use crate::args::Serve;
 use crate::keeper::{Keeper, Request};
 use crate::library_args::{self as args, Format, PruneRules};
 use crate::listing::{self, ShortIds};
+use crate::redaction;
 use crate::sessions::{self, advance, escape_controls, progress, progress_bar};
 use crate::store::Source;
 use crate::transcript::{one_line, printable};
@@ -171,7 +172,7 @@ pub fn export(source: &Source, args: &args::Export) -> Result<()> {
         Some("jsonl" | "ndjson" | "json") => Format::Jsonl,
         Some(_) => Format::Archive,
     };
-    let export = match (
+    let mut export = match (
         args.format.unwrap_or(format),
         args.kid.as_ref().zip(args.key.as_ref()),
     ) {
@@ -183,6 +184,12 @@ pub fn export(source: &Source, args: &args::Export) -> Result<()> {
             Export::signed_archive(kid, &PrivateKey::load(key)?)
         }
     };
+    if let Some(path) = &args.redact {
+        let secrets = redaction::read_secrets(path)?;
+        let places = redaction::places(host.count_secrets(&id, &secrets, progress())?);
+        crate::report::note(&format!("redacting {places} in the export"));
+        export = export.redacting(secrets);
+    }
     match output {
         Some(path) => replace_file(path, |file| {
             Ok(host.export(&id, &export, file, progress())?)

@@ -1,4 +1,4 @@
-//! The flags of `search`, `fork`, `export`, `import` and `prune`.
+//! The flags of `search`, `fork`, `export`, `import`, `redact` and `prune`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -83,6 +83,23 @@ pub struct Export {
     /// The private key
     #[arg(long, value_name = "FILE", requires = "kid")]
     pub key: Option<PathBuf>,
+    /// Take out the secrets in this file, one on each line; - for stdin
+    #[arg(long, value_name = "FILE")]
+    pub redact: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Redact {
+    #[command(flatten)]
+    pub bucket: crate::store::Bucket,
+    /// With `backup`, redact the directory's session and replace its backup [default: shared]
+    #[arg(long, value_name = "MODE", requires = "store")]
+    pub store_mode: Option<crate::store::Mode>,
+    /// A session id, or a unique prefix of one
+    pub session: String,
+    /// Print a JSON object
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]

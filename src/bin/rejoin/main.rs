@@ -14,6 +14,7 @@ mod metrics;
 mod named;
 mod onward;
 mod packing;
+mod redaction;
 mod removal;
 mod report;
 mod serve;
@@ -135,6 +136,7 @@ fn run(cli: Cli, for_agent: Vec<OsString>) -> Result<()> {
         } => sessions::verify(&bucket.or(dir)?, session.as_deref(), *json),
         Command::Repair { session, json } => sessions::repair(&dir()?, session, *json),
         Command::Pack { session, json } => packing::pack(&dir()?, session.as_deref(), *json),
+        Command::Redact(args) => redaction::redact(dir, args),
         Command::Rm { bucket, sessions } => removal::remove(&bucket.or(dir)?, sessions),
         Command::Web(args) => web::run(&dir()?, args),
         Command::Share(args) => web::share(&dir()?, args),

@@ -97,6 +97,10 @@ pub enum Source {
 }
 
 impl Bucket {
+    pub fn url(&self) -> Option<&str> {
+        self.store.as_deref()
+    }
+
     pub fn or(&self, dir: impl FnOnce() -> Result<PathBuf>) -> Result<Source> {
         let Some(url) = &self.store else {
             return dir().map(Source::Directory);

@@ -335,6 +335,7 @@ pub fn remark(item: &Item) -> Option<(Style, String)> {
         Body::Plan(plan) if plan.is_removed => (dim, "the plan was withdrawn".to_owned()),
         Body::Compaction(compaction) => (dim, compaction.headline()),
         Body::Note(Note::Forked(origin)) => (dim, format!("forked from {origin}")),
+        Body::Note(Note::Redacted) => (dim, "secrets were redacted".to_owned()),
         Body::Note(Note::Lost) => (red, format!("record {} was lost", item.offset)),
         Body::Note(Note::Notice(notice)) => (yellow, notice.clone()),
         _ => return None,

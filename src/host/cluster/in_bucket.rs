@@ -122,6 +122,10 @@ impl Catalog for InBucket {
         Err(Error::invalid("a session in a bucket cannot be repaired"))
     }
 
+    fn rewrite(&self, id: &SessionId, rewrite: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        self.shared.rewrite(id, rewrite)
+    }
+
     fn delete(&self, id: &SessionId, _: Option<&Journal>) -> Result<()> {
         self.shared.delete(id, None).map(drop)
     }

@@ -53,6 +53,10 @@ impl catalog::Backup for Arc<Backup> {
         self.note_behind(id.clone());
     }
 
+    fn rewrite(&self, id: &SessionId, rewrite: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        self.replace(id, rewrite)
+    }
+
     fn finish(&self) {
         self.shut_down();
     }

@@ -8,10 +8,11 @@ use super::line::{self, Header};
 use super::seal;
 use crate::access::PrivateKey;
 use crate::error::{Error, Result};
+use crate::host::redaction::{Edits, Secrets, find};
 use crate::host::sessions::Host;
 use crate::id::SessionId;
 use crate::journal::{Journal, Record};
-use crate::session::title;
+use crate::session::{title_by, title_in};
 use crate::transcript::{Fold, Markdown};
 
 /// How much is written at once.
@@ -19,7 +20,10 @@ const BATCH_BYTES: usize = 64 << 10;
 
 /// The format in which [`Host::export`] writes a session.
 #[derive(Debug, Clone)]
-pub struct Export(Format);
+pub struct Export {
+    format: Format,
+    secrets: Option<Secrets>,
+}
 
 #[derive(Debug, Clone)]
 enum Format {
@@ -31,24 +35,36 @@ enum Format {
 impl Export {
     /// The conversation, for a person to read. It cannot be imported.
     pub fn markdown() -> Self {
-        Self(Format::Markdown)
+        Self::of(Format::Markdown)
     }
 
     /// One record on each line.
     pub fn json_lines() -> Self {
-        Self(Format::JsonLines)
+        Self::of(Format::JsonLines)
     }
 
     /// The records, and a checksum of them.
     pub fn archive() -> Self {
-        Self(Format::Archive(None))
+        Self::of(Format::Archive(None))
     }
 
     /// An archive that is signed by the key which has this id in the importer's
     /// [`Keyring`](crate::access::Keyring).
     pub fn signed_archive(key_id: &str, key: &PrivateKey) -> Self {
         let signer = (key_id.to_owned(), key.clone());
-        Self(Format::Archive(Some(Box::new(signer))))
+        Self::of(Format::Archive(Some(Box::new(signer))))
+    }
+
+    /// Takes these out of the export, as [`Host::redact`] would out of the session.
+    #[must_use]
+    pub fn redacting(mut self, secrets: Secrets) -> Self {
+        self.secrets = Some(secrets);
+        self
+    }
+
+    fn of(format: Format) -> Self {
+        let secrets = None;
+        Self { format, secrets }
     }
 }
 
@@ -74,14 +90,20 @@ impl Host {
         mut progress: impl FnMut(u64, u64),
     ) -> Result<()> {
         let journal = self.journal(id)?;
+        let last = journal.high();
+        let edits = match &format.secrets {
+            Some(secrets) => find(&journal, last, secrets, &mut progress)?,
+            None => Edits::default(),
+        };
         let mut exporter = Exporter {
             id,
             journal: &journal,
-            last: journal.high(),
+            last,
+            edits,
             out: &mut out,
             progress: &mut progress,
         };
-        match &format.0 {
+        match &format.format {
             Format::Markdown => exporter.markdown()?,
             Format::JsonLines => exporter.lines(&mut |_| {})?,
             Format::Archive(signer) => {
@@ -100,6 +122,7 @@ struct Exporter<'a> {
     id: &'a SessionId,
     journal: &'a Journal,
     last: u64,
+    edits: Edits,
     out: &'a mut dyn Write,
     progress: &'a mut dyn FnMut(u64, u64),
 }
@@ -107,7 +130,11 @@ struct Exporter<'a> {
 impl Exporter<'_> {
     fn markdown(&mut self) -> Result<()> {
         let (mut fold, mut markdown) = (Fold::default(), Markdown::default());
-        markdown.heading(title(self.journal)?.as_deref().unwrap_or(self.id.as_str()));
+        // A later record has not been searched for secrets.
+        let title = title_by(self.journal, |record| {
+            (self.edits.with(record, title_in)).filter(|_| record.offset.0 <= self.last)
+        })?;
+        markdown.heading(title.as_deref().unwrap_or(self.id.as_str()));
         let last = self.last;
         let add = |batch: &mut Vec<u8>, record: &Record<'_>| {
             fold.push(record, |change| markdown.draw(change));
@@ -144,7 +171,7 @@ impl Exporter<'_> {
         let (mut cursor, mut batch) = (self.journal.cursor(1)?, Vec::new());
         while cursor.offset() <= self.last && cursor.has_next() {
             let record = cursor.read()?;
-            add(&mut batch, &record)?;
+            self.edits.with(&record, |record| add(&mut batch, record))?;
             if batch.len() >= BATCH_BYTES || record.offset.0 == self.last {
                 look(&batch);
                 self.write(&batch)?;

@@ -4,6 +4,7 @@ mod backups;
 mod format;
 mod hosts;
 mod memory;
+mod redaction;
 mod restarts;
 mod s3;
 mod simulation;

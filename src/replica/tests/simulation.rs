@@ -244,6 +244,8 @@ impl Host {
             let has_crashed = host.way.has_crashed.swap(false, SeqCst);
             match stepped {
                 Err(error) if is_lost(&error) => host.unload(),
+                // Another session has taken the place of the copy's.
+                Err(Error::Diverged { .. }) => host.unload(),
                 Ok(()) | Err(Error::Io { .. }) => {}
                 Err(error) => panic!("seed {}: {error}", host.world.seed),
             }

@@ -9,7 +9,7 @@ use super::kind;
 use super::setup::StoredSetup;
 use crate::error::Result;
 use crate::id::Owner;
-use crate::journal::Journal;
+use crate::journal::{Journal, Record};
 
 /// An agent's title may be as long as any record, and a list holds many.
 const TITLE_CHARS: usize = 256;
@@ -45,21 +45,34 @@ impl Created {
 
 /// The title that a client gave, else the agent's latest, else the start of the first prompt.
 pub(crate) fn title(journal: &Journal) -> Result<Option<String>> {
-    let payload = headline(journal)?;
+    title_by(journal, title_in)
+}
+
+/// Like `title`, with `read` in the place of `title_in`.
+pub(crate) fn title_by(
+    journal: &Journal,
+    read: impl FnOnce(&Record<'_>) -> Option<String>,
+) -> Result<Option<String>> {
+    match (journal.latest(kind::SESSION_TITLE)).or(journal.summary().headline) {
+        Some(offset) => journal.with_record(offset, |record| read(&record)),
+        None => Ok(None),
+    }
+}
+
+pub(crate) fn title_in(record: &Record<'_>) -> Option<String> {
+    let payload: Value = serde_json::from_str(record.payload()).ok()?;
     let given = payload["title"].as_str().map(bounded_title);
     let prompt = payload["content"]["text"].as_str();
-    Ok(given.or_else(|| prompt.map(|text| one_line(text, PROMPT_CHARS))))
+    given.or_else(|| prompt.map(|text| one_line(text, PROMPT_CHARS)))
 }
 
 /// The title that a client gave, else the agent's latest.
 #[cfg(feature = "acp-v2")]
 pub(crate) fn given_title(journal: &Journal) -> Result<Option<String>> {
-    Ok(headline(journal)?["title"].as_str().map(bounded_title))
-}
-
-fn headline(journal: &Journal) -> Result<Value> {
-    let offset = journal.latest(kind::SESSION_TITLE);
-    payload_at(journal, offset.or(journal.summary().headline))
+    title_by(journal, |record| {
+        let payload: Value = serde_json::from_str(record.payload()).ok()?;
+        payload["title"].as_str().map(bounded_title)
+    })
 }
 
 pub(crate) fn bounded_title(title: &str) -> String {

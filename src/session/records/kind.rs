@@ -22,6 +22,8 @@ pub const SESSION_ARCHIVED: &str = "session_archived";
 pub const SESSION_FORKED: &str = "session_forked";
 /// The records through `offset` came from a file, which the key `signedBy` is known to have signed.
 pub const SESSION_IMPORTED: &str = "session_imported";
+/// A [redaction](crate::Host::redact) has put markers in so many `places` of the records before.
+pub const SESSION_REDACTED: &str = "session_redacted";
 /// An ACP session update.
 pub const SESSION_UPDATE: &str = "session_update";
 /// A prompt that has a retry key or is to be resumed, before its turn begins: `turnId`, and what
@@ -59,7 +61,7 @@ pub(crate) const AGENT_COMMANDS: &str = "rejoin.commands";
 pub(crate) const PROMPT_ECHO: &str = "rejoin.prompt_echo";
 
 /// Whole prefixes are reserved, so that a later release can add a kind that no host has used.
-pub(super) fn is_reserved(kind: &str) -> bool {
+pub(crate) fn is_reserved(kind: &str) -> bool {
     ["session_", "turn_", "permission_", "record_"]
         .iter()
         .any(|prefix| kind.starts_with(prefix))

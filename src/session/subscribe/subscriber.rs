@@ -24,7 +24,8 @@ pub enum CloseReason {
     Deleted,
     /// The host shut down. Every record was delivered first.
     Shutdown,
-    /// The session's storage failed.
+    /// The session's storage failed, or a repair or a redaction is replacing its records. Attaching
+    /// again tells which.
     Failed,
     /// Its owner ended it.
     Detached,

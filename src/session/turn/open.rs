@@ -85,6 +85,12 @@ impl OpenTurns {
         self.state.lock().is_closed = true;
     }
 
+    pub(crate) fn close_if_empty(&self) -> bool {
+        let state = &mut *self.state.lock();
+        state.is_closed |= state.turns.is_empty();
+        state.turns.is_empty()
+    }
+
     /// In the order of their ids.
     pub(crate) fn all(&self) -> Vec<Arc<TurnState>> {
         self.state.lock().turns.values().cloned().collect()

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use rejoin::Limits;
 use rejoin::access::{Peer, Transport};
 use rejoin::crossbeam_channel::{self, Receiver, Sender, select};
+use rejoin::{Limits, Secrets};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::files::{Keeper, eventually};
@@ -184,6 +184,16 @@ impl Daemon {
                 let (session, storages) = (session.parse()?, self.launches.storages());
                 if let Some(holder) = storages.iter().find(|own| own.host().holds(&session)) {
                     holder.host().pack(&session, |_, _| {})?;
+                    reply.has_session = true;
+                }
+            }
+            Request::Redact { session, secrets } => {
+                let (session, storages) = (session.parse()?, self.launches.storages());
+                let holder = storages.iter().find(|own| own.host().holds(&session));
+                let with_bucket = || storages.iter().find(|own| own.settings.writes_a_bucket());
+                if let Some(storage) = holder.or_else(with_bucket) {
+                    let secrets = Secrets::new(secrets)?;
+                    reply.redaction = Some(storage.host().redact(&session, &secrets, |_, _| {})?);
                     reply.has_session = true;
                 }
             }

@@ -38,6 +38,10 @@ pub enum Request {
     Pack {
         session: String,
     },
+    Redact {
+        session: String,
+        secrets: Vec<String>,
+    },
     Prune {
         rules: PruneRules,
         is_dry_run: bool,
@@ -66,6 +70,7 @@ pub struct Reply {
     pub has_agent: bool,
     /// Those that were pruned, or whose work a stop cancels, as `ls --json` shows them.
     pub sessions: Vec<serde_json::Value>,
+    pub redaction: Option<rejoin::Redaction>,
 }
 
 impl Request {
@@ -74,7 +79,9 @@ impl Request {
     }
 
     pub fn send(&self, socket: &UnixStream, patience: Duration) -> io::Result<Reply> {
-        socket.set_read_timeout(Some(patience))?;
+        // These take as long as the session is large.
+        let is_long = matches!(self, Self::Pack { .. } | Self::Redact { .. });
+        socket.set_read_timeout(Some(patience).filter(|_| !is_long))?;
         socket.set_write_timeout(Some(patience))?;
         write_line(socket, self)?;
         // The keeper says nothing more until it is spoken to, so the buffer takes nothing else.

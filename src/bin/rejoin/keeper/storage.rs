@@ -40,6 +40,10 @@ impl Settings {
         }
     }
 
+    pub fn writes_a_bucket(&self) -> bool {
+        !self.store.is_empty() && !self.is_read_only
+    }
+
     /// False if the session needs a token that `host`, which has these settings, would not ask for.
     pub fn admit(&self, dir: &Path, host: &Host, session: &SessionId) -> bool {
         // One that it holds was checked as it was loaded, and a cancel must not wait for the disk.

@@ -167,6 +167,8 @@ function Body(props) {
       return note("Forked here from another session");
     case "imported":
       return note("All above was imported from a file");
+    case "redacted":
+      return note("Secrets were redacted from the above");
     case "lost":
       return failure("Records were lost here, to damage on the disk.");
   }
