@@ -163,7 +163,7 @@ pub fn host_them(dir: &Path, load: Load, start: Start) -> Result<()> {
     })?;
     let quiet = server.host().create("/")?;
     if start == Start::Packing {
-        for number in 0..scaled(2_000_000) {
+        for number in 0..13 * load.records {
             quiet.append(KIND, record(number))?;
         }
         quiet.sync()?;

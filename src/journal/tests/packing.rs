@@ -222,6 +222,8 @@ fn a_changed_byte_anywhere_in_a_pack_costs_one_block_at_most() {
     };
     for at in (0..first_pack(&packed_sample().0).len()).step_by(3) {
         let (store, original) = packed_sample();
+        // The records' times decide its exact length.
+        let at = at.min(first_pack(&store).len() - 1);
         alter(&first_pack(&store), at..at + 1, |byte| byte[0] ^= 0x10);
         assert!(repaired(&store, &original) <= small().pack_sizes.block_records);
     }
