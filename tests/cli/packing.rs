@@ -51,6 +51,8 @@ fn redact_works_on_a_session_that_an_editor_has_open_in_the_keeper() {
         fs::read_to_string(log).unwrap(),
         "starting\nkey=***************;\n"
     );
+    editor.until(|message| message["method"] == "_raxol/session.closed");
+    assert_eq!(editor.ask(&id, "stream 3"), "1 2 3 ");
 }
 
 #[test]

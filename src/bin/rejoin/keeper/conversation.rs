@@ -63,6 +63,9 @@ struct Attached {
     has_prompted_since: bool,
     /// The keeper has said that it is shutting down, and the editor has not been told.
     is_shut: bool,
+    /// The keeper has ended the attach, as for a redaction. A stock editor does not notice that, so
+    /// it is attached again before its next prompt.
+    is_detached: bool,
 }
 
 #[derive(Deserialize)]
@@ -118,6 +121,7 @@ impl Conversation {
                 ..Attached::default()
             }
         };
+        let mut load = None;
         let pending = match (method, session) {
             ("initialize", _) => {
                 self.hello = Some(read(message.params));
@@ -133,6 +137,9 @@ impl Conversation {
                 Pending::Other
             }
             ("session/prompt", Some(session)) => {
+                if (self.sessions.get(&session)).is_some_and(|own| own.is_detached) {
+                    load = self.load_again(&session, true);
+                }
                 if let Some(attached) = self.sessions.get_mut(&session) {
                     attached.has_prompted_since = true;
                 }
@@ -143,7 +150,7 @@ impl Conversation {
         if let Some(id) = message.id {
             self.requests.insert(id.get().to_owned(), pending);
         }
-        line.into()
+        load.map_or(line.into(), |load| [&load[..], line].concat().into())
     }
 
     /// Takes back a line that did not reach the keeper.
@@ -195,6 +202,9 @@ impl Conversation {
                     Some(attached) if params["reason"] == "shutdown" => {
                         attached.is_shut = true;
                         return;
+                    }
+                    Some(attached) if params["reason"] == "failed" && !attached.is_offset_aware => {
+                        attached.is_detached = true;
                     }
                     _ => drop(self.sessions.remove(session)),
                 }
@@ -276,7 +286,7 @@ impl Conversation {
     /// The request that attaches again: after what the editor has, or else at the tip.
     pub fn load_again(&mut self, session: &str, at_tip: bool) -> Option<Vec<u8>> {
         let attached = self.sessions.get_mut(session)?;
-        attached.is_shut = false;
+        (attached.is_shut, attached.is_detached) = (false, false);
         let is_prompting = |own: &Pending| matches!(own, Pending::Prompt(id) if id == session);
         let has_shown = attached.has_prompted_since || self.requests.values().any(is_prompting);
         self.skips_prompts_of =
