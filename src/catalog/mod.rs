@@ -15,5 +15,5 @@ mod traits;
 pub(crate) use self::index::file::Index;
 pub use self::info::{BackupInfo, SessionInfo, SessionState};
 pub(crate) use self::local::Local;
-pub(crate) use self::page::{Page, PageQuery, Place};
+pub(crate) use self::page::{Candidate, Page, PageQuery, Place};
 pub(crate) use self::traits::{Backup, Catalog, Owned, Progress};

@@ -273,7 +273,6 @@ impl<'a> Pager<'a> {
             cwd,
             agent,
             owner,
-            size,
             ..
         } = self.query;
         let after = after.as_ref().map(|place| (place.ts, &place.id));
@@ -291,54 +290,35 @@ impl<'a> Pager<'a> {
             .map(|snapshot| snapshot.sorted(after, wanted))
             .transpose()?;
         let is_overridden = |entry: &Entry| self.recent.contains_key(&entry.id);
-        let mut sorted = sorted
+        let sorted = sorted
             .into_iter()
             .flatten()
             .filter(|entry| !entry.as_ref().is_ok_and(is_overridden));
 
-        let mut sessions = Vec::new();
-        let mut last = None;
-        let mut next_sorted = sorted.next().transpose()?;
-        loop {
-            let is_newer = |entry: &mut &Entry| {
-                next_sorted
-                    .as_ref()
-                    .is_none_or(|other| entry.order() > other.order())
+        let mut sorted = sorted.peekable();
+        let merged = std::iter::from_fn(|| {
+            let is_newer = |entry: &mut &Entry| match sorted.peek() {
+                Some(Ok(other)) => entry.order() > other.order(),
+                Some(Err(_)) => false,
+                None => true,
             };
-            let entry = match recent.pop_if(is_newer) {
-                Some(entry) => entry.clone(),
-                None => match std::mem::replace(&mut next_sorted, sorted.next().transpose()?) {
-                    Some(entry) => entry,
-                    None => {
-                        return Ok(Page {
-                            sessions,
-                            next: None,
-                        });
-                    }
-                },
-            };
-            let Some(info) = self.read(&entry.id)? else {
-                continue;
-            };
+            (recent.pop_if(is_newer).cloned().map(Ok)).or_else(|| sorted.next())
+        });
+
+        let mut corrections = Vec::new();
+        let candidates = merged.map(|entry| {
+            let Entry { id, ts, state, .. } = entry?;
+            let info = self.read(&id)?;
             // A host that keeps no index has written it since. One that cannot be read keeps its place.
-            if entry.state == State::Closed && info.error.is_none() && info.ts() != entry.ts {
-                self.corrections.push(info.index_entry());
-            }
-            if !self.query.admits(&info) {
-                continue;
-            }
-            if sessions.len() == *size {
-                return Ok(Page {
-                    sessions,
-                    next: last,
-                });
-            }
-            sessions.push(info);
-            last = Some(Place {
-                ts: entry.ts,
-                id: entry.id,
-            });
-        }
+            let has_moved = |info: &&SessionInfo| {
+                state == State::Closed && info.error.is_none() && info.ts() != ts
+            };
+            corrections.extend(info.iter().filter(has_moved).map(SessionInfo::index_entry));
+            Ok((Place { ts, id }, info))
+        });
+        let page = Page::fill(self.query, candidates, usize::MAX);
+        self.corrections.append(&mut corrections);
+        page
     }
 }
 

@@ -11,6 +11,9 @@ use crate::error::Result;
 use crate::id::{Owner, SessionId};
 use crate::journal::{Draft, Entry, Journal};
 
+/// With the one that tells if there are more, this is what a bucket lists in one request.
+const LIST_PAGE: usize = 999;
+
 /// It is given the records done and their total.
 pub(crate) type Progress<'a> = &'a mut dyn FnMut(u64, u64);
 
@@ -32,14 +35,15 @@ pub(crate) trait Catalog: Any + Send + Sync {
     fn owner(&self, id: &SessionId) -> Result<Option<Owner>>;
     /// It opens no session that it can avoid, so one that has just gone may be among them.
     fn owned_by(&self, owner: &Owner) -> Result<Owned>;
-    /// Like `list`, for one owner.
-    fn list_of(&self, owner: &Owner) -> Result<Vec<SessionInfo>> {
-        let (mut sessions, mut after) = (Vec::new(), None);
+    /// Like `list`, from every page of one owner's sessions, or of everyone's.
+    fn list_of(&self, owner: Option<&Owner>) -> Result<Vec<SessionInfo>> {
+        let (mut sessions, mut query) = (Vec::new(), PageQuery::default());
+        (query.owner, query.size) = (owner, LIST_PAGE);
         loop {
-            let page = self.page(&PageQuery::of(owner, after, 999))?;
+            let page = self.page(&query)?;
             sessions.extend(page.sessions);
-            after = page.next;
-            if after.is_none() {
+            query.after = page.next;
+            if query.after.is_none() {
                 return Ok(sessions);
             }
         }

@@ -20,7 +20,7 @@ impl Census for InCatalog {
         };
         // A list reads many of a bucket's heads at once.
         if known.is_empty() && !owned.is_empty() && catalog.is_remote() {
-            let listed = catalog.list_of(owner)?;
+            let listed = catalog.list_of(Some(owner))?;
             return Ok((listed.iter().map(|info| (info.id.clone(), size(info)))).collect());
         }
         let mut sizes = Sizes::new();

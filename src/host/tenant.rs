@@ -115,7 +115,7 @@ impl Tenant {
 
     /// This owner's sessions, the most recently updated first. It looks at nobody else's.
     pub fn list(&self) -> Result<Vec<SessionInfo>> {
-        self.host.inner.catalog.list_of(&self.owner)
+        self.host.inner.catalog.list_of(Some(&self.owner))
     }
 
     /// Up to `size` lines of [`list`](Self::list), which is 1 to 1,000, and the `cursor` of the

@@ -41,6 +41,7 @@ mod variables;
 
 pub(crate) use self::backup::Backup;
 pub(crate) use self::head::Head;
+pub(crate) use self::listing::Listed;
 pub(crate) use self::peers::Beat;
 pub use self::settings::{Replication, ReplicationMode};
 pub(crate) use self::shared::Shared;

@@ -32,20 +32,11 @@ impl Catalog for InBucket {
     }
 
     fn list(&self) -> Result<Vec<SessionInfo>> {
-        listing::all(&self.shared, &self.cache)
+        self.list_of(None)
     }
 
     fn page(&self, query: &PageQuery<'_>) -> Result<Page> {
-        let (after, wanted) = (query.after.clone(), |info: &_| query.admits(info));
-        listing::page(
-            &self.shared,
-            &self.cache,
-            query.cwd,
-            query.owner,
-            after,
-            query.size,
-            wanted,
-        )
+        listing::page(&self.shared, &self.cache, query)
     }
 
     fn is_remote(&self) -> bool {

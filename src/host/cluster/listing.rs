@@ -1,12 +1,11 @@
 //! What a bucket's heads say of its sessions.
 
-use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
-use crate::catalog::{Local, Page, Place, SessionInfo, SessionState};
+use crate::catalog::{Candidate, Local, Page, PageQuery, Place, SessionInfo, SessionState};
 use crate::error::{Error, Result};
-use crate::id::{Offset, Owner, SessionId};
-use crate::replica::{Head, Shared};
+use crate::id::{Offset, SessionId};
+use crate::replica::{Head, Listed, Shared};
 use crate::session::{LaunchTag, Outcome, bounded_title};
 
 /// A page ends early once this many times its size has been looked at.
@@ -67,59 +66,28 @@ fn freshened(cache: &Local, listed: SessionInfo) -> SessionInfo {
     }
 }
 
-/// Up to `size` sessions that are `wanted`, the newest first, and where the next page begins.
-pub(super) fn page(
-    shared: &Shared,
-    cache: &Local,
-    cwd: Option<&Path>,
-    owner: Option<&Owner>,
-    mut after: Option<Place>,
-    size: usize,
-    wanted: impl Fn(&SessionInfo) -> bool,
-) -> Result<Page> {
-    let mut sessions = Vec::new();
-    for _ in 0..MOST_ROUNDS {
-        let from = after.as_ref().map(|place| (place.ts, &place.id));
-        let entries = shared.listed(cwd, owner, from, size + 1)?;
-        let is_last = entries.len() <= size;
-        for entry in entries {
-            let info = match entry.head {
-                Some(Ok(head)) => Some(freshened(cache, described(shared, &entry.id, head)?)),
-                Some(Err(flaw)) => Some(SessionInfo::damaged(&entry.id, flaw, 0)),
-                None => None,
-            };
-            let info = info.filter(&wanted);
-            if info.is_some() && sessions.len() == size {
-                return Ok(Page {
-                    sessions,
-                    next: after,
-                });
-            }
-            sessions.extend(info);
-            after = Some(Place {
-                ts: entry.ts,
-                id: entry.id,
-            });
+pub(super) fn page(shared: &Shared, cache: &Local, query: &PageQuery<'_>) -> Result<Page> {
+    // One more than the page holds tells whether there is another.
+    let round = query.size + 1;
+    let (mut after, mut entries, mut is_last) =
+        (query.after.clone(), Vec::<Listed>::new().into_iter(), false);
+    let mut next = || -> Result<Option<Candidate>> {
+        if entries.len() == 0 && !is_last {
+            let from = after.as_ref().map(|place| (place.ts, &place.id));
+            entries = (shared.listed(query.cwd, query.owner, from, round)?).into_iter();
+            is_last = entries.len() < round;
         }
-        if is_last {
-            return Ok(Page {
-                sessions,
-                next: None,
-            });
-        }
-    }
-    Ok(Page {
-        sessions,
-        next: after,
-    })
-}
-
-pub(super) fn all(shared: &Shared, cache: &Local) -> Result<Vec<SessionInfo>> {
-    let mut all = page(shared, cache, None, None, None, 500, |_| true)?;
-    while all.next.is_some() {
-        let more = page(shared, cache, None, None, all.next, 500, |_| true)?;
-        all.sessions.extend(more.sessions);
-        all.next = more.next;
-    }
-    Ok(all.sessions)
+        let Some(entry) = entries.next() else {
+            return Ok(None);
+        };
+        let (ts, id) = (entry.ts, entry.id);
+        let info = match entry.head {
+            Some(Ok(head)) => Some(freshened(cache, described(shared, &id, head)?)),
+            Some(Err(flaw)) => Some(SessionInfo::damaged(&id, flaw, 0)),
+            None => None,
+        };
+        Ok(Some((after.insert(Place { ts, id }).clone(), info)))
+    };
+    let candidates = std::iter::from_fn(|| next().transpose());
+    Page::fill(query, candidates, MOST_ROUNDS * round)
 }

@@ -188,7 +188,7 @@ impl Host {
         };
         let mut sessions = Vec::new();
         let listed = match (&search.owner, &search.session) {
-            (Some(owner), _) => self.inner.catalog.list_of(owner)?,
+            (Some(owner), _) => self.inner.catalog.list_of(Some(owner))?,
             (None, Some(id)) => vec![self.info(id)?],
             (None, None) => self.list()?,
         };
