@@ -21,4 +21,5 @@ pub use self::keys::{Keyring, PrivateKey};
 pub use self::operation::Operation;
 pub(crate) use self::policy::Capability;
 pub use self::policy::{AccessRequest, LocalPolicy, Peer, Policy, Transport};
+pub(crate) use self::token::names_a_tenant;
 pub use self::token::{TokenBuilder, TokenError, TokenPolicy, verify_token};

@@ -152,6 +152,11 @@ pub fn verify_token(
     Ok(grant(TENANT_TOKEN).for_tenant(tenant))
 }
 
+/// What the token says of itself, which is not checked.
+pub(crate) fn names_a_tenant(token: &str) -> bool {
+    token.len() <= LONGEST && take_apart(token).is_some_and(|(_, claims, _)| claims.tnt.is_some())
+}
+
 fn take_apart(token: &str) -> Option<(&str, Claims, Signature)> {
     let (signed, signature) = token.rsplit_once('.')?;
     let json =

@@ -14,7 +14,7 @@ use super::rider::Rider;
 use super::service::{ConnectionInfo, Service};
 use super::sub_agents::Roots;
 use super::workers::Workers;
-use crate::access::{Grant, Operation, Scope};
+use crate::access::{AccessRequest, Grant, Operation, Scope, names_a_tenant};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::id::SessionId;
@@ -187,6 +187,17 @@ impl Connection {
     /// Whether it may act for the owner. It asks the funnel.
     pub(super) fn is_owner(&self, rider: &Rider) -> bool {
         !self.info.is_remote() && self.admit(None, rider, Operation::Administer).is_ok()
+    }
+
+    /// A tenant has no session to load at once. It may wait for the agent to start, or for its
+    /// user, for longer than a connection with no grant is kept.
+    pub(super) fn admit_if_tenant(&self, rider: &Rider) {
+        let request =
+            AccessRequest::new(None, &self.info.peer).with_rider(&rider.capability, rider.from);
+        if self.info.is_remote() && request.capability().is_some_and(names_a_tenant) {
+            // A denial leaves it a stranger, and is told to the first request that needs a grant.
+            drop(self.admit(None, rider, Operation::List));
+        }
     }
 
     /// The longest line that may come next, and the name of that limit.

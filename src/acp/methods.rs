@@ -42,6 +42,9 @@ pub(super) fn initialize(
     (connection.is_inattentive).store(is_inattentive(params), Relaxed);
     let is_first = connection.offers.lock().replace(Arc::new(offers)).is_none();
     let is_read_only = connection.host().inner.read_only;
+    if is_first {
+        connection.admit_if_tenant(&rider);
+    }
     if is_first && is_editor && !is_read_only {
         greet_editor(connection, params, &rider);
     } else if answers_forms

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use rejoin::access::Scope;
+use rejoin::access::{Actor, Scope, TokenBuilder};
 use rejoin::client::{Client, Endpoint};
 use rejoin::{Error, Limits, Listener, WebSocketOptions};
 use tungstenite::handshake::client::Response;
@@ -244,6 +244,19 @@ fn connections_with_no_grant_are_bounded_and_those_with_one_do_not_count() {
     drop(guests);
     eventually(|| site.rig.server.connections() == 3);
     site.admitted();
+}
+
+#[test]
+fn a_tenant_holds_its_grant_from_initialize_and_one_with_an_untrusted_key_does_not() {
+    let site = Site::new(|limits| limits.guest_message_bytes = 1000);
+    let send_a_long_message = |keys: &Keys| {
+        let token = TokenBuilder::for_tenant(&"acme".parse().unwrap(), Actor::new("ann"));
+        let bearer = format!("Bearer {}", token.sign("k1", &keys.key).unwrap());
+        (site.connect(&[("Authorization", &bearer)])).exchange(padded(100_000))
+    };
+    assert_eq!(send_a_long_message(&site.keys)["result"], json!({}));
+    let refusal = send_a_long_message(&Keys::new());
+    assert_error(&refusal["error"], -32600, "guest_message_bytes");
 }
 
 #[test]
