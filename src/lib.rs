@@ -101,4 +101,5 @@ pub use self::transport::{Listener, Server, connect_unix};
 #[doc = include_str!("../docs/stores.md")]
 #[doc = include_str!("../docs/transcripts.md")]
 #[doc = include_str!("../docs/feed.md")]
+#[doc = include_str!("../docs/tenants.md")]
 struct Manual;

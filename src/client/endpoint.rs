@@ -50,7 +50,7 @@ impl Endpoint {
         })
     }
 
-    /// Presents this `RXC1` token with each attach.
+    /// Presents this `RXC1` token with each attach, creation and list.
     #[must_use]
     pub fn with_token(mut self, token: impl Into<String>) -> Self {
         self.token = Some(token.into().trim().to_owned());

@@ -105,8 +105,8 @@ impl Client {
         })
     }
 
-    /// The ids of the sessions that the server's agent has, newest first. A token does not allow
-    /// this.
+    /// The ids of the sessions that the server's agent has, newest first. A tenant's token gives
+    /// that tenant's, and a token for one session does not allow this.
     pub fn list(endpoint: &Endpoint) -> Result<Vec<SessionId>> {
         let mut link = Link::open(endpoint)?;
         let mut ids = Vec::new();

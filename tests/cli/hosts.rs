@@ -141,6 +141,79 @@ fn prompts_approvals_and_cancels_reach_the_holder() {
 
 #[test]
 #[ignore = "needs an S3 server"]
+fn a_tenant_has_its_own_sessions_and_its_limit_through_any_host() {
+    use crate::tenants::{call, keygen, token};
+    let (store, issuer) = (new_store(), World::new());
+    let flags = [
+        "--keyring",
+        &keygen(&issuer),
+        "--require-token",
+        "--tenant-sessions",
+        "2",
+    ];
+    let (mut holder, mut other) = (Node::start(&store, &flags), Node::start(&store, &flags));
+    let (holder, other) = (&mut holder.client, &mut other.client);
+    let (acme, globex) = (token(&issuer, "acme"), token(&issuer, "globex"));
+    let session = call(holder, &acme, "session/new", &Value::Null)["result"]["sessionId"].take();
+    for method in [
+        "session/load",
+        "session/prompt",
+        "session/fork",
+        "session/delete",
+    ] {
+        let denial = call(other, &globex, method, &session)["error"].take();
+        assert_eq!(denial["message"], "attach denied");
+    }
+    let answer = call(other, &acme, "session/prompt", &session);
+    assert_eq!(answer["result"]["stopReason"], "end_turn");
+    call(other, &acme, "session/fork", &session);
+    let mut count = |token| {
+        let page = call(holder, token, "session/list", &Value::Null);
+        page["result"]["sessions"].as_array().unwrap().len()
+    };
+    assert_eq!((count(&acme), count(&globex)), (2, 0));
+    let refusal = call(holder, &acme, "session/new", &Value::Null)["error"]["message"].take();
+    assert_eq!(refusal, "over the limit `sessions_per_owner` of 2");
+    call(other, &acme, "session/delete", &session);
+    assert!(call(other, &acme, "session/new", &Value::Null)["result"].is_object());
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn a_tenants_turns_and_retry_keys_follow_its_session_from_host_to_host() {
+    use crate::tenants::{call, keygen, token};
+    let (store, issuer) = (new_store(), World::new());
+    let ring = keygen(&issuer);
+    let flags = ["--keyring", &ring, "--require-token", "--tenant-turns", "1"];
+    let (mut holder, mut other) = (Node::start(&store, &flags), Node::start(&store, &flags));
+    let (acme, globex) = (token(&issuer, "acme"), token(&issuer, "globex"));
+    let create = |node: &mut Node, token: &str| {
+        let rider = json!({"raxol.io": {"capability": token, "retryKey": "k"}});
+        (node.client).create_with(json!({"cwd": "/", "mcpServers": [], "_meta": rider}))
+    };
+    let session = create(&mut holder, &acme);
+    assert_eq!(create(&mut other, &acme), session);
+    assert_ne!(create(&mut other, &globex), session);
+    assert_eq!(other.client.ask(&session, "increment"), "count: 1");
+
+    let held = other.client.prompt(&session, "hold");
+    (holder.client).until(|message| message["params"]["update"]["content"]["text"] == "hold");
+    let refused = other.client.prompt(&session, "get");
+    let refusal = other.client.response(refused)["error"]["message"].take();
+    assert_eq!(refusal, "over the limit `turns_per_owner` of 1");
+    other.client.cancel(&session, held);
+
+    holder.lose();
+    assert_eq!(other.client.ask(&session, "increment"), "count: 2");
+    let (mut third, id) = (Node::start(&store, &flags), json!(session));
+    let denial = call(&mut third.client, &globex, "session/load", &id)["error"].take();
+    assert_eq!(denial["message"], "attach denied");
+    call(&mut third.client, &acme, "session/load", &id);
+    assert_eq!(third.client.ask(&session, "get"), "count: 2");
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
 fn a_cancel_that_names_its_last_turn_spares_later_ones_through_any_host() {
     let store = new_store();
     let (mut holder, mut other) = (Node::start(&store, &[]), Node::start(&store, &[]));

@@ -27,6 +27,7 @@ mod setup;
 #[cfg(target_os = "linux")]
 mod soak;
 mod steering;
+mod tenants;
 mod terminal;
 mod tls;
 mod typing;

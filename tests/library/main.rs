@@ -8,4 +8,5 @@ mod pruning;
 mod redacting;
 mod searching;
 mod support;
+mod tenants;
 mod transcripts;

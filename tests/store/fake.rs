@@ -35,6 +35,7 @@ pub struct State {
     locked: HashSet<SessionId>,
     pub flaw: Option<Flaw>,
     pub is_full: bool,
+    pub fails_next_read: bool,
     pub changes: u64,
     pub bytes_read: usize,
     /// The change that finds `Some(0)` is interrupted, and those after it do nothing.
@@ -101,6 +102,9 @@ impl Store for Fake {
 
     fn read(&self, session: &SessionId, file: &str, from: u64) -> io::Result<Vec<u8>> {
         let state = &mut *self.state();
+        if std::mem::take(&mut state.fails_next_read) {
+            return Err(ErrorKind::TimedOut.into());
+        }
         let bytes = state.live.get(&(session.clone(), file.into()));
         let bytes = bytes.ok_or(ErrorKind::NotFound)?;
         if state.flaw == Some(Flaw::ReadFromStart) {

@@ -4,3 +4,4 @@
 mod fake;
 mod hosting;
 mod suite;
+mod tenants;

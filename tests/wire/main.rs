@@ -22,6 +22,7 @@ mod queue;
 mod replay;
 mod scopes;
 mod support;
+mod tenants;
 mod tokens;
 #[cfg(feature = "acp-v2")]
 mod v2;

@@ -56,6 +56,27 @@ fn verify(token: &str) -> Option<Grant> {
 }
 
 #[test]
+fn a_token_names_a_session_or_a_tenant_and_never_both() {
+    let verify = |tenant: Value, has_session: bool, owner: &str| {
+        let mut claims = claims(json!({"tnt": tenant}));
+        if !has_session {
+            claims.as_object_mut().unwrap().remove("sid");
+        }
+        let peer =
+            Peer::new(Transport::WebSocket).with_token(sign_text(&claims.to_string(), &key()));
+        let request = AccessRequest::new(Some("s1"), &peer).with_owner(owner.parse().unwrap());
+        verify_token(&request, &ring(), UNIX_EPOCH + Duration::from_secs(NOW)).ok()
+    };
+    let grant = verify("acme".into(), false, "acme").unwrap();
+    assert_eq!(grant.tenant().unwrap().as_str(), "acme");
+    assert_eq!(verify("acme".into(), false, "globex"), None);
+    assert_eq!(verify("acme".into(), true, "acme"), None);
+    for garbled in [json!(null), json!(""), json!(7), json!(["acme"])] {
+        assert_eq!(verify(garbled, false, "acme"), None);
+    }
+}
+
+#[test]
 fn a_policy_that_narrows_a_tokens_grant_still_admits_a_guest() {
     let wide = verify(&token(json!({"scp": "control"}))).unwrap();
     let narrow = |provenance| {

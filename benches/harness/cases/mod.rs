@@ -16,6 +16,7 @@ pub mod spread;
 pub mod stdio;
 pub mod streams;
 pub mod strict;
+mod tenants;
 
 use super::Case;
 
@@ -32,6 +33,7 @@ pub fn all() -> Vec<Case> {
         stdio::over_a_socket(),
         neighbours::delivery(),
         neighbours::cancel(),
+        tenants::case(),
         replay::in_process(),
         replay::packed(),
         replay::cold(),
@@ -42,6 +44,7 @@ pub fn all() -> Vec<Case> {
         attach::packed(),
         holds::case(),
         sessions::listed(),
+        sessions::listed_for_a_tenant(),
         #[cfg(feature = "capi")]
         c_api::case(),
         stdio::wrapping(),

@@ -1,5 +1,6 @@
 //! A host with very many sessions: loaded, streaming, and stored.
 
+use std::cell::Cell;
 use std::fs;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -42,6 +43,17 @@ pub fn listed() -> Case {
     .with_fixture(few, || stored(1000), page)
     .with_fixture(many, || stored(scaled(100_000).max(1000)), page)
     .ratio(TIME, many, few, AtMost(3.0))
+}
+
+pub fn listed_for_a_tenant() -> Case {
+    let (few, many) = ("among 1,000 of others", "among 100,000 of others");
+    Case::new(
+        "list-tenant",
+        "A tenant's page of its 100 sessions, which are the oldest",
+    )
+    .with_fixture(few, || shared(1000), tenants_page)
+    .with_fixture(many, || shared(scaled(100_000).max(1000)), tenants_page)
+    .ratio(TIME, many, few, AtMost(1.5))
 }
 
 fn in_another_process() -> Result<Sample> {
@@ -112,10 +124,43 @@ pub fn host_them(dir: &str, count: usize) -> Result<()> {
 /// Copies of a few sessions, by hard links, which a list cannot tell from the real thing.
 fn stored(count: usize) -> Result<TempDir> {
     let dir = scratch()?;
-    for _ in 0..100 {
-        let original = dir
-            .path()
-            .join(Host::builder().open(dir.path())?.create("/")?.id().as_str());
+    fill(&dir, count, |host| Ok(host.create("/")?))?;
+    // The first list of all builds the index.
+    page(&dir)?;
+    Ok(dir)
+}
+
+fn shared(others: usize) -> Result<TempDir> {
+    let dir = scratch()?;
+    fill(&dir, 100, |host| {
+        Ok(host.tenant("quiet".parse()?).create("/")?)
+    })?;
+    let made = Cell::new(0);
+    fill(&dir, others, |host| {
+        let name = format!("other-{}", made.replace(made.get() + 1));
+        Ok(host.tenant(name.parse()?).create("/")?)
+    })?;
+    tenants_page(&dir)?;
+    Ok(dir)
+}
+
+fn tenants_page(dir: &TempDir) -> Result<Sample> {
+    let host = Host::builder().open(dir.path())?;
+    host.create("/")?;
+    let (tenant, start) = (host.tenant("quiet".parse()?), Instant::now());
+    let (page, _) = tenant.page(None, 100)?;
+    let took = start.elapsed();
+    ensure(page.len() == 100, "the page is short")?;
+    Ok(Sample::time(took))
+}
+
+fn fill(dir: &TempDir, count: usize, create: impl Fn(&Host) -> Result<Session>) -> Result<()> {
+    let host = Host::builder().open(dir.path())?;
+    let originals = (0..100).map(|_| Ok(create(&host)?.id().clone()));
+    let originals = originals.collect::<Result<Vec<_>>>()?;
+    host.shutdown()?;
+    for id in originals {
+        let original = dir.path().join(id.as_str());
         for number in 1..count / 100 {
             let mut copy = original.clone().into_os_string();
             copy.push(format!("-{number}"));
@@ -126,9 +171,7 @@ fn stored(count: usize) -> Result<TempDir> {
             }
         }
     }
-    // The first list of all builds the index.
-    page(&dir)?;
-    Ok(dir)
+    Ok(())
 }
 
 /// A session has just been made, so the page cannot count on a directory that never changes.

@@ -8,3 +8,4 @@ mod redaction;
 mod restarts;
 mod s3;
 mod simulation;
+mod tenants;
