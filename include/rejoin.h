@@ -261,6 +261,12 @@ typedef struct rejoin_record {
 // When a record becomes visible.
 typedef int32_t rejoin_durability;
 
+// Writes a JSON object and a NUL to `json`, which has `capacity` bytes: "AccessKeyId",
+// "SecretAccessKey", and perhaps "SessionToken" and "Expiration", a time in RFC 3339. It runs on a
+// thread of its own, and may block: before the first request, before the last credentials expire, and
+// when they are refused.
+typedef rejoin_status (*rejoin_credentials_callback)(void *user_data, char *json, size_t capacity);
+
 // How a client is connected. It comes from the connection, never from the client.
 typedef int32_t rejoin_transport;
 
@@ -949,13 +955,21 @@ rejoin_status rejoin_config_set_merge_replay(struct rejoin_config *config, bool 
 rejoin_status rejoin_config_set_acp_v2(struct rejoin_config *config, bool offer);
 
 // Keeps sessions in the bucket `s3://BUCKET/PREFIX`, with credentials, region and endpoint from
-// the REJOIN_STORE_* or AWS_* variables. No process that the library starts inherits the
-// credentials that are used. The options are a JSON object of any of: "mode" ("shared" or "backup"),
-// "leaseMs", "advertise" and "cacheBytes". It fails if the library was built without `s3`.
+// the REJOIN_STORE_* variables, or from where AWS's own tools find them. No process that the library
+// starts inherits the credentials that are used. The options are a JSON object of any of: "mode"
+// ("shared" or "backup"), "leaseMs", "advertise", "cacheBytes" and "instanceRole" (true to ask an EC2
+// instance's metadata service). It fails if the library was built without `s3`.
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_config_set_bucket(struct rejoin_config *config,
                                        const char *url,
                                        const char *options_json_or_null);
+
+// Takes the credentials of the bucket that has been set from this callback alone.
+// Threads: exclusive. Ownership: borrows `config`; takes `user_data`.
+rejoin_status rejoin_config_set_bucket_credentials(struct rejoin_config *config,
+                                                   rejoin_credentials_callback callback,
+                                                   void *user_data,
+                                                   rejoin_destructor destroy);
 
 // Sets a limit by its name. Sizes and counts: message_bytes, guest_message_bytes, json_depth,
 // connections, guest_connections, attaches_per_connection, requests_per_connection,

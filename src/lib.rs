@@ -63,7 +63,7 @@ pub mod web;
 
 pub use {crossbeam_channel, serde_json};
 
-pub use self::catalog::{BackupInfo, SessionInfo, SessionState};
+pub use self::catalog::{BackupInfo, BucketMetrics, SessionInfo, SessionState};
 pub use self::error::{BoxError, Error, Result, RpcError};
 pub use self::histogram::Histogram;
 pub use self::host::{
@@ -75,7 +75,7 @@ pub use self::id::{Epoch, Offset, Owner, SessionId, TurnId};
 pub use self::journal::{Durability, Record, RecordBuf, Repair, Taint};
 pub use self::limits::Limits;
 #[cfg(feature = "s3")]
-pub use self::replica::{Replication, ReplicationMode};
+pub use self::replica::{BucketCredentials, Replication, ReplicationMode};
 #[doc(hidden)]
 pub use self::session::AgentId;
 pub use self::session::{

@@ -83,7 +83,7 @@ fn no_file_of_the_command_is_in_a_cycle_of_imports() {
 const EXCEPTIONS: [(&str, &str); 3] = [
     ("store/conformance", "testing"),
     ("host/cluster", "client"),
-    ("replica/tls", "client"),
+    ("replica/s3/http", "client"),
 ];
 const SHARED: [&str; 7] = [
     "error",

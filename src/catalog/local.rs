@@ -8,6 +8,7 @@ use super::info::{SessionInfo, SessionState};
 use super::owners::Owners;
 use super::page::{Page, PageQuery};
 use super::pager::{LastListing, Source};
+use super::remote::BucketMetrics;
 use super::traits::{Backup, Catalog, Owned, Progress, Rewrite};
 use crate::error::{Error, Result};
 use crate::id::{Owner, SessionId};
@@ -260,6 +261,10 @@ impl Catalog for Local {
             Err(Error::Locked(_) | Error::UnknownSession) => Ok(false),
             deleted => deleted,
         }
+    }
+
+    fn bucket_metrics(&self) -> Option<BucketMetrics> {
+        self.backup.as_ref().map(|own| own.metrics())
     }
 
     fn finish_shutdown(&self) -> Result<()> {

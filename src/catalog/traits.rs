@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::info::SessionInfo;
 use super::page::{Page, PageQuery};
+use super::remote::BucketMetrics;
 use crate::access::{AccessRequest, Admission};
 use crate::error::Result;
 use crate::id::{Owner, SessionId};
@@ -78,6 +79,12 @@ pub(crate) trait Catalog: Any + Send + Sync {
     /// False if the session has been used since `info` was read, when it ended at `high`.
     fn delete_if_unchanged(&self, info: &SessionInfo, high: u64) -> Result<bool>;
 
+    /// Why sessions cannot be served now.
+    fn check_ready(&self) -> Result<()> {
+        Ok(())
+    }
+    fn bucket_metrics(&self) -> Option<BucketMetrics>;
+
     /// Ends the waits that would hold up a shutdown.
     fn begin_shutdown(&self) {}
     /// For when every session is closed. It fails if records were not kept as promised.
@@ -92,5 +99,6 @@ pub(crate) trait Backup: Send + Sync {
     fn note_added(&self, id: &SessionId);
     /// As [`Catalog::rewrite`].
     fn rewrite(&self, id: &SessionId, rewrite: Rewrite<'_>) -> Result<()>;
+    fn metrics(&self) -> BucketMetrics;
     fn finish(&self);
 }

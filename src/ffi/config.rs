@@ -1,6 +1,6 @@
 //! The settings of a host.
 
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
 use super::agent::rejoin_agent;
@@ -224,9 +224,10 @@ pub extern "C" fn rejoin_config_set_acp_v2(
 }
 
 /// Keeps sessions in the bucket `s3://BUCKET/PREFIX`, with credentials, region and endpoint from
-/// the REJOIN_STORE_* or AWS_* variables. No process that the library starts inherits the
-/// credentials that are used. The options are a JSON object of any of: "mode" ("shared" or "backup"),
-/// "leaseMs", "advertise" and "cacheBytes". It fails if the library was built without `s3`.
+/// the REJOIN_STORE_* variables, or from where AWS's own tools find them. No process that the library
+/// starts inherits the credentials that are used. The options are a JSON object of any of: "mode"
+/// ("shared" or "backup"), "leaseMs", "advertise", "cacheBytes" and "instanceRole" (true to ask an EC2
+/// instance's metadata service). It fails if the library was built without `s3`.
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_config_set_bucket(
@@ -238,6 +239,40 @@ pub extern "C" fn rejoin_config_set_bucket(
         check!(config, url);
         let options = options_json_or_null.optional("options_json")?;
         config.set_bucket(url, options.unwrap_or("{}"))
+    })
+}
+
+/// Writes a JSON object and a NUL to `json`, which has `capacity` bytes: "AccessKeyId",
+/// "SecretAccessKey", and perhaps "SessionToken" and "Expiration", a time in RFC 3339. It runs on a
+/// thread of its own, and may block: before the first request, before the last credentials expire, and
+/// when they are refused.
+pub type rejoin_credentials_callback = Option<
+    extern "C-unwind" fn(
+        user_data: *mut c_void,
+        json: *mut c_char,
+        capacity: usize,
+    ) -> rejoin_status,
+>;
+
+/// Takes the credentials of the bucket that has been set from this callback alone.
+/// Threads: exclusive. Ownership: borrows `config`; takes `user_data`.
+#[unsafe(no_mangle)]
+pub extern "C" fn rejoin_config_set_bucket_credentials(
+    config: Option<&mut rejoin_config>,
+    callback: rejoin_credentials_callback,
+    user_data: *mut c_void,
+    destroy: rejoin_destructor,
+) -> rejoin_status {
+    let data = UserData::new(user_data, destroy);
+    status(|| {
+        check!(config, callback);
+        #[cfg(feature = "s3")]
+        if let Some(bucket) = config.replication.take() {
+            config.replication = Some(super::bucket::with_credentials(bucket, callback, data));
+            return Ok(());
+        }
+        drop((config, callback, data));
+        Err(Failure::invalid("no bucket has been set"))
     })
 }
 

@@ -4,6 +4,8 @@ use std::fmt;
 
 use super::sessions::Host;
 use super::stats::Stats;
+use crate::catalog::BucketMetrics;
+use crate::error::Result;
 use crate::histogram::Histogram;
 use crate::id::Owner;
 use crate::session::OwnerMetrics;
@@ -32,6 +34,8 @@ pub struct Metrics {
     /// One entry for each of the first [`metered_owners`](crate::Limits::metered_owners) whose
     /// sessions this host has used, by name, and then one for all the rest.
     pub owners: Vec<OwnerMetrics>,
+    /// For a host with a bucket.
+    pub bucket: Option<BucketMetrics>,
 }
 
 impl Host {
@@ -53,7 +57,15 @@ impl Host {
             delivery_lag_micros: meters.delivery_lag.read(),
             turn_micros: meters.turn_time.read(),
             owners: self.inner.env.accounts.metrics(),
+            bucket: self.inner.catalog.bucket_metrics(),
         }
+    }
+
+    /// Fails, with the cause, while a load balancer should send its clients elsewhere: when the latest
+    /// heartbeat has not reached a shared bucket, or is overdue. A backup that is behind does not count.
+    /// Only a read-only host makes a request for it.
+    pub fn check_ready(&self) -> Result<()> {
+        self.inner.catalog.check_ready()
     }
 }
 
@@ -160,8 +172,48 @@ impl fmt::Display for Metrics {
             writeln!(f, "rejoin_{name}_sum {}", histogram.sum() as f64 / per_unit)?;
             writeln!(f, "rejoin_{name}_count {}", histogram.count())?;
         }
+        self.bucket
+            .iter()
+            .try_for_each(|own| write_bucket(f, own))?;
         write_owners(f, &self.owners)
     }
+}
+
+fn write_bucket(f: &mut fmt::Formatter<'_>, bucket: &BucketMetrics) -> fmt::Result {
+    describe(f, "bucket_requests_total", "counter", "Attempts.")?;
+    for (kind, count) in [
+        ("read", bucket.reads),
+        ("write", bucket.writes),
+        ("delete", bucket.deletes),
+        ("list", bucket.lists),
+    ] {
+        writeln!(f, "rejoin_bucket_requests_total{{kind=\"{kind}\"}} {count}")?;
+    }
+    let mut write = |name: &str, help: &str, value: f64| {
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        describe(f, name, kind, help)?;
+        writeln!(f, "rejoin_{name} {value}")
+    };
+    let (unshipped, lag) = (bucket.unshipped_records, bucket.shipping_lag.as_secs_f64());
+    write("bucket_errors_total", "Failures.", bucket.errors as f64)?;
+    write(
+        "takeovers_total",
+        "From dead hosts.",
+        bucket.takeovers as f64,
+    )?;
+    write("unshipped_records", "Not in the bucket.", unshipped as f64)?;
+    write("shipping_lag_seconds", "The oldest one's wait.", lag)?;
+    (bucket.heartbeat_age.iter()).try_for_each(|age| {
+        write(
+            "heartbeat_age_seconds",
+            "Since the last.",
+            age.as_secs_f64(),
+        )
+    })
 }
 
 fn write_owners(f: &mut fmt::Formatter<'_>, owners: &[OwnerMetrics]) -> fmt::Result {

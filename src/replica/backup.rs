@@ -12,6 +12,7 @@ use super::probe::Probed;
 use super::shipper::Shipper;
 use super::site::{MOST_RACES, Site};
 use super::tenure::is_lost;
+use crate::catalog::BucketMetrics;
 use crate::error::{Error, Result};
 use crate::id::SessionId;
 use crate::journal::Journal;
@@ -223,6 +224,13 @@ impl Backup {
         }
         site.note_backed_up(journal, high);
         Ok(Swept::Settled)
+    }
+
+    pub(crate) fn metrics(&self) -> BucketMetrics {
+        let mut metrics = self.site.traffic.read();
+        let shippers: Vec<_> = self.state.lock().shippers.values().cloned().collect();
+        (shippers.iter()).for_each(|(_, shipper)| shipper.add_lag_to(&mut metrics));
+        metrics
     }
 
     pub(crate) fn shut_down(&self) {

@@ -169,6 +169,18 @@ impl Bucket {
         keys.map_err(|cause| self.failed(cause))
     }
 
+    /// Leaves nothing of a session but its present objects, also in a bucket with versions.
+    pub(super) fn erase_old_versions(&self, id: &SessionId) -> Result<()> {
+        [
+            format!("heads/{id}"),
+            format!("packs/{id}/"),
+            format!("log/{id}/"),
+        ]
+        .iter()
+        .try_for_each(|prefix| self.objects.erase_old_versions(prefix))
+        .map_err(|cause| self.failed(cause))
+    }
+
     pub(crate) fn head(&self, id: &SessionId) -> Result<Option<Tagged>> {
         let key = format!("heads/{id}");
         let Some(Object { bytes, tag }) = self.get(&key)? else {

@@ -158,7 +158,12 @@ impl Follower {
             let taken = Tenure::take(&site.bucket, &self.id, &claim, &seen);
             match taken.and_then(|tenure| self.hold(&mut guard, tenure, doubts)) {
                 Err(Error::Locked(_)) => {}
-                held => return held.map(|()| None),
+                held => {
+                    let was_anothers = (seen.head.owner).is_some_and(|run| run != site.pulse.run);
+                    (site.traffic.takeovers)
+                        .fetch_add((was_anothers && held.is_ok()).into(), SeqCst);
+                    return held.map(|()| None);
+                }
             }
         }
         Err(self.site.bucket.too_fast())

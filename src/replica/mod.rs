@@ -3,7 +3,7 @@
 //!
 //! The files, each of which uses only those before it. The protocol, which reads no clock and is
 //! what the simulation runs: `objects`, `batch`, `head`, `bucket`, `listing`, `tenure`,
-//! `standing`, `upload`, `mirror`. The store: `tls`, `variables`, `s3`, `probe`, `settings`.
+//! `standing`, `upload`, `mirror`. The store: `traffic`, `s3`, `probe`, `settings`.
 //! When things are done: `peers`, `pulse`, `site`, `backing`, `shipper`, `follower`, `cache`, `adoption`,
 //! `shared`, `backup`, `start`.
 //!
@@ -35,14 +35,14 @@ mod start;
 mod tenure;
 #[cfg(test)]
 mod tests;
-mod tls;
+mod traffic;
 mod upload;
-mod variables;
 
 pub(crate) use self::backup::Backup;
 pub(crate) use self::head::Head;
 pub(crate) use self::listing::Listed;
 pub(crate) use self::peers::Beat;
+pub use self::s3::BucketCredentials;
 pub use self::settings::{Replication, ReplicationMode};
 pub(crate) use self::shared::Shared;
 pub(crate) use self::start::Replica;

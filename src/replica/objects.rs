@@ -1,4 +1,4 @@
-//! The four calls that replication needs of an object store.
+//! The calls that replication needs of an object store.
 
 use std::io::{self, ErrorKind};
 
@@ -17,6 +17,14 @@ pub(crate) trait Objects: Send + Sync {
     fn delete(&self, key: &str) -> io::Result<()>;
     /// The first `most` keys that start with `prefix` and sort behind `after`.
     fn list(&self, prefix: &str, after: Option<&str>, most: usize) -> io::Result<Vec<String>>;
+    /// Removes what a store with versions keeps of deleted and overwritten objects.
+    fn erase_old_versions(&self, _prefix: &str) -> io::Result<()> {
+        Ok(())
+    }
+    /// Whether the writes to one key are kept apart, so that they cannot race.
+    fn is_paced(&self) -> bool {
+        false
+    }
 }
 
 pub(crate) struct Object {

@@ -13,7 +13,7 @@ use super::objects::{Condition, Object, Objects};
 use crate::random::random_hex;
 use crate::threads;
 
-const FORMAT: &str = "format";
+pub(super) const FORMAT: &str = "format";
 const RACERS: usize = 3;
 /// The kind of a failure that no later probe may overturn.
 const UNFIT: ErrorKind = ErrorKind::Unsupported;
@@ -23,12 +23,17 @@ pub(super) struct Probed {
     objects: Arc<dyn Objects>,
     /// When the latest probe ended, and how. It is held during one.
     latest: Mutex<Option<(Instant, io::Result<()>)>>,
+    /// The key of a probe that could not be deleted. No other is made until it has been.
+    leftover: Mutex<Option<String>>,
 }
 
 impl Probed {
     pub(super) fn new(objects: Arc<dyn Objects>) -> Self {
-        let latest = Mutex::default();
-        Self { objects, latest }
+        Self {
+            objects,
+            latest: Mutex::default(),
+            leftover: Mutex::default(),
+        }
     }
 
     /// Returns whether the bucket has been written by a host of this format.
@@ -64,9 +69,11 @@ impl Probed {
     fn probe(&self) -> io::Result<()> {
         let is_marked = self.check_format()?;
         let key = format!("probes/{}", random_hex::<8>().map_err(io::Error::other)?);
-        let is_honoured = self.honours_conditions(&key)?;
-        let deleted = self.objects.delete(&key);
-        if !is_honoured {
+        self.delete_leftover()?;
+        *self.leftover.lock() = Some(key.clone());
+        let is_honoured = self.honours_conditions(&key);
+        let deleted = self.delete_leftover();
+        if !is_honoured? {
             let cause = "the store does not honour conditional writes (If-None-Match and If-Match), so it could not keep two hosts from writing one session";
             return Err(io::Error::new(UNFIT, cause));
         }
@@ -85,6 +92,15 @@ impl Probed {
         Ok(())
     }
 
+    fn delete_leftover(&self) -> io::Result<()> {
+        let mut leftover = self.leftover.lock();
+        leftover
+            .iter()
+            .try_for_each(|key| self.objects.delete(key))?;
+        *leftover = None;
+        Ok(())
+    }
+
     fn honours_conditions(&self, key: &str) -> io::Result<bool> {
         let Some(first) = self.race(key, None)? else {
             return Ok(false);
@@ -95,7 +111,8 @@ impl Probed {
     /// Returns the winner's tag, if there is only one winner.
     fn race(&self, key: &str, tag: Option<&str>) -> io::Result<Option<String>> {
         let (done, outcomes) = crossbeam_channel::bounded(RACERS);
-        for _ in 0..RACERS {
+        // Writes that take turns only cost time: two show whether the condition holds.
+        for _ in 0..if self.objects.is_paced() { 2 } else { RACERS } {
             let body = random_hex::<8>().map_err(io::Error::other)?;
             let (objects, done) = (Arc::clone(&self.objects), done.clone());
             let (key, tag) = (key.to_owned(), tag.map(str::to_owned));
@@ -107,8 +124,9 @@ impl Probed {
             threads::spawn("probe", racer).map_err(io::Error::other)?;
         }
         drop(done);
-        let winners = outcomes.iter().filter_map(Result::transpose);
-        let winners: Vec<String> = winners.collect::<io::Result<_>>()?;
+        // All are waited for, so that none writes after the key has been deleted.
+        let winners: Vec<_> = outcomes.iter().filter_map(Result::transpose).collect();
+        let winners: Vec<String> = winners.into_iter().collect::<io::Result<_>>()?;
         // A winner whose reply was lost is told that it has lost, so there may seem to be none.
         let is_only = |stored: &Object| winners.iter().all(|body| body.as_bytes() == stored.bytes);
         Ok((self.objects.get(key)?.filter(is_only)).map(|stored| stored.tag))
@@ -132,5 +150,10 @@ impl Objects for Probed {
 
     fn list(&self, prefix: &str, after: Option<&str>, most: usize) -> io::Result<Vec<String>> {
         self.objects.list(prefix, after, most)
+    }
+
+    fn erase_old_versions(&self, prefix: &str) -> io::Result<()> {
+        self.check_writable()?;
+        self.objects.erase_old_versions(prefix)
     }
 }

@@ -10,7 +10,7 @@ use super::bucket::{Bucket, beat_to_json};
 use super::objects::Condition;
 use super::peers::{Beat, HOSTS};
 use super::settings::Replication;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::random::{random_bytes, random_hex};
 
 pub(super) struct Pulse {
@@ -22,6 +22,8 @@ pub(super) struct Pulse {
     written: Mutex<(Beat, Option<String>)>,
     /// When the latest beat that reached the bucket was sent.
     sent: Mutex<Instant>,
+    /// Why the latest beat did not reach it.
+    failure: Mutex<Option<Error>>,
     /// How often there has been cause to think that other hosts took this one for dead.
     doubts: AtomicU64,
 }
@@ -46,12 +48,23 @@ impl Pulse {
             key,
             written: Mutex::new((beat, None)),
             sent: Mutex::new(Instant::now()),
+            failure: Mutex::default(),
             doubts: AtomicU64::new(0),
         })
     }
 
     /// Returns whether it has raised a doubt.
     pub(super) fn beat(&self) -> Result<bool> {
+        let written = self.write();
+        *self.failure.lock() = written.as_ref().err().cloned();
+        written
+    }
+
+    pub(super) fn failure(&self) -> Option<Error> {
+        self.failure.lock().clone()
+    }
+
+    fn write(&self) -> Result<bool> {
         let (beat, tag) = &mut *self.written.lock();
         beat.count += 1;
         let (key, bytes, sent) = (self.key(), beat_to_json(beat)?, Instant::now());

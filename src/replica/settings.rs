@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::objects::Objects;
-use super::s3::S3;
-use super::variables::Variables;
-use crate::error::Result;
+use super::s3::{BucketCredentials, Renewal, S3, Source, Variables};
+use super::traffic::Traffic;
+use crate::error::{BoxError, Result};
 use crate::threads::secrets;
 
 /// The settings for [`HostBuilder::replicate`](crate::HostBuilder::replicate).
@@ -22,13 +22,20 @@ use crate::threads::secrets;
 #[derive(Clone)]
 #[must_use]
 pub struct Replication {
-    pub(super) objects: Arc<dyn Objects>,
+    store: Store,
     pub(super) url: String,
     pub(crate) mode: ReplicationMode,
     pub(super) lease: Duration,
     pub(super) advertised: Option<String>,
     pub(super) cache_bytes: u64,
     pub(super) takes_over: bool,
+}
+
+#[derive(Clone)]
+enum Store {
+    S3(Box<S3>, Variables),
+    #[cfg(test)]
+    Simulated(Arc<dyn Objects>),
 }
 
 /// What the bucket is to a host.
@@ -45,36 +52,112 @@ pub enum ReplicationMode {
 }
 
 impl Replication {
-    /// For `s3://BUCKET/PREFIX`. It makes no request, and looks only at these variables:
+    /// For `s3://BUCKET/PREFIX`. It makes no request.
     ///
-    /// | The bucket's own | In their absence |
-    /// | --- | --- |
-    /// | `REJOIN_STORE_ACCESS_KEY_ID`, `REJOIN_STORE_SECRET_ACCESS_KEY`, `REJOIN_STORE_SESSION_TOKEN` | `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY`, `AWS_SESSION_TOKEN` |
-    /// | `REJOIN_STORE_REGION` | `AWS_REGION`, `AWS_DEFAULT_REGION` |
-    /// | `REJOIN_STORE_ENDPOINT_URL` | `AWS_ENDPOINT_URL_S3`, `AWS_ENDPOINT_URL` |
+    /// The credentials, region and endpoint are those of the `REJOIN_STORE_*` variables, or else those
+    /// that AWS's own tools would find: in variables, a profile, a `credential_process`, a web identity
+    /// or a container's endpoint. They are renewed before they expire. With none, no host opens.
     ///
-    /// No process that the library starts gets the bucket's own. Once this call has used the three
-    /// `AWS_*` credentials, none inherits those either, unless its `Command` sets them.
+    /// No process that the library starts gets the bucket's own variables. If this call finds the
+    /// credentials in `AWS_*` variables, none inherits those either, unless its `Command` sets them.
     pub fn new(url: &str) -> Result<Self> {
-        let variables = Variables::read(url, &|name| std::env::var(name).ok())?;
-        if variables.uses_aws_credentials {
-            secrets::withhold_aws_credentials();
+        let settings = Self::with_variables(url, |name| std::env::var(name).ok())?;
+        if let Some(Ok(names)) = settings.s3().map(|s3| s3.renewal.check()) {
+            secrets::withhold(names);
         }
-        Ok(Self::on(Arc::new(S3::new(url, variables)?), url))
+        Ok(settings)
     }
 
     /// Like [`new`](Self::new), with `variable` in place of the process's environment.
     pub fn with_variables(url: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
-        let variables = Variables::read(url, &variable)?;
-        Ok(Self::on(Arc::new(S3::new(url, variables)?), url))
+        let variables = Variables::read(&variable);
+        let s3 = S3::new(url, variables.clone())?;
+        Ok(Self::of(Store::S3(Box::new(s3), variables), url))
+    }
+
+    /// Has the hosts that were opened with these settings, or a clone, take their credentials from
+    /// newer variables. If those fail, the earlier ones are tried again. Variables that lead to another
+    /// bucket or to no credentials are ignored, and so are all if the credentials come from elsewhere.
+    pub fn renew_variables(&self, variable: impl Fn(&str) -> Option<String>) {
+        let variables = Variables::read(&variable);
+        if let Some(s3) = self
+            .s3()
+            .filter(|s3| s3.is_reached_by(&self.url, &variables))
+        {
+            s3.renewal.prefer(variables);
+        }
+    }
+
+    /// Takes the credentials from `supply` alone. It is called on a thread of the library's: before
+    /// the first request, before the last ones [expire](BucketCredentials::expiring), and when they are
+    /// refused, but at most once a second. Requests wait for it only while there are no good ones.
+    ///
+    /// ```no_run
+    /// use std::time::{Duration, SystemTime};
+    /// use rejoin::{BucketCredentials, Replication};
+    /// # fn ask_vault() -> std::io::Result<(String, String)> { unimplemented!() }
+    ///
+    /// let bucket = Replication::new("s3://sessions")?.credentials(|| {
+    ///     let (id, secret) = ask_vault()?;
+    ///     let expiry = SystemTime::now() + Duration::from_secs(3600);
+    ///     Ok(BucketCredentials::new(&id, &secret, None).expiring(expiry))
+    /// });
+    /// # Ok::<(), rejoin::Error>(())
+    /// ```
+    pub fn credentials(
+        self,
+        supply: impl Fn() -> Result<BucketCredentials, BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.with_source(|_| Source::Supplied(Arc::new(supply)))
+    }
+
+    /// Takes the credentials from an EC2 instance's metadata service, which is otherwise never asked.
+    pub fn instance_role(self) -> Self {
+        self.with_source(Source::Instance)
+    }
+
+    fn with_source(mut self, source: impl FnOnce(Variables) -> Source) -> Self {
+        match &mut self.store {
+            Store::S3(s3, variables) => s3.renewal = Renewal::new(source(variables.clone())),
+            #[cfg(test)]
+            Store::Simulated(_) => {}
+        }
+        self
+    }
+
+    fn s3(&self) -> Option<&S3> {
+        match &self.store {
+            Store::S3(s3, _) => Some(s3),
+            #[cfg(test)]
+            Store::Simulated(_) => None,
+        }
+    }
+
+    /// The store for one host, whose requests are counted in `traffic`. It makes no request.
+    pub(super) fn objects(&self, traffic: &Arc<Traffic>) -> Result<Arc<dyn Objects>> {
+        match &self.store {
+            Store::S3(s3, _) => {
+                s3.renewal.check()?;
+                let mut own = S3::clone(s3);
+                own.traffic = Arc::clone(traffic);
+                Ok(Arc::new(own))
+            }
+            #[cfg(test)]
+            Store::Simulated(objects) => Ok(Arc::clone(objects)),
+        }
     }
 
     /// The bucket's own variables, for you to keep from the processes that you start yourself.
     pub const VARIABLES: &[&str] = &secrets::BUCKET_VARIABLES;
 
+    #[cfg(test)]
     pub(super) fn on(objects: Arc<dyn Objects>, url: &str) -> Self {
+        Self::of(Store::Simulated(objects), url)
+    }
+
+    fn of(store: Store, url: &str) -> Self {
         Self {
-            objects,
+            store,
             url: url.to_owned(),
             mode: ReplicationMode::default(),
             lease: Duration::from_secs(15),

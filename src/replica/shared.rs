@@ -19,9 +19,11 @@ use super::listing::Listed;
 use super::mirror::Mirror;
 use super::objects::is_outage;
 use super::peers::{Beat, LOOKS};
+use super::probe::FORMAT;
 use super::site::{MOST_RACES, Site};
 use super::standing::Standing;
 use super::tenure::{Claim, Tenure};
+use crate::catalog::BucketMetrics;
 use crate::error::{Error, Result};
 use crate::id::{Owner, SessionId};
 use crate::journal::{Entry, Journal};
@@ -468,6 +470,28 @@ impl Shared {
     /// Whether this host's heartbeat is overdue, so that others may take it for dead.
     pub(crate) fn has_lapsed(&self) -> bool {
         self.site.pulse.has_lapsed()
+    }
+
+    /// A host that writes knows by its heartbeat. One that only reads has to ask.
+    pub(crate) fn check_ready(&self) -> Result<()> {
+        self.check_open()?;
+        if self.site.stores.is_read_only {
+            return self.site.bucket.get(FORMAT).map(drop);
+        }
+        match self.has_lapsed() || self.site.pulse.failure().is_some() {
+            true => Err(self.site.no_answer()),
+            false => Ok(()),
+        }
+    }
+
+    pub(crate) fn metrics(&self) -> BucketMetrics {
+        let (site, mut metrics) = (&self.site, self.site.traffic.read());
+        metrics.heartbeat_age = (!site.stores.is_read_only).then(|| site.pulse.silence());
+        let shippers: Vec<_> = (self.state.lock().open.values())
+            .filter_map(|(open, _)| open.shipper().cloned())
+            .collect();
+        (shippers.iter()).for_each(|shipper| shipper.add_lag_to(&mut metrics));
+        metrics
     }
 
     pub(crate) fn resumes_turns(&self) -> bool {

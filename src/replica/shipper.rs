@@ -11,6 +11,7 @@ use super::head::About;
 use super::peers::LOOKS;
 use super::site::Site;
 use super::tenure::{Tenure, is_lost};
+use crate::catalog::BucketMetrics;
 use crate::error::{Error, Result};
 use crate::id::SessionId;
 use crate::journal::{Durability, Journal, Link};
@@ -135,6 +136,16 @@ impl Shipper {
     pub(super) fn lacks_records(&self) -> bool {
         let progress = self.progress.lock();
         progress.shipped < progress.synced
+    }
+
+    pub(super) fn add_lag_to(&self, metrics: &mut BucketMetrics) {
+        let progress = self.progress.lock();
+        if progress.shipped < progress.synced {
+            metrics.unshipped_records += progress.synced - progress.shipped;
+            // They became due an interval after they were synced.
+            let lag = (Instant::now() + INTERVAL).saturating_duration_since(progress.due);
+            metrics.shipping_lag = metrics.shipping_lag.max(lag);
+        }
     }
 
     fn wait(&self, patience: Duration, is_over: impl Fn(&Progress) -> bool) -> Result<()> {

@@ -14,6 +14,7 @@ use super::objects::is_outage;
 use super::peers::{Beat, LOOKS, Peers};
 use super::pulse::Pulse;
 use super::settings::Replication;
+use super::traffic::Traffic;
 use crate::error::{Error, Result};
 use crate::id::SessionId;
 use crate::threads::{Latch, Pools};
@@ -30,6 +31,7 @@ pub(super) struct Site {
     pub(super) lease: Duration,
     pub(super) pulse: Pulse,
     pub(super) peers: Peers,
+    pub(super) traffic: Arc<Traffic>,
     /// Apart from the host's, whose threads wait for these.
     pub(super) pools: Pools,
     pub(super) resumes_turns: bool,
@@ -49,6 +51,7 @@ impl Site {
     pub(super) fn new(
         settings: &Replication,
         stores: Stores,
+        traffic: Arc<Traffic>,
         resumes_turns: bool,
     ) -> Result<Arc<Self>> {
         let bucket = stores.bucket.clone();
@@ -63,6 +66,7 @@ impl Site {
             leaves_work: AtomicBool::new(false),
             bucket,
             stores,
+            traffic,
         }))
     }
 
@@ -118,9 +122,12 @@ impl Site {
         }
     }
 
+    /// The heartbeat knows best why a wait for the bucket has come to nothing.
     pub(super) fn no_answer(&self) -> Error {
         let cause = "the store is out of reach (it does not answer)";
-        self.bucket
-            .failed(io::Error::new(ErrorKind::TimedOut, cause))
+        (self.pulse.failure()).unwrap_or_else(|| {
+            self.bucket
+                .failed(io::Error::new(ErrorKind::TimedOut, cause))
+        })
     }
 }

@@ -38,14 +38,15 @@ impl Replica {
                 "the advertised URL must be ws://HOST:PORT or wss://HOST:PORT",
             ));
         }
-        let probed = Arc::new(Probed::new(Arc::clone(&settings.objects)));
+        let traffic = Arc::default();
+        let probed = Arc::new(Probed::new(settings.objects(&traffic)?));
         let stores = Stores {
             bucket: Bucket::new(probed.clone(), &settings.url),
             local: Arc::clone(local),
             options: options.clone(),
             is_read_only,
         };
-        let site = Site::new(settings, stores, resumes_turns)?;
+        let site = Site::new(settings, stores, traffic, resumes_turns)?;
         match settings.mode {
             ReplicationMode::Shared => {
                 (probed.check_format()).map_err(|cause| site.bucket.failed(cause))?;

@@ -460,7 +460,7 @@ impl Bucket {
                 self.delete(&key)?;
             }
         }
-        Ok(())
+        self.erase_old_versions(id)
     }
 
     /// Deletes a session, and fences its holder. `may` is asked about its head, and about the last
@@ -475,6 +475,8 @@ impl Bucket {
             if !may(&seen.head, seen.head.high) {
                 return Ok(false);
             }
+            // A session that could only be hidden is refused while it can still be found.
+            self.erase_old_versions(id)?;
             let tenure = Tenure::take(self, id, &Claim::new(None)?, &seen)?;
             if !may(&seen.head, tenure.high()) {
                 return Ok(false);

@@ -44,9 +44,15 @@ TEST(a_suspended_turn_is_answered_by_the_next_host_under_its_key) {
     close_stage(&s);
 }
 
-TEST(a_bucket_needs_an_s3_url) {
+static rejoin_status no_credentials(void *user_data, char *json, size_t capacity) {
+    (void)user_data, (void)json, (void)capacity;
+    return REJOIN_ERR_INVALID;
+}
+
+TEST(a_bucket_needs_an_s3_url_and_comes_before_its_credentials) {
     rejoin_config *config;
     OK(rejoin_config_new(&config));
     EXPECT(REJOIN_ERR_INVALID, rejoin_config_set_bucket(config, "sessions", "{\"leaseMs\":3000}"));
+    EXPECT(REJOIN_ERR_INVALID, rejoin_config_set_bucket_credentials(config, no_credentials, NULL, NULL));
     rejoin_config_free(config);
 }

@@ -1,6 +1,8 @@
 //! Several `rejoin serve` processes on a real S3 server. `.ci/hosts` starts one and runs these.
 
+mod deployment;
 mod outages;
+mod providers;
 
 use std::io::copy;
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -17,6 +19,26 @@ use crate::world::{World, eventually, feed, signal, this_test_as};
 
 fn new_store() -> String {
     format!("s3://sessions/{}", fastrand::u64(..))
+}
+
+/// Below those that the system gives out, so that it stays free while its server restarts.
+fn free_port() -> u16 {
+    let mut ports = std::iter::repeat_with(|| fastrand::u16(2000..12000));
+    ports
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
+}
+
+/// Empty if nothing listens.
+fn get(port: u16, path: &str) -> String {
+    let response = TcpStream::connect(("127.0.0.1", port)).and_then(|mut stream| {
+        std::io::Write::write_all(
+            &mut stream,
+            format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes(),
+        )?;
+        std::io::read_to_string(stream)
+    });
+    response.unwrap_or_default()
 }
 
 /// A host with a disk of its own, and its owner on stdio.

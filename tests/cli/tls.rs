@@ -5,9 +5,9 @@ use std::process::Stdio;
 use crate::world::{Reaped, World, announced_url, feed};
 
 /// Self-signed, for 127.0.0.1, with the Ed25519 key whose seed is all zeros.
-const CERTIFICATE: &str = include_str!("localhost.crt");
+pub const CERTIFICATE: &str = include_str!("localhost.crt");
 
-fn pem_files(world: &World, saved: impl Fn(&str) -> String) {
+pub fn pem_files(world: &World, saved: impl Fn(&str) -> String) {
     let label = "PRIVATE KEY";
     let seed = "A".repeat(43);
     let key =
@@ -16,7 +16,7 @@ fn pem_files(world: &World, saved: impl Fn(&str) -> String) {
     std::fs::write(world.root.path().join("key.pem"), saved(&key)).unwrap();
 }
 
-const TLS: [&str; 4] = ["--tls-cert", "cert.pem", "--tls-key", "key.pem"];
+pub const TLS: [&str; 4] = ["--tls-cert", "cert.pem", "--tls-key", "key.pem"];
 
 #[test]
 fn a_shared_session_is_joined_over_tls_by_those_who_trust_the_certificate() {

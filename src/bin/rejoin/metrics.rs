@@ -66,7 +66,13 @@ fn respond(request: &Request, host: &Host, readiness: &Readiness) -> Response {
     let exposition = "text/plain; version=0.0.4; charset=utf-8";
     Response::unless_read(request).unwrap_or_else(|| match request.uri().path() {
         "/metrics" => Response::new(StatusCode::OK).body(exposition, host.metrics().to_string()),
-        "/ready" if readiness.0.load(SeqCst) => Response::text(StatusCode::OK, "ready\n"),
+        "/ready" if readiness.0.load(SeqCst) => match host.check_ready() {
+            Ok(()) => Response::text(StatusCode::OK, "ready\n"),
+            Err(cause) => Response::text(
+                StatusCode::SERVICE_UNAVAILABLE,
+                &format!("not ready: {cause}\n"),
+            ),
+        },
         "/ready" => Response::text(StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
         _ => Response::text(
             StatusCode::NOT_FOUND,

@@ -13,9 +13,12 @@ use tempfile::TempDir;
 /// The flags of a command that hosts sessions.
 #[derive(Args, Clone, Default, PartialEq)]
 pub struct Replicating {
-    /// Keep sessions in s3://BUCKET/PREFIX, with credentials, region and endpoint from REJOIN_STORE_* or AWS_*
+    /// Keep sessions in s3://BUCKET/PREFIX, with credentials, region and endpoint from REJOIN_STORE_*, or from where AWS's tools find them
     #[arg(long, value_name = "URL")]
     pub store: Option<String>,
+    /// Take the bucket's credentials from the EC2 instance's metadata service
+    #[arg(long, requires = "store")]
+    pub instance_role: bool,
     /// What the bucket is to this host [default: shared]
     #[arg(long, value_name = "MODE", requires = "store")]
     pub store_mode: Option<Mode>,
@@ -47,7 +50,7 @@ impl Replicating {
         let Some(url) = &self.store else {
             return Ok(None);
         };
-        let mut settings = bucket(url)?;
+        let mut settings = with_role(bucket(url)?, self.instance_role);
         if self.store_mode == Some(Mode::Backup) {
             crate::report::note(
                 "This is a backup: nothing waits for it, so it may lack the latest records.",
@@ -78,7 +81,16 @@ impl Replicating {
                 self.cache_size.map(|size| size.as_u64().to_string()),
             ),
         ];
-        (values.into_iter()).filter_map(|(flag, value)| Some(format!("--{flag}={}", value?).into()))
+        (values.into_iter())
+            .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?).into()))
+            .chain(self.instance_role.then(|| "--instance-role".into()))
+    }
+}
+
+fn with_role(settings: Replication, asks_instance: bool) -> Replication {
+    match asks_instance {
+        true => settings.instance_role(),
+        false => settings,
     }
 }
 
@@ -88,6 +100,9 @@ pub struct Bucket {
     /// Use the sessions in s3://BUCKET/PREFIX, and not those in the directory
     #[arg(long, value_name = "URL")]
     pub store: Option<String>,
+    /// Take the bucket's credentials from the EC2 instance's metadata service
+    #[arg(long, requires = "store")]
+    instance_role: bool,
 }
 
 pub enum Source {
@@ -107,7 +122,9 @@ impl Bucket {
         };
         let cache = tempfile::tempdir().context("cannot make a folder for the cache")?;
         Ok(Source::Bucket(
-            Replication::new(url)?.cache_bytes(1 << 30).take_over(false),
+            with_role(Replication::new(url)?, self.instance_role)
+                .cache_bytes(1 << 30)
+                .take_over(false),
             cache,
         ))
     }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use super::listing;
 use super::vouching::{Vouched, is_voucher};
 use crate::access::{AccessRequest, Admission};
-use crate::catalog::{Catalog, Local, Owned, Page, PageQuery, Progress, SessionInfo};
+use crate::catalog::{
+    BucketMetrics, Catalog, Local, Owned, Page, PageQuery, Progress, SessionInfo,
+};
 use crate::error::{Error, Result};
 use crate::host::sessions::Inner;
 use crate::id::{Owner, SessionId};
@@ -131,6 +133,14 @@ impl Catalog for InBucket {
             Err(Error::UnknownSession) => Ok(false),
             deleted => deleted,
         }
+    }
+
+    fn check_ready(&self) -> Result<()> {
+        self.shared.check_ready()
+    }
+
+    fn bucket_metrics(&self) -> Option<BucketMetrics> {
+        Some(self.shared.metrics())
     }
 
     fn begin_shutdown(&self) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::in_bucket::InBucket;
-use crate::catalog::{self, Catalog, Local};
+use crate::catalog::{self, BucketMetrics, Catalog, Local};
 use crate::error::Result;
 use crate::host::builder::{HostBuilder, Replicator};
 use crate::host::sessions::Host;
@@ -55,6 +55,10 @@ impl catalog::Backup for Arc<Backup> {
 
     fn rewrite(&self, id: &SessionId, rewrite: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         self.replace(id, rewrite)
+    }
+
+    fn metrics(&self) -> BucketMetrics {
+        Backup::metrics(self)
     }
 
     fn finish(&self) {

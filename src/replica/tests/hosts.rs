@@ -51,12 +51,12 @@ pub(super) fn hasty(settings: Replication) -> Replication {
     settings.lease(Duration::from_secs(2))
 }
 
-pub(super) fn ask(session: &Session, text: &str) -> Result<String> {
+pub(in crate::replica) fn ask(session: &Session, text: &str) -> Result<String> {
     let turn = session.prompt(text, Approver::allow_all(), Deadline::Never)?;
     Ok(turn.wait()?.text().to_owned())
 }
 
-pub(super) fn eventually(mut holds: impl FnMut() -> bool) {
+pub(in crate::replica) fn eventually(mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
         assert!(

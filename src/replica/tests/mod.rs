@@ -2,10 +2,9 @@
 
 mod backups;
 mod format;
-mod hosts;
+pub(super) mod hosts;
 mod memory;
 mod redaction;
 mod restarts;
-mod s3;
 mod simulation;
 mod tenants;

@@ -35,14 +35,9 @@ impl TlsIdentity {
     /// Reads two PEM files: the certificate followed by its chain, and the key.
     pub fn load(certificate: impl AsRef<Path>, key: impl AsRef<Path>) -> Result<Self> {
         let (certificate, key) = (certificate.as_ref(), key.as_ref());
-        let chain = read_pem(certificate, "certificate", |text| {
-            let chain: Vec<_> = CertificateDer::pem_slice_iter(text).collect::<Result<_, _>>()?;
-            Some(chain)
-                .filter(|chain| !chain.is_empty())
-                .ok_or(pem::Error::NoItemsFound)
-        })?;
+        let chain = read_certificates(certificate)?;
         let private = read_pem(key, "private key", PrivateKeyDer::from_pem_slice)?;
-        let config = ServerConfig::builder_with_provider(provider()?)
+        let config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .and_then(|builder| {
                 builder
@@ -83,23 +78,15 @@ fn read_pem<T>(
         .map_err(|_| Error::Invalid(format!("{name} holds no {what} in unencrypted PEM")))
 }
 
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-pub(crate) fn provider() -> Result<Arc<CryptoProvider>> {
-    let provider = rustls_graviola::default_provider();
-    // It panics at its first use on a processor that is too old, so that use is made here.
-    threads::contain(|| {
-        provider
-            .kx_groups
-            .first()
-            .map(|group| group.start().is_ok())
+pub(crate) fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    read_pem(path, "certificate", |text| {
+        let all: Vec<_> = CertificateDer::pem_slice_iter(text).collect::<Result<_, _>>()?;
+        (Some(all).filter(|all| !all.is_empty())).ok_or(pem::Error::NoItemsFound)
     })
-    .ok_or_else(|| Error::invalid("this processor is too old for TLS; leave that to a proxy"))?;
-    Ok(Arc::new(provider))
 }
 
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-pub(crate) fn provider() -> Result<Arc<CryptoProvider>> {
-    Ok(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
 /// The system's roots, or those in `SSL_CERT_FILE`.
@@ -127,7 +114,7 @@ impl Connector {
             .map_err(|_| Error::Invalid(format!("{host:?} is not a host's name")))?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted_roots()?);
-        let config = ClientConfig::builder_with_provider(provider()?)
+        let config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(Error::invalid)?
             .with_root_certificates(roots)

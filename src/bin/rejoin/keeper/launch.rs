@@ -67,7 +67,7 @@ pub struct Launch {
     /// Those that decide who gets in and how sessions are stored, as on a command line.
     pub flags: Vec<OsString>,
     pub tag: LaunchTag,
-    /// What `--store` reads. They do not make a launch differ.
+    /// The bucket's own. They do not make a launch differ.
     bucket_variables: Vec<(String, String)>,
     cwd: OsString,
     /// Sorted.
@@ -120,7 +120,7 @@ impl Launch {
             .filter_map(|argument| version(cwd.join(argument)));
         let bucket_variables = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
-            .filter(|(name, _)| name.starts_with("AWS_") || name.starts_with("REJOIN_STORE_"));
+            .filter(|(name, _)| Replication::VARIABLES.contains(&name.as_str()));
         Ok(Self {
             command: args.agent.clone(),
             folder: Folder::at(cwd)?,
@@ -151,7 +151,10 @@ impl Launch {
 
     pub fn bucket_variable(&self, name: &str) -> Option<String> {
         let found = self.bucket_variables.iter().find(|(own, _)| own == name);
-        found.map(|(_, value)| value.clone())
+        found.map(|(_, value)| value.clone()).or_else(|| {
+            let (_, value) = self.environment.iter().find(|(own, _)| own == name)?;
+            value.to_str().map(str::to_owned)
+        })
     }
 
     /// Whether one process of the agent can serve both.

@@ -116,6 +116,7 @@ impl Launches {
     pub fn launch(self: &Arc<Self>, launch: Launch) -> Result<Visit> {
         let to_group = self.find_or_open_group(&launch)?;
         let (group, acp_v2) = (Arc::clone(&to_group.group), launch.acp_v2);
+        group.storage.take_credentials_of(&launch);
         let visit = self.find_or_add(&group, launch)?;
         drop(to_group);
         if let Err(error) = self.listen(&visit, acp_v2) {

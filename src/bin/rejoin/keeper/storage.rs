@@ -62,6 +62,7 @@ pub struct Storage {
     /// It has no agent, and serves the page's sessions that have none.
     pub server: Server,
     door: Mutex<Option<Door>>,
+    replication: Option<Replication>,
 }
 
 impl Storage {
@@ -72,8 +73,11 @@ impl Storage {
         offers: impl Fn() -> Vec<Offer> + Send + Sync + 'static,
     ) -> Result<Self> {
         let policy = hosting::policy(&flags.access)?;
-        let bucket =
-            |url: &str| Replication::with_variables(url, |name| launch.bucket_variable(name));
+        let mut replication = None;
+        let bucket = |url: &str| {
+            Replication::with_variables(url, |name| launch.bucket_variable(name))
+                .inspect(|own| replication = Some(own.clone()))
+        };
         let host =
             hosting::builder(flags, Limits::default(), policy.as_ref(), true, bucket)?.open(dir)?;
         let settings = Settings::of(flags);
@@ -82,7 +86,13 @@ impl Storage {
             settings,
             door: Mutex::new(hosting::door(dir, &server, &flags.access, offers)?),
             server,
+            replication,
         })
+    }
+
+    pub fn take_credentials_of(&self, launch: &Launch) {
+        (self.replication.iter())
+            .for_each(|own| own.renew_variables(|name| launch.bucket_variable(name)));
     }
 
     pub fn host(&self) -> &Host {
