@@ -354,7 +354,8 @@ typedef struct rejoin_queue_event {
     struct rejoin_str error;
     // From the calls "create" and "open", and otherwise NULL. It is yours to free.
     struct rejoin_session *session;
-    // From a prompt that was accepted, and otherwise NULL. It is yours to free.
+    // From a prompt that was accepted or the call "steer", and otherwise NULL. It is yours to
+    // free.
     struct rejoin_pending *pending;
 } rejoin_queue_event;
 
@@ -659,7 +660,8 @@ rejoin_status rejoin_agent_set_concurrency(struct rejoin_agent *agent, size_t tu
 
 // Sets what a JSON object has. With "suspendable": true, a session gives up its thread when it has
 // no callback to make. Its callbacks still come one at a time, with the same `state`, but each may
-// be on another thread, so they must keep nothing in thread-local storage.
+// be on another thread, so they must keep nothing in thread-local storage. With "steerable": true,
+// the call callback gets each prompt that steers a running turn, as "_session/steering".
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_agent_set_options(struct rejoin_agent *agent, struct rejoin_str options);
 
@@ -807,7 +809,8 @@ struct rejoin_str rejoin_call_method(const struct rejoin_call *call);
 // Threads: any. Ownership: lends the result for the life of `call`.
 struct rejoin_str rejoin_call_params(const struct rejoin_call *call);
 
-// Sends the result, which is JSON. For a notification it is dropped.
+// Sends the result, which is JSON. For a notification it is dropped. For "_session/steering" it
+// takes the prompt into the running turn, or is REJOIN_ERR_CANCELLED if it is too late for that.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_call_respond(const struct rejoin_call *call, struct rejoin_str result);
 
@@ -1108,7 +1111,7 @@ rejoin_status rejoin_host_repair(const struct rejoin_host *host, const char *ses
 
 // Calls a method by its name, with a JSON object of params, and gives a JSON object. It waits for
 // the disk, unlike rejoin_queue_call, and asks no policy. docs/c-json.md has the methods, such
-// as create, list, search, transcript, fork, export, import and prune.
+// as create, list, search, transcript, fork, export, import, prune and steer.
 // Threads: any. Ownership: gives `out`, for rejoin_string_free.
 rejoin_status rejoin_host_call(const struct rejoin_host *host,
                                const char *method,
@@ -1349,7 +1352,8 @@ rejoin_status rejoin_queue_prompt(const struct rejoin_queue *queue,
                                   uint64_t tag);
 
 // Like rejoin_host_call, but returns at once. Unless it fails here, the queue gives one
-// REJOIN_EVENT_RESULT with `tag`. That of "create" and of "open" has the `session`.
+// REJOIN_EVENT_RESULT with `tag`. That of "create" and of "open" has the `session`. That of
+// "steer" has a `pending`, whose REJOIN_EVENT_ANSWER follows.
 // Threads: any. Ownership: borrows.
 rejoin_status rejoin_queue_call(const struct rejoin_queue *queue,
                                 const char *method,

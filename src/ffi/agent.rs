@@ -18,7 +18,7 @@ use super::user_data::{UserData, rejoin_destructor};
 use crate::session::CANNOT_RESUME;
 use crate::{
     Agent, AgentFactory, BoxError, Call, Context, Description, Interrupted, Message, Outcome,
-    Prompt, RpcError, ToolCall, Turn, TurnId,
+    Prompt, RpcError, Steering, ToolCall, Turn, TurnId,
 };
 
 /// How a turn ended.
@@ -104,6 +104,7 @@ pub struct rejoin_agent {
     data: Arc<UserData>,
     concurrency: usize,
     is_suspendable: bool,
+    is_steerable: bool,
     start: rejoin_start_callback,
     destroy_state: rejoin_destructor,
     prompt: rejoin_prompt_callback,
@@ -221,6 +222,14 @@ impl Agent for SessionAgent {
         });
     }
 
+    fn steer(&mut self, steering: Steering) {
+        let agent = &self.data.agent;
+        if let Some(callback) = agent.call.filter(|_| agent.is_steerable) {
+            let call = steering.into();
+            callbacks::run(|| callback(self.data.state.get(), &self.context, &call));
+        }
+    }
+
     fn message(&mut self, turn: TurnId, message: Message) {
         if let Some((callback, bytes)) = self
             .data
@@ -278,6 +287,7 @@ pub extern "C" fn rejoin_agent_new(
             data,
             concurrency: 1,
             is_suspendable: false,
+            is_steerable: false,
             start: None,
             destroy_state: None,
             prompt: Some(callback),
@@ -317,7 +327,8 @@ pub extern "C" fn rejoin_agent_set_concurrency(
 
 /// Sets what a JSON object has. With "suspendable": true, a session gives up its thread when it has
 /// no callback to make. Its callbacks still come one at a time, with the same `state`, but each may
-/// be on another thread, so they must keep nothing in thread-local storage.
+/// be on another thread, so they must keep nothing in thread-local storage. With "steerable": true,
+/// the call callback gets each prompt that steers a running turn, as "_session/steering".
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_agent_set_options(
@@ -326,7 +337,8 @@ pub extern "C" fn rejoin_agent_set_options(
 ) -> rejoin_status {
     status(|| {
         check!(agent, options);
-        let options = Params::parse(options, &["suspendable"])?;
+        let options = Params::parse(options, &["suspendable", "steerable"])?;
+        agent.is_steerable = (options.optional("steerable")?).unwrap_or(agent.is_steerable);
         agent.is_suspendable = (options.optional("suspendable")?).unwrap_or(agent.is_suspendable);
         Ok(())
     })

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::boundary::{CBytes, CText, free, give, parse, rejoin_str, status, value};
 use super::status::{Failure, REJOIN_ERR_STATE, Result, rejoin_status};
-use crate::{Call, ClientRequest, RpcError};
+use crate::{Call, ClientRequest, Error, RpcError, Steering};
 
 /// A request or notification from a client, or from the agent. A request fails if its last handle
 /// goes with no response.
@@ -20,24 +20,58 @@ struct Shared {
     unanswered: Mutex<Option<Respond>>,
 }
 
-type Respond = Box<dyn FnOnce(Result<Value, RpcError>) + Send>;
+type Respond = Box<dyn FnOnce(Result<Value, RpcError>) -> Result + Send>;
 
 impl From<Call> for rejoin_call {
     fn from(call: Call) -> Self {
         let (method, params) = (call.method().to_owned(), call.params().to_string());
-        Self::new(method, params, Box::new(|result| call.respond(result)))
+        Self::new(method, params, |result| call.respond(result))
     }
 }
 
 impl From<ClientRequest> for rejoin_call {
     fn from(request: ClientRequest) -> Self {
         let (method, params) = (request.method().to_owned(), request.params().to_string());
-        Self::new(method, params, Box::new(|result| request.respond(result)))
+        Self::new(method, params, |result| request.respond(result))
+    }
+}
+
+/// A response takes it, and a failure lets it run next.
+impl From<Steering> for rejoin_call {
+    fn from(steering: Steering) -> Self {
+        let prompt = steering.prompt();
+        let params = json!({
+            "turnId": steering.turn(),
+            "text": prompt.text(),
+            "prompt": prompt.blocks(),
+            "actor": prompt.actor().id(),
+        });
+        let take = |result: Result<Value, RpcError>| match result.map(|_| steering.take()) {
+            Ok(None) => Err(Error::Cancelled.into()),
+            _ => Ok(()),
+        };
+        Self::fallible(
+            "_session/steering".into(),
+            params.to_string(),
+            Box::new(take),
+        )
     }
 }
 
 impl rejoin_call {
-    fn new(method: String, params: String, respond: Respond) -> Self {
+    fn new(
+        method: String,
+        params: String,
+        respond: impl FnOnce(Result<Value, RpcError>) + Send + 'static,
+    ) -> Self {
+        let respond = |result| {
+            respond(result);
+            Ok(())
+        };
+        Self::fallible(method, params, Box::new(respond))
+    }
+
+    fn fallible(method: String, params: String, respond: Respond) -> Self {
         Self(Arc::new(Shared {
             method,
             params,
@@ -50,8 +84,7 @@ impl rejoin_call {
             REJOIN_ERR_STATE,
             "the call has its response already",
         ))?;
-        respond(result);
-        Ok(())
+        respond(result)
     }
 }
 
@@ -94,7 +127,8 @@ pub extern "C" fn rejoin_call_params(call: Option<&rejoin_call>) -> rejoin_str {
     })
 }
 
-/// Sends the result, which is JSON. For a notification it is dropped.
+/// Sends the result, which is JSON. For a notification it is dropped. For "_session/steering" it
+/// takes the prompt into the running turn, or is REJOIN_ERR_CANCELLED if it is too late for that.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_call_respond(call: Option<&rejoin_call>, result: CBytes) -> rejoin_status {

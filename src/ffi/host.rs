@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::boundary::{CBytes, CText, before_first_thread, give, give_string, put, status};
 use super::config::rejoin_config;
-use super::methods;
+use super::methods::{self, Handle};
 use super::open_hosts::OpenHost;
 use super::status::{Failure, Result, rejoin_status};
 use super::user_data::may_wait;
@@ -163,7 +163,7 @@ pub extern "C" fn rejoin_host_repair(
 
 /// Calls a method by its name, with a JSON object of params, and gives a JSON object. It waits for
 /// the disk, unlike rejoin_queue_call, and asks no policy. docs/c-json.md has the methods, such
-/// as create, list, search, transcript, fork, export, import and prune.
+/// as create, list, search, transcript, fork, export, import, prune and steer.
 /// Threads: any. Ownership: gives `out`, for rejoin_string_free.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_host_call(
@@ -175,7 +175,11 @@ pub extern "C" fn rejoin_host_call(
     give_string(out, || {
         check!(host, method, params);
         may_wait()?;
-        Ok(methods::prepare(method, params)?.make(host.host())?.0)
+        let (result, handle) = methods::prepare(method, params)?.make(host.host())?;
+        if let Some(Handle::Turn(_, turn)) = handle {
+            turn.detach();
+        }
+        Ok(result)
     })
 }
 

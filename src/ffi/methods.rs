@@ -17,8 +17,8 @@ use super::status::{Failure, Result};
 use crate::access::{Actor, Keyring, PrivateKey, TokenBuilder};
 use crate::transcript::Item;
 use crate::{
-    Export, Host, Import, Match, Offset, Owner, Retention, Search, Session, SessionId, SessionInfo,
-    Tenant, json,
+    Approver, Deadline, Export, Fork, Host, Import, Match, Offset, Owner, Prompt, PromptHandle,
+    Retention, Search, Session, SessionId, SessionInfo, Tenant, json,
 };
 
 const USUAL_LIMIT: usize = 100;
@@ -38,14 +38,17 @@ const METHODS: &[(&str, Lane, &[&str], Method)] = &[
     ("sync", Short, &["sessionId"], sync),
     ("info", Short, &["sessionId"], info),
     ("delete", Short, &["sessionId"], delete),
+    ("steer", Short, &["sessionId", "text", "prompt", "actor", "retryKey"], steer),
+    ("withdraw", Short, &["sessionId", "turnId"], withdraw),
+    ("queue", Short, &["sessionId"], queue),
     ("list", Long, &["cursor", "limit"], list),
     ("usage", Long, &[], usage),
     ("token", Short, &["actor", "scope", "lifetimeMs", "keyFile", "keyId"], token),
     ("transcript", Long, &["sessionId", "from", "before", "limit"], transcript),
     ("search", Long, &["text", "cwd", "sinceMs", "limit"], search),
-    ("fork", Long, &["sessionId", "turn"], fork),
+    ("fork", Long, &["sessionId", "turn", "cwd", "agent"], fork),
     ("export", Long, &["sessionId", "path", "format", "keyFile", "keyId"], export),
-    ("import", Long, &["path", "keyringFile"], import),
+    ("import", Long, &["path", "cwd", "keyringFile"], import),
     ("prune", Long, &["olderThanMs", "maxBytes", "dryRun"], prune),
 ];
 
@@ -77,8 +80,8 @@ impl Prepared {
         self.params.required("sessionId").ok()
     }
 
-    /// The result's JSON, and the session if the method is one that gives it.
-    pub(super) fn make(self, host: &Host) -> Result<(String, Option<Session>)> {
+    /// The result's JSON, and the handle if the method is one that gives one.
+    pub(super) fn make(self, host: &Host) -> Result<(String, Option<Handle>)> {
         let call = Call {
             host,
             tenant: (self.params.present("owner")?).map(|owner| host.tenant(owner)),
@@ -89,11 +92,16 @@ impl Prepared {
     }
 }
 
+pub(super) enum Handle {
+    Session(Session),
+    Turn(Session, PromptHandle),
+}
+
 struct Call<'a> {
     host: &'a Host,
     tenant: Option<Tenant>,
     params: Params,
-    given: Cell<Option<Session>>,
+    given: Cell<Option<Handle>>,
 }
 
 impl Call<'_> {
@@ -113,7 +121,7 @@ impl Call<'_> {
 
     fn give(&self, session: Session) -> Value {
         let result = json!({"sessionId": session.id()});
-        self.given.set(Some(session));
+        self.given.set(Some(Handle::Session(session)));
         result
     }
 
@@ -160,6 +168,36 @@ fn info(call: &Call<'_>) -> Result<Value> {
 fn delete(call: &Call<'_>) -> Result<Value> {
     call.host.delete(&call.session_id()?)?;
     Ok(json!({}))
+}
+
+fn steer(call: &Call<'_>) -> Result<Value> {
+    let params = &call.params;
+    let prompt = match (
+        params.optional::<String>("text")?,
+        params.optional("prompt")?,
+    ) {
+        (Some(text), None) => Prompt::new(&text),
+        (None, Some(blocks)) => Prompt::from_blocks(blocks)?,
+        _ => return Err(Failure::invalid("give either `text` or `prompt`")),
+    };
+    let actor = params.optional::<String>("actor")?.map(Actor::new);
+    let prompt = actor.into_iter().fold(prompt, Prompt::with_actor);
+    let key = params.optional::<String>("retryKey")?;
+    let prompt = key.into_iter().fold(prompt, Prompt::with_retry_key);
+    let session = call.session()?;
+    let turn = session.prompt(prompt.steering(), Approver::ask_clients(), Deadline::Never)?;
+    let result = json!({"turnId": turn.id()});
+    call.given.set(Some(Handle::Turn(session, turn)));
+    Ok(result)
+}
+
+fn withdraw(call: &Call<'_>) -> Result<Value> {
+    let turn = call.params.required("turnId")?;
+    Ok(json!({"withdrawn": call.session()?.withdraw(turn)}))
+}
+
+fn queue(call: &Call<'_>) -> Result<Value> {
+    Ok(json!({"waiting": call.host.transcript(&call.session_id()?)?.queue()?}))
 }
 
 fn list(call: &Call<'_>) -> Result<Value> {
@@ -252,8 +290,11 @@ fn search(call: &Call<'_>) -> Result<Value> {
 }
 
 fn fork(call: &Call<'_>) -> Result<Value> {
-    let turn = call.params.optional("turn")?;
-    Ok(json!({"sessionId": call.host.fork(&call.session_id()?, turn, |_, _| {})?}))
+    let params = &call.params;
+    let fork = (params.optional("turn")?.into_iter()).fold(Fork::new(), Fork::turn);
+    let fork = (params.optional::<PathBuf>("cwd")?.into_iter()).fold(fork, Fork::cwd);
+    let fork = (params.optional::<String>("agent")?.into_iter()).fold(fork, Fork::agent);
+    Ok(json!({"sessionId": call.host.fork_with(&call.session_id()?, &fork, |_, _| {})?}))
 }
 
 fn export(call: &Call<'_>) -> Result<Value> {
@@ -286,6 +327,7 @@ fn export(call: &Call<'_>) -> Result<Value> {
 
 fn import(call: &Call<'_>) -> Result<Value> {
     let mut demands = (call.owner().into_iter()).fold(Import::new(), Import::owned_by);
+    demands = (call.params.optional::<PathBuf>("cwd")?.into_iter()).fold(demands, Import::cwd);
     if let Some(keyring) = call.params.optional::<PathBuf>("keyringFile")? {
         demands = demands.signed_by(Keyring::load(keyring)?);
     }

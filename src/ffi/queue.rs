@@ -17,7 +17,7 @@ use super::event::{
     REJOIN_EVENT_RESULT, rejoin_event,
 };
 use super::host::rejoin_host;
-use super::methods;
+use super::methods::{self, Handle};
 use super::open_hosts::OpenHost;
 use super::params::Params;
 use super::pending::rejoin_pending;
@@ -30,7 +30,7 @@ use super::status::{
 use super::subscription::rejoin_subscription;
 use super::user_data::may_wait;
 use crate::journal::Wake;
-use crate::{Deadline, Error, Feed, FeedEvent, SessionId, json, threads};
+use crate::{Deadline, Error, Feed, FeedEvent, PromptHandle, Session, SessionId, json, threads};
 
 /// A result up to this size is never refused, since it may be all that tells of a change.
 const SMALL_RESULT_BYTES: usize = 1024;
@@ -62,7 +62,8 @@ pub struct rejoin_queue_event {
     error: rejoin_str,
     /// From the calls "create" and "open", and otherwise NULL. It is yours to free.
     session: *mut rejoin_session,
-    /// From a prompt that was accepted, and otherwise NULL. It is yours to free.
+    /// From a prompt that was accepted or the call "steer", and otherwise NULL. It is yours to
+    /// free.
     pending: *mut rejoin_pending,
 }
 
@@ -105,6 +106,15 @@ impl rejoin_queue {
         });
         Ok(())
     }
+}
+
+fn given_turn(session: &Session, turn: PromptHandle, watched: Watched) -> Result<Given> {
+    let watch = Arc::clone(&watched.0);
+    turn.on_answer(|| session.high_watermark(), move || watch.list())?;
+    Ok(Given {
+        turn: Some((turn, watched)),
+        ..Given::default()
+    })
 }
 
 impl Reader {
@@ -303,18 +313,14 @@ pub extern "C" fn rejoin_queue_prompt(
             if is_cancelled() {
                 turn.cancel();
             }
-            let watch = Arc::clone(&watched.0);
-            turn.on_answer(|| session.high_watermark(), move || watch.list())?;
-            Ok(Given {
-                turn: Some((turn, watched)),
-                ..Given::default()
-            })
+            given_turn(&session, turn, watched)
         })
     })
 }
 
 /// Like rejoin_host_call, but returns at once. Unless it fails here, the queue gives one
-/// REJOIN_EVENT_RESULT with `tag`. That of "create" and of "open" has the `session`.
+/// REJOIN_EVENT_RESULT with `tag`. That of "create" and of "open" has the `session`. That of
+/// "steer" has a `pending`, whose REJOIN_EVENT_ANSWER follows.
 /// Threads: any. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_queue_call(
@@ -327,15 +333,21 @@ pub extern "C" fn rejoin_queue_call(
         check!(queue, method, params);
         let (call, open) = (methods::prepare(method, params)?, Arc::clone(&queue.open));
         let lane = (call.lane(), call.named_session());
+        let watched = queue.ready.watch(REJOIN_EVENT_ANSWER, tag);
         queue.start((REJOIN_EVENT_RESULT, tag), lane, params.len(), move || {
-            let (json, session) = call.make(open.server.host())?;
+            let (json, handle) = call.make(open.server.host())?;
             let is_large = json.len() > SMALL_RESULT_BYTES;
             let bytes = is_large.then(|| open.background.bytes.take_many(json.len()));
+            let mut given = Given::default();
+            match handle {
+                Some(Handle::Session(session)) => given.session = Some(session),
+                Some(Handle::Turn(session, turn)) => given = given_turn(&session, turn, watched)?,
+                None => {}
+            }
             Ok(Given {
                 _bytes: bytes.transpose()?,
                 json,
-                session,
-                turn: None,
+                ..given
             })
         })
     })

@@ -81,12 +81,12 @@ TEST(the_json_call_searches_forks_and_pages_a_transcript_both_ways) {
     OK(call(&s, "transcript", "{'sessionId':'%s','from':%d}", s.id, next_offset()));
     CHECK(HAS("count: 2") && !HAS("count: 1") && HAS("'next':null"));
 
-    OK(call(&s, "fork", "{'sessionId':'%s','turn':1}", s.id));
+    OK(call(&s, "fork", "{'sessionId':'%s','turn':1,'cwd':'/forked'}", s.id));
     take_id(fork);
     OK(call(&s, "transcript", "{'sessionId':'%s'}", fork));
     CHECK(HAS("count: 1") && !HAS("count: 2") && HAS("'forked'"));
     OK(call(&s, "info", "{'sessionId':'%s'}", fork));
-    CHECK(HAS(s.id) && HAS("'outcome':'completed'"));
+    CHECK(HAS(s.id) && HAS("'outcome':'completed'") && HAS("'cwd':'/forked'"));
     close_stage(&s);
 }
 
@@ -118,11 +118,101 @@ TEST(the_json_call_exports_prunes_and_imports) {
     }
     EXPECT(REJOIN_ERR_UNKNOWN_SESSION, call(&s, "info", "{'sessionId':'%s'}", fork));
     EXPECT(REJOIN_ERR_INVALID, call(&s, "import", "{'path':'lines','keyringFile':'keyring'}"));
-    OK(call(&s, "import", "{'path':'signed','keyringFile':'keyring'}"));
+    OK(call(&s, "import", "{'path':'signed','keyringFile':'keyring','cwd':'/imported'}"));
     CHECK(HAS(fork));
+    OK(call(&s, "info", "{'sessionId':'%s'}", fork));
+    CHECK(HAS("'cwd':'/imported'"));
     rejoin_string_free(public_key);
     rejoin_keyring_free(keyring);
     rejoin_key_free(key);
+    close_stage(&s);
+}
+
+// An agent that keeps its first turn and its latest call for the test, and echoes later prompts.
+typedef struct {
+    rejoin_turn *turn;
+    rejoin_call *offer;
+    int prompts, offers;
+} kept;
+
+static void keep_first_turn(void *state, const rejoin_context *context, const rejoin_prompt *prompt,
+                            const rejoin_turn *turn) {
+    kept *own = (kept *)state;
+    (void)context;
+    OK(own->turn ? rejoin_turn_answer_text(turn, rejoin_prompt_text(prompt)) : rejoin_turn_clone(turn, &own->turn));
+    bump(&own->prompts);
+}
+
+static void keep_offer(void *state, const rejoin_context *context, const rejoin_call *offer) {
+    kept *own = (kept *)state;
+    (void)context;
+    rejoin_call_free(own->offer);
+    OK(rejoin_call_clone(offer, &own->offer));
+    bump(&own->offers);
+}
+
+static rejoin_pending *open_in_mid_turn(stage *s, kept *own, const char *options) {
+    rejoin_agent *agent = new_agent(keep_first_turn, own);
+    OK(rejoin_agent_set_call_callback(agent, keep_offer));
+    OK(rejoin_agent_set_options(agent, S(options)));
+    open_stage(s, agent_config(agent));
+    rejoin_pending *running = ask(s, "write it");
+    await_count(&own->prompts, 1);
+    return running;
+}
+
+TEST(a_steerable_agent_takes_a_steering_prompt_unless_that_was_withdrawn) {
+    static kept own;
+    stage s;
+    char params[256];
+    rejoin_queue *queue;
+    const rejoin_queue_event *event;
+    rejoin_pending *running = open_in_mid_turn(&s, &own, "{\"steerable\":true}");
+    OK(call(&s, "steer", "{'sessionId':'%s','text':'use spaces','actor':'ada'}", s.id));
+    CHECK(HAS("'turnId':2"));
+    await_count(&own.offers, 1);
+    OK(call(&s, "queue", "{'sessionId':'%s'}", s.id));
+    CHECK(HAS("{'turnId':2,'actor':'ada','text':'use spaces','place':'steering'}"));
+    OK(call(&s, "withdraw", "{'sessionId':'%s','turnId':2}", s.id));
+    CHECK(HAS("'withdrawn':true"));
+    EXPECT(REJOIN_ERR_CANCELLED, rejoin_call_respond(own.offer, S("{}")));
+
+    OK(rejoin_queue_new(s.host, S("{}"), NULL, &queue));
+    snprintf(params, sizeof params, "{\"sessionId\":\"%s\",\"prompt\":[{\"type\":\"text\",\"text\":\"tabs\"}]}", s.id);
+    OK(rejoin_queue_call(queue, "steer", S(params), 5));
+    OK(rejoin_queue_read(queue, REJOIN_FOREVER, &event));
+    rejoin_pending *steering = event->pending;
+    CHECK(event->event == REJOIN_EVENT_RESULT && steering);
+    await_count(&own.offers, 2);
+    CHECK(rejoin_str_is(rejoin_call_method(own.offer), "_session/steering"));
+    CHECK(contains(rejoin_call_params(own.offer), "\"turnId\":1,\"text\":\"tabs\""));
+    OK(rejoin_call_respond(own.offer, S("{}")));
+    OK(rejoin_turn_answer_text(own.turn, S("with tabs")));
+    OK(rejoin_queue_read(queue, REJOIN_FOREVER, &event));
+    CHECK(event->event == REJOIN_EVENT_ANSWER && event->tag == 5);
+    expect_answer(steering, "with tabs");
+    expect_answer(running, "with tabs");
+    CHECK(count_of(&own.prompts) == 1);
+    rejoin_queue_free(queue);
+    rejoin_call_free(own.offer);
+    rejoin_turn_free(own.turn);
+    close_stage(&s);
+}
+
+TEST(a_steering_prompt_for_any_other_agent_runs_next) {
+    static kept own;
+    stage s;
+    rejoin_pending *running = open_in_mid_turn(&s, &own, "{}"), *later = ask(&s, "later");
+    rejoin_subscription *reader = subscribe(&s, REJOIN_FROM_START);
+    OK(call(&s, "steer", "{'sessionId':'%s','text':'sooner'}", s.id));
+    while (!rejoin_str_is(read_until(reader, "{").kind, "turn_deferred")) {}
+    OK(rejoin_turn_answer_text(own.turn, S("done")));
+    expect_answer(running, "done");
+    expect_answer(later, "later");
+    OK(call(&s, "transcript", "{'sessionId':'%s'}", s.id));
+    CHECK(HAS("sooner") && strstr(result, "sooner") < strstr(result, "later") && count_of(&own.offers) == 0);
+    rejoin_subscription_free(reader);
+    rejoin_turn_free(own.turn);
     close_stage(&s);
 }
 
@@ -134,6 +224,7 @@ TEST(a_bad_json_call_names_its_flaw_and_quotes_no_value) {
         {"search", "{'text':'a','limit':'secret'}", "`limit`"},
         {"search", "{'text':'a','limit':0}", "`limit`"},
         {"export", "{'sessionId':'a','path':'a','format':'secret'}", "`format`"},
+        {"steer", "{'sessionId':'a','text':'secret','prompt':[]}", "either"},
         {"list", "['secret']", "wrong type"},
         {"list", "{secret", "invalid JSON"},
     };
@@ -147,7 +238,7 @@ TEST(a_bad_json_call_names_its_flaw_and_quotes_no_value) {
 }
 
 TEST(the_json_call_and_a_feed_can_be_held_to_one_owner) {
-    static const char *const methods[] = {"open", "info", "sync", "delete", "transcript", "fork"};
+    static const char *const methods[] = {"open", "info", "sync", "delete", "transcript", "fork", "queue"};
     stage s;
     char own[129], second[129], cursor[256];
     rejoin_queue *queue;
@@ -166,6 +257,8 @@ TEST(the_json_call_and_a_feed_can_be_held_to_one_owner) {
     for (size_t i = 0; i < sizeof methods / sizeof *methods; i++) {
         EXPECT(REJOIN_ERR_UNKNOWN_SESSION, call(&s, methods[i], "{'sessionId':'%s','owner':'globex'}", own));
     }
+    EXPECT(REJOIN_ERR_UNKNOWN_SESSION, call(&s, "steer", "{'sessionId':'%s','owner':'globex','text':'get'}", own));
+    EXPECT(REJOIN_ERR_UNKNOWN_SESSION, call(&s, "withdraw", "{'sessionId':'%s','owner':'globex','turnId':1}", own));
     OK(call(&s, "search", "{'text':'count','owner':'acme'}"));
     CHECK(HAS("'matches':[]"));
     OK(call(&s, "fork", "{'sessionId':'%s','owner':'acme'}", own));
