@@ -189,8 +189,6 @@ fn finish(client: &Client, number: u64) -> rejoin::Result<()> {
             } if request == number => {
                 return result.map(drop);
             }
-            // A session that is deleted ends its attach.
-            ClientEvent::Closed(reason) => return reason.map(drop),
             _ => {}
         }
     }

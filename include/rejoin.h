@@ -980,7 +980,7 @@ rejoin_status rejoin_config_set_bucket_credentials(struct rejoin_config *config,
 // policy_threads, loaded_sessions, idle_sessions, feed_changes, sessions_per_owner,
 // turns_per_owner, bytes_per_owner, metered_owners. Milliseconds: idle_timeout,
 // cancel_grace, approval_timeout, policy_timeout, guest_timeout, ping_interval, sync_within,
-// busy_sync_within.
+// busy_sync_within, pack_after (REJOIN_FOREVER turns packing off).
 // Threads: exclusive. Ownership: borrows.
 rejoin_status rejoin_config_set_limit(struct rejoin_config *config, const char *name, uint64_t value);
 

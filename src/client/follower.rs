@@ -34,6 +34,7 @@ pub(super) struct Follower {
     is_epoch_announced: bool,
     /// A new session has no history to wait for.
     is_new: bool,
+    is_deleted: bool,
     retry: Retry,
     /// The prompts that wait for the next connection.
     to_resend: Vec<Arc<SentPrompt>>,
@@ -63,6 +64,7 @@ impl Follower {
             next_epoch: None,
             is_epoch_announced: false,
             is_new: false,
+            is_deleted: false,
             retry: Retry::default(),
             to_resend: Vec::new(),
         }
@@ -134,8 +136,14 @@ impl Follower {
                 Continue(None) => {}
                 Break(ending) => return ending,
             }
+            if self.is_deleted && !awaits_a_response(state) {
+                break;
+            }
         }
-        Ending::Reconnect
+        match self.is_deleted {
+            true => Ending::Final(Ok(CloseReason::Deleted)),
+            false => Ending::Reconnect,
+        }
     }
 
     fn reconnect(&mut self, state: &State) -> Result<Incoming> {
@@ -291,12 +299,22 @@ impl Follower {
         match reason {
             // The answers to our prompts may still follow, and then the server disconnects.
             CloseReason::Shutdown => Continue(None),
+            // If it was this client that deleted the session, the response follows.
+            CloseReason::Deleted => {
+                self.is_deleted = true;
+                Continue(None)
+            }
             CloseReason::Failed if self.retry.allows_after_failure(Instant::now()) => {
                 Break(Ending::Reconnect)
             }
             reason => Break(Ending::Final(Ok(reason))),
         }
     }
+}
+
+fn awaits_a_response(state: &State) -> bool {
+    let is_callers = |request: &Request| matches!(request, Request::Other(_));
+    (state.with_outgoing(|outgoing| outgoing.requests.any(is_callers))).unwrap_or(false)
 }
 
 /// Returns the number that the caller is to know it by.

@@ -282,7 +282,7 @@ pub extern "C" fn rejoin_config_set_bucket_credentials(
 /// policy_threads, loaded_sessions, idle_sessions, feed_changes, sessions_per_owner,
 /// turns_per_owner, bytes_per_owner, metered_owners. Milliseconds: idle_timeout,
 /// cancel_grace, approval_timeout, policy_timeout, guest_timeout, ping_interval, sync_within,
-/// busy_sync_within.
+/// busy_sync_within, pack_after (REJOIN_FOREVER turns packing off).
 /// Threads: exclusive. Ownership: borrows.
 #[unsafe(no_mangle)]
 pub extern "C" fn rejoin_config_set_limit(
@@ -321,6 +321,7 @@ pub extern "C" fn rejoin_config_set_limit(
             "metered_owners" => limits.metered_owners = count,
             "idle_timeout" => limits.idle_timeout = time,
             "cancel_grace" => limits.cancel_grace = Some(time),
+            "pack_after" => limits.pack_after = (value != u64::MAX).then_some(time),
             "approval_timeout" => limits.approval_timeout = time,
             "policy_timeout" => limits.policy_timeout = time,
             "guest_timeout" => limits.guest_timeout = time,

@@ -18,7 +18,7 @@ use crate::access::{Actor, Keyring, PrivateKey, TokenBuilder};
 use crate::transcript::Item;
 use crate::{
     Approver, Deadline, Export, Fork, Host, Import, Match, Offset, Owner, Prompt, PromptHandle,
-    Retention, Search, Session, SessionId, SessionInfo, Tenant, json,
+    Retention, Search, Secrets, Session, SessionId, SessionInfo, Tenant, json,
 };
 
 const USUAL_LIMIT: usize = 100;
@@ -47,8 +47,10 @@ const METHODS: &[(&str, Lane, &[&str], Method)] = &[
     ("transcript", Long, &["sessionId", "from", "before", "limit"], transcript),
     ("search", Long, &["text", "cwd", "sinceMs", "limit"], search),
     ("fork", Long, &["sessionId", "turn", "cwd", "agent"], fork),
-    ("export", Long, &["sessionId", "path", "format", "keyFile", "keyId"], export),
+    ("export", Long, &["sessionId", "path", "format", "keyFile", "keyId", "secrets"], export),
     ("import", Long, &["path", "cwd", "keyringFile"], import),
+    ("pack", Long, &["sessionId"], pack),
+    ("redact", Long, &["sessionId", "secrets"], redact),
     ("prune", Long, &["olderThanMs", "maxBytes", "dryRun"], prune),
 ];
 
@@ -313,6 +315,8 @@ fn export(call: &Call<'_>) -> Result<Value> {
             ));
         }
     };
+    let secrets = params.present::<Vec<String>>("secrets")?.map(Secrets::new);
+    let format = (secrets.transpose()?.into_iter()).fold(format, Export::redacting);
     let path: PathBuf = params.required("path")?;
     let failed = |error| Failure::io(&format!("write {}", path.display()), error);
     let mut options = File::options();
@@ -335,6 +339,20 @@ fn import(call: &Call<'_>) -> Result<Value> {
     let failed = |error| Failure::io(&format!("read {}", path.display()), error);
     let file = BufReader::new(File::open(&path).map_err(failed)?);
     Ok(json!({"sessionId": call.host.import(file, &demands, |_, _| {})?}))
+}
+
+fn pack(call: &Call<'_>) -> Result<Value> {
+    call.host.pack(&call.session_id()?, |_, _| {})?;
+    Ok(json!({}))
+}
+
+fn redact(call: &Call<'_>) -> Result<Value> {
+    let secrets = Secrets::new(call.params.required::<Vec<String>>("secrets")?)?;
+    Ok(json!(call.host.redact(
+        &call.session_id()?,
+        &secrets,
+        |_, _| {}
+    )?))
 }
 
 fn prune(call: &Call<'_>) -> Result<Value> {

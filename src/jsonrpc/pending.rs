@@ -39,6 +39,10 @@ impl<T> Pending<T> {
         self.open.get_mut(&id)
     }
 
+    pub(crate) fn any(&self, is_it: impl Fn(&T) -> bool) -> bool {
+        self.open.values().any(is_it)
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.open.len()
     }

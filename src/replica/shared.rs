@@ -354,6 +354,8 @@ impl Shared {
         if site.patiently(|| self.holder(id))?.is_some() {
             return Err(Error::Locked(id.clone()));
         }
+        // A secret that could only be hidden is refused while it can still be found.
+        site.patiently(|| site.bucket.erase_old_versions(id))?;
         let origin = || Ok(Journal::open_read_only(&*site.stores.local, id)?.epochs(1..=1));
         let mut replace = || {
             site.patiently(|| {

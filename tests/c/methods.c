@@ -90,6 +90,20 @@ TEST(the_json_call_searches_forks_and_pages_a_transcript_both_ways) {
     close_stage(&s);
 }
 
+TEST(the_json_call_packs_and_redacts) {
+    stage s;
+    char fork[129];
+    open_with_two_turns(&s);
+    OK(call(&s, "fork", "{'sessionId':'%s'}", s.id));
+    take_id(fork);
+    OK(call(&s, "pack", "{'sessionId':'%s'}", fork));
+    OK(call(&s, "redact", "{'sessionId':'%s','secrets':['count: 1']}", fork));
+    CHECK(HAS("'places':") && !HAS("'places':0"));
+    OK(call(&s, "transcript", "{'sessionId':'%s'}", fork));
+    CHECK(!HAS("count: 1") && HAS("count: 2"));
+    close_stage(&s);
+}
+
 TEST(the_json_call_exports_prunes_and_imports) {
     stage s;
     char fork[129], *public_key;

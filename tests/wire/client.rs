@@ -86,6 +86,16 @@ fn question(client: &Client) -> u64 {
 }
 
 #[test]
+fn a_client_that_deletes_its_session_is_told_that_it_did() {
+    let (rig, dir, seen) = (Rig::new(), tempfile::tempdir().unwrap(), &mut Vec::new());
+    let _listener = rig.server.listen_unix(dir.path().join("s")).unwrap();
+    let client = Client::create(Endpoint::unix(dir.path().join("s")), "/").unwrap();
+    client.request("session/delete", json!({})).unwrap();
+    next!(client, seen, Response { result: Ok(_), .. });
+    next!(client, seen, Closed(Ok(CloseReason::Deleted)));
+}
+
+#[test]
 fn a_client_creates_prompts_cancels_and_lists() {
     let (rig, dir, seen) = (Rig::new(), tempfile::tempdir().unwrap(), &mut Vec::new());
     let _listener = rig.server.listen_unix(dir.path().join("s")).unwrap();

@@ -70,7 +70,7 @@ fn respond(request: &Request, host: &Host, readiness: &Readiness) -> Response {
             Ok(()) => Response::text(StatusCode::OK, "ready\n"),
             Err(cause) => Response::text(
                 StatusCode::SERVICE_UNAVAILABLE,
-                &format!("not ready: {cause}\n"),
+                format!("not ready: {cause}\n"),
             ),
         },
         "/ready" => Response::text(StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),

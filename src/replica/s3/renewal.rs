@@ -88,7 +88,8 @@ impl Renewal {
     pub(super) fn current(self: &Arc<Self>, now: SystemTime) -> Result<Arc<Issued>> {
         let mut state = self.state.lock();
         // A caller may have read the clock just before a fetch ended. One set far back ends the rest.
-        let is_resting = (state.rest).is_some_and(|(ended, pause)| (ended - PAUSE..ended + pause).contains(&now));
+        let is_resting = (state.rest)
+            .is_some_and(|(ended, pause)| (ended - PAUSE..ended + pause).contains(&now));
         let is_due = !state.is_good(now) || state.due.is_some_and(|due| due <= now);
         if is_due && !state.is_fetching && !is_resting {
             let this = Arc::clone(self);
