@@ -63,7 +63,7 @@ pub mod web;
 
 pub use {crossbeam_channel, serde_json};
 
-pub use self::catalog::{BackupInfo, BucketMetrics, SessionInfo, SessionState};
+pub use self::catalog::{BackupInfo, BucketMetrics, Project, SessionInfo, SessionState};
 pub use self::error::{BoxError, Error, Result, RpcError};
 pub use self::histogram::Histogram;
 pub use self::host::{

@@ -34,8 +34,12 @@ mod moving;
 mod outgoing;
 mod record;
 mod retry;
+mod script;
+mod settings;
 mod state;
 
 pub use self::endpoint::Endpoint;
 pub use self::event::ClientEvent;
 pub use self::handle::{Client, Tail};
+pub use self::script::{Delivery, Script};
+pub use self::settings::{Choices, Setting};

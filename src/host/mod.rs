@@ -2,7 +2,7 @@
 //!
 //! The files, each of which uses only those before it: `registry`, `retention`, `packing`, `creating`,
 //! `census`, `held_ids`, `sessions` (which has `Host`), `resume`, `builder`, `create`, `stats`, `metrics`,
-//! `fork`, `redaction`, `tenant`, `adoption`, `transfer`, `search`, `agents`, `cluster`.
+//! `fork`, `redaction`, `tenant`, `adoption`, `transfer`, `search`, `waiting`, `agents`, `cluster`.
 
 mod adoption;
 mod agents;
@@ -26,6 +26,7 @@ mod sessions;
 mod stats;
 mod tenant;
 mod transfer;
+mod waiting;
 
 pub use self::builder::HostBuilder;
 #[cfg(feature = "s3")]

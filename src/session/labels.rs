@@ -9,8 +9,9 @@ use super::records::kind;
 use crate::error::{Error, Result};
 
 impl Session {
-    /// Returns the title as it is stored, once it is on disk.
-    pub(crate) fn set_title(&self, title: &str) -> Result<String> {
+    /// Gives the session a title, which outranks the agent's. Returns it as it is stored, one line of
+    /// at most 256 characters, once it is on disk.
+    pub fn set_title(&self, title: &str) -> Result<String> {
         let title = title.replace(char::is_control, " ");
         let title = bounded_title(&title).trim_end().to_owned();
         if title.is_empty() {

@@ -227,7 +227,7 @@ impl Recorder {
             drop(self.log.permission_resolved(
                 Some(turn.id),
                 request,
-                &Approval::cancelled(),
+                &Approval::withdrawn(),
                 None,
             ));
         }

@@ -121,6 +121,7 @@ impl ToolCall {
         chosen.map_or_else(Approval::cancelled, |(id, kind)| Approval {
             option: Some(id.to_owned()),
             allowed: matches!(kind, "allow_once" | "allow_always"),
+            is_withdrawn: false,
             response: None,
         })
     }
@@ -144,6 +145,8 @@ pub enum Decision {
 pub struct Approval {
     option: Option<String>,
     allowed: bool,
+    /// The question ended before anyone had decided.
+    pub(crate) is_withdrawn: bool,
     /// A client's whole response, whose further fields are for the agent and are not journaled.
     pub(crate) response: Option<Value>,
 }
@@ -153,7 +156,15 @@ impl Approval {
         Self {
             option: None,
             allowed: false,
+            is_withdrawn: false,
             response: None,
+        }
+    }
+
+    pub(crate) fn withdrawn() -> Self {
+        Self {
+            is_withdrawn: true,
+            ..Self::cancelled()
         }
     }
 

@@ -144,6 +144,8 @@ pub struct Question {
 pub struct Verdict {
     /// Whether the call may run.
     pub is_allowed: bool,
+    /// Whether it ended before anyone had decided, as with its turn.
+    pub is_withdrawn: bool,
     /// Who chose, unless it was the host.
     pub actor: Option<String>,
     /// The name of the chosen option.
@@ -177,6 +179,7 @@ impl Question {
             .find(|(id, _)| Some(id) == chosen.as_ref());
         self.verdict = Some(Verdict {
             is_allowed: resolved.holds("allowed"),
+            is_withdrawn: resolved.holds("withdrawn"),
             actor: resolved.object("actor").string("id"),
             choice: option.map(|(_, name)| name.clone()),
         });

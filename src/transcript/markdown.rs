@@ -85,6 +85,7 @@ impl Markdown {
             Body::ToolCall(call) => self.tool(call),
             Body::Question(question) => match &question.verdict {
                 Some(verdict) if verdict.is_allowed => self.remark("Allowed"),
+                Some(verdict) if verdict.is_withdrawn => self.remark("Withdrawn"),
                 Some(_) => self.remark("Denied"),
                 None => {}
             },

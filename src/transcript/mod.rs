@@ -20,7 +20,7 @@
 //! ```
 
 // Each file uses only those before it: `text`, `strings`, `fields`, `content`, `tool_call`, `item`, `change`,
-// `speech`, `waiting`, `fold`, `stored`, `markdown`, `briefing`.
+// `speech`, `waiting`, `fold`, `report`, `stored`, `markdown`, `briefing`.
 mod briefing;
 mod change;
 mod content;
@@ -28,6 +28,7 @@ mod fields;
 mod fold;
 mod item;
 mod markdown;
+mod report;
 mod speech;
 mod stored;
 pub(crate) mod strings;
@@ -45,6 +46,8 @@ pub use self::item::{
     Body, Compaction, Ending, Item, Message, Note, Plan, Question, Step, Verdict,
 };
 pub(crate) use self::markdown::Markdown;
+pub use self::report::{Asked, Report, Standing};
+pub(crate) use self::report::{HOST_DIED, Reporter};
 pub use self::stored::{Backwards, Forwards, Transcript};
 pub use self::text::{escaped, printable, without_colours};
 pub use self::tool_call::{Status, ToolCall};

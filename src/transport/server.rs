@@ -117,6 +117,11 @@ impl Server {
     }
 
     #[cfg(feature = "web")]
+    pub(crate) fn launch(&self) -> LaunchTag {
+        self.service.source.tag.get().cloned().unwrap_or_default()
+    }
+
+    #[cfg(feature = "web")]
     pub(crate) fn runs(&self, session: &crate::session::Loaded) -> bool {
         std::ptr::eq(&*self.service.source, session.source().base())
     }

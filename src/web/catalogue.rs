@@ -5,20 +5,31 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::gateway::Gateway;
+use super::holdings::Wanted;
+use super::starting::best_named;
 use crate::catalog::{PageQuery, Place, SessionInfo, SessionState};
 use crate::error::Result;
 use crate::id::SessionId;
-use crate::session::digest;
+use crate::session::{LaunchTag, digest};
 
 const PAGE: usize = 100;
 
 impl Gateway {
     pub(super) fn describe(&self, id: &SessionId) -> Result<Value> {
-        Ok(self.entry(&self.host().info(id)?))
+        Ok(self.entry(&self.host().info(id)?, &self.starter.agents()))
     }
 
-    fn entry(&self, info: &SessionInfo) -> Value {
+    fn entry(&self, info: &SessionInfo, named: &[LaunchTag]) -> Value {
         let held = self.feeds.state_of(&info.id);
+        let at_least = best_named(named, info).map(|(_, fit)| fit);
+        let wanted = Wanted {
+            session: info,
+            at_least,
+        };
+        let is_free = self.is_free(info);
+        let is_served =
+            held.is_some() || (is_free && wanted.pick_from(&self.feeds.agents()).is_some());
+        let can_go_on = is_served || (is_free && at_least.is_some());
         let is_shown = (info.was_prompted || info.error.is_some()) && !info.is_archived;
         json!({
             "sessionId": info.id,
@@ -31,7 +42,10 @@ impl Gateway {
             "agent": info.agent,
             "updated": info.ts(),
             "state": held.unwrap_or(info.state),
-            "isServed": held.is_some() || info.error.is_none() && self.feeds.would_serve(info),
+            "isServed": is_served,
+            "canGoOn": can_go_on,
+            "remedy": (!can_go_on && !info.is_open).then(|| self.starter.remedy(info)),
+            "parent": info.parent,
             "isListed": is_shown || held == Some(SessionState::WaitingForApproval),
         })
     }
@@ -58,17 +72,11 @@ impl Gateway {
             let infos = waiting.iter().filter_map(|id| self.host().info(id).ok());
             page.sessions.extend(infos);
         }
-        let mut agents = Vec::new();
-        for agent in self.feeds.agents().iter().filter(|one| one.is_offered()) {
-            let agent = json!({"agent": agent.name, "cwd": agent.cwd});
-            if !agents.contains(&agent) {
-                agents.push(agent);
-            }
-        }
+        let named = self.starter.agents();
         let mut result = json!({
-            "sessions": Value::from_iter(page.sessions.iter().map(|info| self.entry(info))),
+            "sessions": Value::from_iter(page.sessions.iter().map(|info| self.entry(info, &named))),
             "nextCursor": page.next.as_ref().map(Place::to_string),
-            "agents": agents,
+            "agents": self.offered(&named)?,
         });
         let tag = digest([result.to_string().as_bytes()]);
         if params["known"] == *tag {

@@ -134,6 +134,7 @@ impl Porter {
         Agent {
             name: offer.server.agent_name().map(str::to_owned),
             cwd: offer.cwd.clone(),
+            launch: offer.server.launch(),
             is_sole: self.server.host().inner.env.source.factory.is_some(),
         }
     }

@@ -12,9 +12,9 @@ use parking_lot::{Condvar, Mutex};
 use super::activity::{Activity, Event};
 use super::folder::Folder;
 use super::holders::{self, PATIENCE, Route};
-use super::holdings::{Agent, Knock, read_line};
+use super::holdings::{Agent, Knock, Wanted, read_line};
 use super::watch::Watch;
-use crate::catalog::{SessionInfo, SessionState};
+use crate::catalog::SessionState;
 use crate::error::Result;
 use crate::id::SessionId;
 use crate::threads::{self, unix_millis};
@@ -140,15 +140,15 @@ impl Feeds {
     }
 
     /// To its holder, whether or not that answers at present.
-    pub(super) fn route_to(&self, session: &SessionInfo) -> Option<Route> {
+    pub(super) fn route_to(&self, wanted: Wanted<'_>) -> Option<Route> {
         let holders = self.holders.lock();
         let (door, agents) = holders.iter().find_map(|(door, activity)| {
             let activity = activity.as_ref()?;
-            activity.state_of(&session.id)?;
+            activity.state_of(&wanted.session.id)?;
             Some((door.clone(), activity.agents.clone()))
         })?;
         drop(holders);
-        let agent = agents.into_iter().rfind(|agent| agent.suits(session));
+        let agent = wanted.pick_from(&agents);
         Some(Route { door, agent })
     }
 
@@ -162,10 +162,5 @@ impl Feeds {
         let holders = self.holders.lock();
         let all = holders.values().flatten();
         all.flat_map(|activity| &activity.agents).cloned().collect()
-    }
-
-    /// Whether some holder would load this session, which none has.
-    pub(super) fn would_serve(&self, session: &SessionInfo) -> bool {
-        !session.is_open && self.agents().iter().any(|agent| agent.suits(session))
     }
 }

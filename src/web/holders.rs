@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::folder::Folder;
-use super::holdings::{Agent, DOOR_PREFIX, Holdings, Knock, read_line, write_line};
-use crate::catalog::SessionInfo;
+use super::holdings::{Agent, DOOR_PREFIX, Holdings, Knock, Wanted, read_line, write_line};
 use crate::transport::connect_unix;
 
 /// A holder that is paused must not stop the page for the others.
@@ -41,22 +40,16 @@ impl Holders {
         }
     }
 
-    /// To its holder. If it has none, to one that runs its agent for its folder.
-    pub(super) fn route_to(&self, session: &SessionInfo) -> Option<Route> {
-        match self.route_to_holder(session) {
-            None if !session.is_open => self.route_by(|agent| agent.suits(session)),
-            held => held,
-        }
+    /// To one that runs the agent of a session which nobody holds.
+    pub(super) fn route_to_agent(&self, wanted: Wanted<'_>) -> Option<Route> {
+        wanted.pick(self.agents()).map(Route::of)
     }
 
-    pub(super) fn route_to_holder(&self, session: &SessionInfo) -> Option<Route> {
-        let suits = |agent: &Agent| agent.suits(session);
+    pub(super) fn route_to_holder(&self, wanted: Wanted<'_>) -> Option<Route> {
         self.0.iter().find_map(|(door, holdings)| {
-            let held = holdings
-                .sessions
-                .iter()
-                .find(|held| held.id == session.id)?;
-            let suited = || holdings.agents.iter().rfind(|agent| suits(agent)).cloned();
+            let mut sessions = holdings.sessions.iter();
+            let held = sessions.find(|held| held.id == wanted.session.id)?;
+            let suited = || wanted.pick_from(&holdings.agents);
             Some(Route {
                 door: door.clone(),
                 agent: held.agent.clone().or_else(suited),
@@ -64,27 +57,26 @@ impl Holders {
         })
     }
 
-    /// The folder must be spelled as the holder does.
-    pub(super) fn route_for_new(&self, cwd: &Path, name: Option<&str>) -> Option<Route> {
-        self.route_by(|agent| {
-            agent.cwd == cwd
-                && agent.is_offered()
-                && name.is_none_or(|name| agent.name.as_deref() == Some(name))
-        })
+    /// To the latest such agent. The folder must be spelled as the holder does.
+    pub(super) fn route_in(&self, cwd: &Path, is_it: impl Fn(&Agent) -> bool) -> Option<Route> {
+        let mut agents = self.agents().rev();
+        (agents.find(|(_, agent)| agent.cwd == cwd && is_it(agent))).map(Route::of)
     }
 
-    fn route_by(&self, suits: impl Fn(&Agent) -> bool) -> Option<Route> {
-        self.0.iter().find_map(|(door, holdings)| {
-            let agent = holdings.agents.iter().rfind(|agent| suits(agent))?;
-            Some(Route {
-                door: door.clone(),
-                agent: Some(agent.clone()),
-            })
-        })
+    fn agents(&self) -> impl DoubleEndedIterator<Item = (&PathBuf, &Agent)> {
+        let holders = self.0.iter().rev();
+        holders.flat_map(|(door, own)| own.agents.iter().map(move |agent| (door, agent)))
     }
 }
 
 impl Route {
+    fn of((door, agent): (&PathBuf, &Agent)) -> Self {
+        Self {
+            door: door.clone(),
+            agent: Some(agent.clone()),
+        }
+    }
+
     pub(super) fn connect(self, token: &str) -> io::Result<UnixStream> {
         let (token, agent) = (token.to_owned(), self.agent);
         knock(&self.door, &Knock::Relay { token, agent })

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::SessionInfo;
 use crate::id::SessionId;
+use crate::session::{LaunchFit, LaunchTag};
 use crate::transport::send_all;
 
 /// The version of this exchange begins a door's name.
@@ -38,6 +39,8 @@ pub(super) struct Agent {
     /// `None` until it has been started.
     pub(super) name: Option<String>,
     pub(super) cwd: PathBuf,
+    #[serde(default)]
+    pub(super) launch: LaunchTag,
     /// It is its process's only agent, and takes the sessions of every folder.
     pub(super) is_sole: bool,
 }
@@ -48,9 +51,43 @@ impl Agent {
         self.is_sole || self.name.is_some()
     }
 
-    pub(super) fn suits(&self, session: &SessionInfo) -> bool {
-        let is_named = self.name == session.agent || (self.is_sole && self.name.is_none());
-        is_named && (self.is_sole || session.is_in(Some(&self.cwd)))
+    /// What the page calls it.
+    pub(super) fn label(&self) -> Option<&str> {
+        self.launch.name().or(self.name.as_deref())
+    }
+}
+
+/// A session in search of an agent.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted<'a> {
+    pub(super) session: &'a SessionInfo,
+    /// How well a named agent suits it, which is rather started than less is taken.
+    pub(super) at_least: Option<LaunchFit>,
+}
+
+impl Wanted<'_> {
+    /// The latest of those that suit it best, if any does.
+    pub(super) fn pick<'a, T>(
+        self,
+        agents: impl IntoIterator<Item = (T, &'a Agent)>,
+    ) -> Option<(T, &'a Agent)> {
+        let session = self.session;
+        let rank = |agent: &Agent| {
+            let is_same_agent = agent.name == session.agent;
+            if agent.is_sole {
+                return (is_same_agent || agent.name.is_none()).then_some(self.at_least);
+            }
+            let is_in_folder = session.is_in(Some(&agent.cwd));
+            let fit = (session.launch).fit_running(&agent.launch, is_in_folder, is_same_agent);
+            (fit.is_some() && fit >= self.at_least).then_some(fit)
+        };
+        let ranked = (agents.into_iter()).filter_map(|own| Some((rank(own.1)?, own)));
+        ranked.max_by_key(|(rank, _)| *rank).map(|(_, own)| own)
+    }
+
+    pub(super) fn pick_from(self, agents: &[Agent]) -> Option<Agent> {
+        let (_, agent) = self.pick(agents.iter().enumerate())?;
+        Some(agent.clone())
     }
 }
 

@@ -55,6 +55,7 @@ pub(super) fn item(item: &Item, size: Size) -> Option<Value> {
             }
             if let Some(verdict) = &question.verdict {
                 data["allowed"] = verdict.is_allowed.into();
+                data["withdrawn"] = verdict.is_withdrawn.into();
                 data["actor"] = json!(verdict.actor);
                 data["choice"] = json!(verdict.choice);
             }

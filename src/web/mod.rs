@@ -6,9 +6,9 @@
 //! through it, and the holder admits them by its own funnel, under the client's token. What no
 //! holder serves is read from the disk.
 //!
-//! The files, each of which uses only those before it: `folder`, `tokens`, `admission`, `holdings`,
+//! The files, each of which uses only those before it: `folder`, `tokens`, `admission`, `starting`, `holdings`,
 //! `reports`, `door`, `holders`, `activity`, `watch`, `feeds`, `items`, `history`, `question`,
-//! `gateway`, `catalogue`, `search`, `following`, `upstream`, `routing`, `pieces`, `relay`, `address`, `site`.
+//! `gateway`, `offering`, `catalogue`, `search`, `following`, `upstream`, `routing`, `pieces`, `relay`, `address`, `site`.
 
 mod activity;
 mod address;
@@ -23,6 +23,7 @@ mod history;
 mod holders;
 mod holdings;
 mod items;
+mod offering;
 mod pieces;
 mod question;
 mod relay;
@@ -30,6 +31,7 @@ mod reports;
 mod routing;
 mod search;
 mod site;
+mod starting;
 mod tokens;
 mod upstream;
 mod watch;
@@ -39,5 +41,6 @@ pub use self::address::Address;
 pub use self::door::{Door, Offer};
 pub use self::folder::Folder;
 pub use self::site::listen;
+pub use self::starting::Starter;
 pub use self::tokens::{Holder, Kind, Tokens, shared_session};
 pub use crate::transport::http;

@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 
 use super::admission::OneToken;
 use super::gateway::Gateway;
-use super::holders::{Holders, Route};
+use super::holders::Route;
 use super::upstream::{Purpose, Upstreams, Use};
+use crate::access::Scope;
 use crate::acp::Workers;
 use crate::error::{Error, Result};
 use crate::id::SessionId;
@@ -49,11 +50,15 @@ enum Way {
 enum Act {
     Attach {
         is_background: bool,
+        /// No agent is started for it. The client attaches again once its prompt has started one.
+        is_lazy: bool,
     },
     Detach,
     /// It closes, archives or deletes the session, which ends the attach.
     End,
     Fork,
+    /// It needs the session's agent.
+    Work,
     Other,
 }
 
@@ -71,11 +76,19 @@ impl Call {
                 if rider["historyPolicy"] != "none" =>
             {
                 let is_background = rider["background"] == true;
-                Act::Attach { is_background }
+                let is_lazy = is_background || rider["lazy"] == true;
+                Act::Attach {
+                    is_background,
+                    is_lazy,
+                }
             }
             DETACH => Act::Detach,
             "session/close" | "session/archive" | "session/delete" => Act::End,
             "session/fork" => Act::Fork,
+            "session/prompt"
+            | "session/set_mode"
+            | "session/set_model"
+            | "session/set_config_option" => Act::Work,
             _ => Act::Other,
         };
         let way = match session {
@@ -187,10 +200,10 @@ impl Router {
             }
             Way::Here => self.open(Purpose::Unnamed, None)?,
             Way::New { cwd, agent } => {
-                let holders = Holders::ask(&self.gateway.tokens.0);
-                let route = holders.route_for_new(Path::new(cwd), agent.as_deref());
-                let none = || Error::invalid("no such agent is running in that folder");
-                self.open(Purpose::Unnamed, Some(route.ok_or_else(none)?))?
+                let route = self
+                    .gateway
+                    .route_for_new(Path::new(cwd), agent.as_deref())?;
+                self.open(Purpose::Unnamed, Some(route))?
             }
             Way::Session(session, act) => match self.known(session, *act) {
                 Some(upstream) => upstream,
@@ -213,17 +226,46 @@ impl Router {
         let named = |error: Error| error.naming(session.as_str());
         let info = self.gateway.host().info(session).map_err(named)?;
         // A person reads from the disk while a holder is slow. All else waits for that holder.
-        let is_reading = matches!(act, Act::Attach { is_background } if !is_background);
+        let is_reading = matches!(act, Act::Attach { is_background, .. } if !is_background);
         let route = || self.gateway.route_to(&info, !is_reading);
+        let may_start = (self.policy.holder()).is_ok_and(|holder| holder.scope == Scope::Control);
+        let to_agent = || {
+            if !may_start {
+                return Ok(route());
+            }
+            match self.gateway.or_start(route(), &info)? {
+                None if !info.is_open && info.error.is_none() => {
+                    Err(Error::Invalid(self.gateway.starter.remedy(&info)))
+                }
+                route => Ok(route),
+            }
+        };
         match (self.upstreams.of(session), act) {
-            (_, Act::Fork) => self.open(Purpose::Unnamed, route()),
-            (reader, Act::Attach { is_background }) => {
+            (_, Act::Fork) => self.open(Purpose::Unnamed, to_agent()?),
+            (Some(reader), Act::Work) => match to_agent()? {
+                Some(route) => self.open(Purpose::Beside(session.clone()), Some(route)),
+                None => Ok(reader),
+            },
+            (None, Act::Work) => self.open(Purpose::Session(session.clone()), to_agent()?),
+            (
+                reader,
+                Act::Attach {
+                    is_background,
+                    is_lazy,
+                },
+            ) => {
                 if let Some(reader) = reader {
                     let detach = jsonrpc::call(None, DETACH, &json!({"sessionId": session}));
                     reader.abandon(session, detach);
                 }
                 match route() {
                     route if is_background => self.open(Purpose::Background(route.clone()), route),
+                    // A client that is attached at a holder has no other way to an agent.
+                    route if may_start && (!is_lazy || route.is_some()) => {
+                        // History needs none, and a prompt is told why there is none.
+                        let started = self.gateway.or_start(route.clone(), &info);
+                        self.open(Purpose::Session(session.clone()), started.unwrap_or(route))
+                    }
                     route => self.open(Purpose::Session(session.clone()), route),
                 }
             }

@@ -14,6 +14,7 @@ use super::address::Address;
 use super::admission::OneToken;
 use super::gateway::Gateway;
 use super::relay;
+use super::starting::Starter;
 use crate::acp::ConnectionInfo;
 use crate::error::Result;
 use crate::jsonrpc::{Sink, Source};
@@ -128,9 +129,10 @@ struct Page {
 pub fn listen(
     dir: &Path,
     address: Address,
+    starter: impl Starter + 'static,
     notify: impl Fn(Event) + Send + Sync + 'static,
 ) -> Result<Listener> {
-    let gateway = Arc::new(Gateway::new(dir, Box::new(notify))?);
+    let gateway = Arc::new(Gateway::new(dir, Box::new(starter), Box::new(notify))?);
     let compress = |(_, content): &(&str, &[u8])| {
         let mut compressed = Vec::new();
         GzEncoder::new(*content, Compression::default()).read_to_end(&mut compressed)?;

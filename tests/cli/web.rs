@@ -75,7 +75,7 @@ impl Site {
         Some(tungstenite::client(request, self.stream()).ok()?.0)
     }
 
-    fn visitor(&self, token: &Value) -> Visitor {
+    pub fn visitor(&self, token: &Value) -> Visitor {
         let socket = self.upgrade(self.url.trim_end_matches('/')).unwrap();
         let mut visitor = Visitor {
             socket,
@@ -85,13 +85,13 @@ impl Site {
         visitor
     }
 
-    fn pair(&self) -> Value {
+    pub fn pair(&self) -> Value {
         let params = json!({"code": self.code, "name": "phone"});
         self.visitor(&Value::Null).call("_rejoin/pair", params)["result"]["token"].take()
     }
 }
 
-struct Visitor {
+pub struct Visitor {
     socket: WebSocket<TcpStream>,
     token: Value,
 }
@@ -117,7 +117,7 @@ impl Visitor {
             .unwrap();
     }
 
-    fn call(&mut self, method: &str, params: Value) -> Value {
+    pub fn call(&mut self, method: &str, params: Value) -> Value {
         self.send("call", method, params);
         std::iter::from_fn(|| self.next())
             .find(|message| message["id"] == "call")

@@ -1,6 +1,7 @@
 // Nothing is lost or doubled, however the link breaks.
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { fileURLToPath } from "node:url";
 import { PHONE, World, inspect, see, send, tap, texts } from "./world.js";
 
 /** Breaks the socket once, at the first message that `isFatal`, which the server gets if `arrives`. */
@@ -98,14 +99,19 @@ test("a page that slept catches up", async (t) => {
   assert.deepEqual(await texts(page, ".answer"), ["echo: awake", "line 1", "line 2", "line 3"]);
 });
 
-test("a session whose keeper has stopped can still be read", async (t) => {
+test("a session whose keeper has stopped can be read, and goes on once its agent is named", async (t) => {
   const world = await World.start(t);
   const id = await world.session();
   await world.prompt(id, "kept");
   const page = await world.device(id);
   await see(page, "echo: kept");
   world.rejoin("stop");
-  await see(page, "No agent is running this session. Open it in your editor to go on.");
+  await page.getByText("rejoin agent add NAME -- COMMAND").waitFor();
   await page.reload();
   await see(page, "echo: kept");
+
+  world.rejoin("agent", "add", "demo", "--", process.execPath, fileURLToPath(new URL("agent.js", import.meta.url)));
+  await page.reload();
+  await send(page, "go on");
+  await see(page, "echo: go on");
 });

@@ -10,9 +10,12 @@ use rejoin::{LaunchTag, Owner};
 
 use crate::bench::plan::Bench;
 use crate::library_args::{Export, Fork, Import, Prune, PruneRules, Redact, Search};
+use crate::script_args::{Decide, Rename, Send, Target, Wait};
 use crate::store::{Bucket, Replicating};
 use crate::tenant_args::TenantLimits;
 use crate::web_args::{Share, Tls, Web};
+
+const STATUSES: &str = "Exit status: 0 done, 1 failed, 3 needs you, 4 cancelled";
 
 /// Durable AI agent sessions: leave, come back, and find the turn still running.
 #[derive(Parser)]
@@ -34,6 +37,20 @@ pub enum Command {
     Chat(Serve),
     /// Join a session in the terminal
     Attach(Attach),
+    /// Prompt a session or a named agent, and print the answer
+    #[command(after_help = STATUSES)]
+    Send(Send),
+    /// Wait until a session is idle or needs you
+    #[command(after_help = STATUSES)]
+    Wait(Wait),
+    /// Allow once what a session asks, and print it
+    Approve(Decide),
+    /// Refuse what a session asks, and print it
+    Deny(Decide),
+    /// Cancel a session's running turn and the prompts that wait
+    Cancel(Target),
+    /// Give a session a title
+    Rename(Rename),
     /// Keep agents' commands and flags by name
     #[command(subcommand)]
     Agent(AgentCommand),
@@ -57,14 +74,21 @@ pub enum Command {
         args: Vec<OsString>,
     },
     /// Stop this directory's keeper and its agents
-    Stop,
+    Stop {
+        /// Print one JSON object per session whose work was cancelled
+        #[arg(long)]
+        json: bool,
+    },
     /// List sessions, newest first
     Ls {
         #[command(flatten)]
         bucket: Bucket,
-        /// Only the sessions of this folder
+        /// Only the sessions of this folder's project, with its subfolders and worktrees
         #[arg(long, value_name = "DIR", num_args = 0..=1, default_missing_value = ".")]
         cwd: Option<PathBuf>,
+        /// Also show the sessions that were never prompted, as --json does
+        #[arg(long)]
+        all: bool,
         /// Only this tenant's sessions
         #[arg(long, value_name = "NAME")]
         tenant: Option<Owner>,
@@ -243,7 +267,7 @@ pub struct Access {
 #[derive(Args)]
 pub struct Attach {
     /// A session id, or a unique prefix of one [default: the token's, else a live one of this
-    /// folder, else the latest]
+    /// project, else the latest]
     pub session: Option<String>,
     /// A server's ws:// or wss:// URL or Unix socket, in place of this directory's keeper
     #[arg(long, value_name = "URL")]
@@ -333,6 +357,14 @@ fn seconds(text: &str) -> anyhow::Result<Duration> {
 }
 
 impl Serve {
+    /// `--agent NAME` alone.
+    pub fn named(name: String) -> Self {
+        Self {
+            named: Some(name),
+            ..Self::default()
+        }
+    }
+
     /// Of a flag that is given twice, the later counts.
     pub fn from_flags(flags: impl IntoIterator<Item = OsString>) -> anyhow::Result<Self> {
         let command = clap::Command::new("rejoin").no_binary_name(true);

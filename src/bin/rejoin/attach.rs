@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use rejoin::client::{Client, Endpoint, Tail};
-use rejoin::{Host, Offset, SessionId, SessionInfo, SessionState};
+use rejoin::{Host, Offset, Project, SessionId, SessionInfo, SessionState};
 
 use crate::args::{Attach, Log, Serve};
 use crate::chat::{self, Link};
@@ -172,16 +172,20 @@ fn join_keeper(dir: &Path, args: &Attach) -> Result<()> {
     Ok(())
 }
 
-/// Of this folder's sessions, if it has any: the latest that waits for an answer, else that runs,
-/// else that has been prompted, else the latest. A person picks among several that are live.
+/// Of this project's sessions, if it has any: the latest that waits for an answer, else that runs,
+/// else that has been prompted, else the latest, and this folder's first. A person picks among several that are live.
 fn likeliest(host: &Host) -> Result<SessionInfo> {
     let (mut sessions, here) = (host.list()?, std::env::current_dir()?);
-    if sessions.iter().any(|info| info.is_in_folder(&here)) {
-        sessions.retain(|info| info.is_in_folder(&here));
+    let project = Project::of(&here);
+    if sessions.iter().any(|info| project.has(info)) {
+        sessions.retain(|info| project.has(info));
     }
     let is_waiting = |info: &SessionInfo| info.state == SessionState::WaitingForApproval;
     let is_live = |info: &SessionInfo| is_waiting(info) || info.state == SessionState::Running;
-    sessions.sort_by_key(|info| (!is_waiting(info), !is_live(info), info.title.is_none()));
+    sessions.sort_by_cached_key(|info| {
+        let (is_blank, is_here) = (info.title.is_none(), info.is_in_folder(&here));
+        (!is_waiting(info), !is_live(info), is_blank, !is_here)
+    });
     let place = match sessions.partition_point(is_live) {
         live @ 2.. if terminal::is_usable() => pick(host, &sessions[..live])?,
         _ => 0,

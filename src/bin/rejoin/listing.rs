@@ -7,22 +7,64 @@ use std::time::UNIX_EPOCH;
 use anyhow::Result;
 use bytesize::ByteSize;
 use console::{Alignment, Style, Term, measure_text_width, pad_str, style, truncate_str};
-use rejoin::{Error, Host, Owner, SessionId, SessionInfo, SessionState};
+use rejoin::{Error, Host, Outcome, Owner, Project, SessionId, SessionInfo, SessionState};
 use serde_json::{Value, json};
 
 use crate::sessions::escape_controls;
 use crate::store::Source;
 use crate::transcript::one_line;
 
-const HEADER: [&str; 7] = ["ID", "TITLE", "AGENT", "STATE", "AGE", "SIZE", "FOLDER"];
-const TITLE: usize = 1;
-const STATE: usize = 3;
-const FOLDER: usize = 6;
 const WIDEST_CELL: usize = 40;
-const NARROWEST_CELL: usize = 12;
 const SHORTEST_ID: usize = 8;
+/// For a pipe, which has no width.
+const USUAL_WIDTH: usize = 80;
+const GAP: &str = "  ";
 
-type Row = [String; HEADER.len()];
+#[derive(Clone, Copy, PartialEq)]
+enum Column {
+    Id,
+    Title,
+    Agent,
+    State,
+    Queued,
+    Parent,
+    Age,
+    Size,
+    Folder,
+}
+
+const COLUMNS: [(Column, &str); 9] = [
+    (Column::Id, "ID"),
+    (Column::Title, "TITLE"),
+    (Column::Agent, "AGENT"),
+    (Column::State, "STATE"),
+    (Column::Queued, "QUEUED"),
+    (Column::Parent, "FORK OF"),
+    (Column::Age, "AGE"),
+    (Column::Size, "SIZE"),
+    (Column::Folder, "FOLDER"),
+];
+/// In the order in which they make room.
+const DISPENSABLE: [Column; 4] = [Column::Size, Column::Age, Column::Agent, Column::Folder];
+
+/// One column's header and cells.
+struct Cells {
+    column: Column,
+    texts: Vec<String>,
+    width: usize,
+}
+
+impl Cells {
+    /// How far it is cut before another column goes.
+    fn least(&self) -> usize {
+        self.width.min(match self.column {
+            Column::Title => 16,
+            Column::Folder => 12,
+            Column::Agent => 8,
+            _ => usize::MAX,
+        })
+    }
+}
 
 /// The shortest prefixes that tell a directory's sessions apart.
 pub struct ShortIds(Option<Vec<SessionId>>);
@@ -58,6 +100,7 @@ pub fn list(
     source: &Source,
     cwd: Option<&Path>,
     tenant: Option<Owner>,
+    shows_all: bool,
     as_json: bool,
 ) -> Result<()> {
     let host = source.open(true)?;
@@ -66,12 +109,17 @@ pub fn list(
         None => host.list()?,
     };
     let cwd = cwd.map(std::path::absolute).transpose()?;
-    sessions.retain(|info| cwd.as_ref().is_none_or(|cwd| info.is_in_folder(cwd)));
+    let project = cwd.as_ref().map(Project::of);
+    sessions.retain(|info| project.as_ref().is_none_or(|project| project.has(info)));
+    let has_any = !sessions.is_empty();
+    sessions.retain(|info| as_json || shows_all || info.was_prompted || info.error.is_some());
     let mut out = BufWriter::new(io::stdout().lock());
     if as_json {
         for info in &sessions {
             writeln!(out, "{}", escape_controls(&json_line(info).to_string()))?;
         }
+    } else if sessions.is_empty() && has_any {
+        crate::report::note("no session has been prompted; `rejoin ls --all` lists the others");
     } else if sessions.is_empty() {
         let of = cwd.map(|cwd| format!(" of {}", cwd.display()));
         let of = of.unwrap_or_default();
@@ -117,7 +165,11 @@ pub fn json_line(info: &SessionInfo) -> Value {
         "title": info.title,
         "agent": info.agent,
         "owner": info.owner,
+        "namedAgent": info.launch.name(),
         "state": info.state,
+        "outcome": info.outcome,
+        "queued": info.queued,
+        "parent": info.parent,
         "cwd": info.cwd,
         "ts": age.and_then(|age| u64::try_from(age.as_millis()).ok()),
         "highWatermark": info.high_watermark,
@@ -127,51 +179,82 @@ pub fn json_line(info: &SessionInfo) -> Value {
     })
 }
 
-/// A header, and a line for each session. In a terminal they leave `margin` columns free.
+/// A header, and a line for each session. They leave `margin` columns free.
 pub fn table(host: &Host, sessions: &[SessionInfo], margin: usize) -> Result<Vec<String>> {
     let ids = ShortIds::for_stdout(host)?;
-    let mut rows = vec![HEADER.map(str::to_owned)];
-    rows.extend(sessions.iter().map(|info| row(info, &ids)));
-    let mut widths: [usize; HEADER.len()] = std::array::from_fn(|column| {
-        let cells = rows.iter().map(|row| measure_text_width(&row[column]));
-        cells.max().unwrap_or(0)
-    });
-    if let Some((_, columns)) = Term::stdout().size_checked() {
-        let gaps = 2 * (widths.len() - 1) + margin;
-        let wanted = widths.iter().sum::<usize>() + gaps;
-        for _ in usize::from(columns)..wanted {
-            let is_folder_wider = widths[FOLDER] > NARROWEST_CELL.max(widths[TITLE] * 2 / 3);
-            let wider = if is_folder_wider { FOLDER } else { TITLE };
-            widths[wider] -= usize::from(widths[wider] > NARROWEST_CELL);
-        }
-    }
-    let states = [None]
-        .into_iter()
-        .chain(sessions.iter().map(|info| Some(info.state)));
-    let lines = rows.iter().zip(states);
-    Ok(lines
-        .map(|(row, state)| line(row, &widths, state))
-        .collect())
+    let cells_of = |(column, header): (Column, &str)| {
+        let cells = sessions.iter().map(|info| cell(info, column, &ids));
+        let texts = Vec::from_iter([header.to_owned()].into_iter().chain(cells));
+        let width = texts.iter().map(|text| measure_text_width(text)).max()?;
+        let has_any = texts[1..].iter().any(|text| !text.is_empty());
+        has_any.then_some(Cells {
+            column,
+            texts,
+            width,
+        })
+    };
+    let mut columns = Vec::from_iter(COLUMNS.into_iter().filter_map(cells_of));
+    fit(&mut columns, width().saturating_sub(margin));
+    let line = |row: usize| {
+        let info = row.checked_sub(1).map(|place| &sessions[place]);
+        let cells = columns.iter().map(|cells| draw(cells, row, info));
+        Vec::from_iter(cells).join(GAP).trim_end().to_owned()
+    };
+    Ok((0..=sessions.len()).map(line).collect())
 }
 
-/// The header has no state.
-fn line(row: &Row, widths: &[usize], state: Option<SessionState>) -> String {
-    let cell = |column: usize| {
-        let (text, width) = (&row[column], widths[column]);
-        let text = match column {
-            FOLDER => end_of(text, width).into(),
-            _ => pad_str(text, width, Alignment::Left, Some("…")),
-        };
-        let style = match (state, column) {
-            (None, _) => Style::new().bold(),
-            (Some(SessionState::WaitingForApproval), STATE) => Style::new().yellow().bold(),
-            (Some(SessionState::Running), STATE) => Style::new().green(),
-            (Some(SessionState::Damaged), STATE) => Style::new().red(),
-            _ => Style::new(),
-        };
-        style.apply_to(text).to_string()
+fn width() -> usize {
+    let own = Term::stdout().size_checked();
+    let own = own.map(|(_, columns)| usize::from(columns));
+    let given = || std::env::var("COLUMNS").ok()?.parse().ok();
+    own.or_else(given).unwrap_or(USUAL_WIDTH)
+}
+
+fn fit(columns: &mut Vec<Cells>, room: usize) {
+    let total = |columns: &[Cells], width: fn(&Cells) -> usize| {
+        let widths = columns.iter().map(|cells| width(cells) + GAP.len());
+        widths.sum::<usize>().saturating_sub(GAP.len())
     };
-    (0..row.len()).map(cell).collect::<Vec<_>>().join("  ")
+    for column in DISPENSABLE {
+        if total(columns, Cells::least) > room {
+            columns.retain(|cells| cells.column != column);
+        }
+    }
+    for _ in room..total(columns, |cells| cells.width) {
+        let spare = |cells: &Cells| (cells.width - cells.least(), cells.column == Column::Title);
+        if let Some(cells) = columns.iter_mut().max_by_key(|cells| spare(cells)) {
+            cells.width -= usize::from(cells.width > "TITLE".len());
+        }
+    }
+}
+
+/// The header has no session.
+fn draw(cells: &Cells, row: usize, info: Option<&SessionInfo>) -> String {
+    let (text, width) = (&cells.texts[row], cells.width);
+    let text = match cells.column {
+        Column::Folder => end_of(text, width).into(),
+        _ => pad_str(text, width, Alignment::Left, Some("…")),
+    };
+    let style = match info {
+        None => Style::new().bold(),
+        Some(info) if cells.column == Column::State => state(info).1,
+        Some(_) => Style::new(),
+    };
+    style.apply_to(text).to_string()
+}
+
+/// An idle session shows how its last turn ended, unless that was in the usual way.
+fn state(info: &SessionInfo) -> (&'static str, Style) {
+    let style = Style::new();
+    match (info.state, info.outcome) {
+        (SessionState::Running, _) => ("running", style.green()),
+        (SessionState::WaitingForApproval, _) => ("waiting for approval", style.yellow().bold()),
+        (SessionState::Damaged, _) => ("damaged", style.red()),
+        (_, Some(Outcome::Failed | Outcome::AgentDown)) => ("idle, failed", style.red()),
+        (_, Some(Outcome::Cancelled)) => ("idle, cancelled", style),
+        (_, Some(Outcome::Orphaned)) => ("idle, cut short", style.red()),
+        _ => ("idle", style),
+    }
 }
 
 /// The end of a path says most.
@@ -183,27 +266,30 @@ fn end_of(path: &str, width: usize) -> String {
     truncate_str(&reversed, width, "…").chars().rev().collect()
 }
 
-fn row(info: &SessionInfo, ids: &ShortIds) -> Row {
-    let cell = |text: Option<&str>| {
+/// A column whose cells are all empty is left out.
+fn cell(info: &SessionInfo, column: Column, ids: &ShortIds) -> String {
+    let cut = |text: Option<&str>| {
         truncate_str(&one_line(text.unwrap_or("-")), WIDEST_CELL, "…").into_owned()
     };
-    let state = match info.state {
-        SessionState::Running => "running",
-        SessionState::WaitingForApproval => "waiting for approval",
-        SessionState::Damaged => "damaged",
-        _ => "idle",
-    };
-    let age = info.updated.map(|time| time.elapsed().unwrap_or_default());
-    let age = age.map(|age| format!("{:#}", indicatif::HumanDuration(age)));
-    [
-        ids.of(&info.id).to_owned(),
-        cell(info.title.as_deref()),
-        cell(info.agent.as_deref()),
-        state.to_owned(),
-        cell(age.as_deref()),
-        ByteSize(info.bytes).to_string(),
-        info.cwd.as_deref().map_or_else(|| "-".to_owned(), folder),
-    ]
+    match column {
+        Column::Id => ids.of(&info.id).to_owned(),
+        Column::Title => cut(info.title.as_deref()),
+        Column::Agent => cut(info.launch.name().or(info.agent.as_deref())),
+        Column::State => state(info).0.to_owned(),
+        Column::Queued if info.queued == 0 => String::new(),
+        Column::Queued => info.queued.to_string(),
+        Column::Parent => {
+            let parent = info.parent.as_ref().map_or("", SessionId::as_str);
+            parent.chars().take(SHORTEST_ID).collect()
+        }
+        Column::Age => {
+            let age = info.updated.map(|time| time.elapsed().unwrap_or_default());
+            let age = age.map(|age| format!("{:#}", indicatif::HumanDuration(age)));
+            cut(age.as_deref())
+        }
+        Column::Size => ByteSize(info.bytes).to_string(),
+        Column::Folder => info.cwd.as_deref().map_or_else(|| "-".to_owned(), folder),
+    }
 }
 
 /// As a person writes it.

@@ -17,6 +17,8 @@ mod packing;
 mod redaction;
 mod removal;
 mod report;
+mod script_args;
+mod scripts;
 mod serve;
 mod sessions;
 mod store;
@@ -34,7 +36,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
-use rejoin::Error;
+use rejoin::{Decision, Error};
 use tracing::level_filters::LevelFilter;
 
 use crate::args::{Cli, Command};
@@ -63,6 +65,9 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
+            if let Some(scripts::Exit(status)) = error.downcast_ref() {
+                return ExitCode::from(*status);
+            }
             let remedy = error
                 .downcast_ref()
                 .and_then(remedy)
@@ -108,6 +113,12 @@ fn run(cli: Cli, for_agent: Vec<OsString>) -> Result<()> {
         Command::Run(serve) => keeper::pipe(&dir()?, serve, for_agent),
         Command::Chat(serve) => attach::new_session(&dir()?, serve),
         Command::Attach(args) => attach::join(&dir()?, args),
+        Command::Send(args) => scripts::send(&dir()?, args),
+        Command::Wait(args) => scripts::wait(&dir()?, args),
+        Command::Approve(args) => scripts::decide(&dir()?, args, &Decision::Allow),
+        Command::Deny(args) => scripts::decide(&dir()?, args, &Decision::Deny),
+        Command::Cancel(args) => scripts::cancel(&dir()?, args),
+        Command::Rename(args) => scripts::rename(&dir()?, args),
         Command::Agent(command) => named::run(&dir()?, command),
         Command::Keeper => keeper::run(&dir()?),
         Command::Serve {
@@ -116,13 +127,20 @@ fn run(cli: Cli, for_agent: Vec<OsString>) -> Result<()> {
             tenants,
         } => serve::run(&dir()?, serve, metrics.as_deref(), tenants.limits()),
         Command::Detach { args } => keeper::detach(args),
-        Command::Stop => keeper::stop(&dir()?),
+        Command::Stop { json } => keeper::stop(&dir()?, *json),
         Command::Ls {
             bucket,
             cwd,
+            all,
             tenant,
             json,
-        } => listing::list(&bucket.or(dir)?, cwd.as_deref(), tenant.clone(), *json),
+        } => listing::list(
+            &bucket.or(dir)?,
+            cwd.as_deref(),
+            tenant.clone(),
+            *all,
+            *json,
+        ),
         Command::Log(args) => sessions::log(&args.bucket.or(dir)?, args),
         Command::Search(args) => library::search(&dir()?, args),
         Command::Fork(args) => library::fork(dir, args),

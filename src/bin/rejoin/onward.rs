@@ -28,6 +28,14 @@ pub fn launch(dir: &Path, serve: &Serve, cwd: &Path) -> Result<Reached> {
     })
 }
 
+/// To the keeper, if it has the session open. It starts nothing.
+pub fn holder(dir: &Path, info: &SessionInfo) -> Result<Option<Reached>> {
+    match info.is_open {
+        true => Ok(join(dir, info, None)?.map(|(reached, _)| reached)),
+        false => Ok(None),
+    }
+}
+
 /// To the agent that the session has, else the one that is `given`, else a launch that the keeper
 /// remembers or a named agent, whichever suits it better. `None` if there is none.
 pub fn reach(dir: &Path, info: &SessionInfo, given: &Serve) -> Result<Option<Reached>> {
@@ -85,12 +93,7 @@ fn named_agent(dir: &Path, info: &SessionInfo) -> Result<Option<(Serve, LaunchFi
     if best.is_none() {
         // Its agent may be one that cannot be read.
         for entry in NamedAgents::of(dir).list()? {
-            let named = Some(entry?.name);
-            let serve = Serve {
-                named,
-                ..Serve::default()
-            };
-            named::resolve(dir, &serve)?;
+            named::resolve(dir, &Serve::named(entry?.name))?;
         }
     }
     Ok(best)

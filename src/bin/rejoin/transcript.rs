@@ -151,16 +151,26 @@ impl Transcript {
         let call = self.fold.describe(call);
         let title = one_line(&escaped(call.name()));
         self.lines.line(out, style, &format!("Allow {title}?"))?;
-        let input = call.input.iter().map(|input| input.get());
-        for line in input.chain(call.texts().iter().flat_map(|text| text.lines())) {
-            self.lines.indented(out, "", &escaped(line))?;
-        }
-        diff_lines(&call)
-            .try_for_each(|(mark, line)| self.lines.indented(out, mark, &escaped(line)))
+        self.lines.details(out, &call)
     }
 }
 
+/// All that is known of a call, behind a word for what is done with it.
+pub fn write_call(out: &mut impl Write, verb: &str, call: &ToolCall) -> io::Result<()> {
+    let (mut lines, title) = (Transcript::whole().lines, one_line(&escaped(call.name())));
+    lines.line(out, &Style::new(), &format!("{verb}: {title}"))?;
+    lines.details(out, call)
+}
+
 impl Lines {
+    fn details(&mut self, out: &mut impl Write, call: &ToolCall) -> io::Result<()> {
+        let input = call.input.iter().map(|input| input.get());
+        for line in input.chain(call.texts().iter().flat_map(|text| text.lines())) {
+            self.indented(out, "", &escaped(line))?;
+        }
+        diff_lines(call).try_for_each(|(mark, line)| self.indented(out, mark, &escaped(line)))
+    }
+
     fn draw(&mut self, out: &mut impl Write, change: Change<'_>) -> io::Result<()> {
         if let Some((item, text)) = self.floor.text(&change) {
             self.stream(out, item, &text)?;
@@ -303,6 +313,8 @@ pub fn check_box(status: Status) -> &'static str {
 pub fn verdict(verdict: &Verdict) -> String {
     let word = if verdict.is_allowed {
         "allowed"
+    } else if verdict.is_withdrawn {
+        "withdrawn"
     } else {
         "denied"
     };

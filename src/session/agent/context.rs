@@ -25,6 +25,7 @@ use crate::session::records::log::Log;
 use crate::session::records::scratch::with_json;
 use crate::session::subscribe::registry::{Reach, Subscribers};
 use crate::session::tool_call::{Approval, ToolCall};
+use crate::session::turn::approver::Patience;
 use crate::session::turn::open::OpenTurns;
 use crate::session::turn::state::TurnState;
 use crate::session::usage::{Lease, Usage};
@@ -169,12 +170,15 @@ impl Context {
             return Ok(Approval::cancelled());
         };
         let request = self.write(|log| log.permission_requested(None, call.request()))?;
-        let deadline = threads::after(parts.approval_timeout);
+        let patience = Patience {
+            stops: [self.stopping(), withdrawn],
+            deadline: threads::after(parts.approval_timeout),
+        };
         let (approval, actor) = parts
             .subscribers
-            .ask(request, call, [self.stopping(), withdrawn], deadline)
+            .ask(request, call, patience.stops, patience.deadline)
             .unzip();
-        let approval = approval.unwrap_or_else(Approval::cancelled);
+        let approval = approval.unwrap_or_else(|| patience.undecided());
         // Also if the agent has died meanwhile, or the question would seem open for ever.
         parts
             .log

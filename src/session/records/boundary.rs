@@ -205,12 +205,15 @@ impl Boundary {
         approval: &Approval,
         actor: Option<&Actor>,
     ) -> Self {
-        let payload = json!({
+        let mut payload = json!({
             "request": request,
             "outcome": approval.outcome(),
             "allowed": approval.is_allowed(),
             "actor": actor,
         });
+        if approval.is_withdrawn {
+            payload["withdrawn"] = true.into();
+        }
         Self {
             kind: kind::PERMISSION_RESOLVED,
             taint: Taint::User,

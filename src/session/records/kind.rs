@@ -48,7 +48,8 @@ pub const TURN_FORM_OPENED: &str = "turn_form_opened";
 pub const TURN_FORM_CLOSED: &str = "turn_form_closed";
 /// A sensitive tool call was put to the approver: `toolCall` and `options`.
 pub const PERMISSION_REQUESTED: &str = "permission_requested";
-/// What became of it: `request` (its offset), `outcome`, `allowed`, and the `actor` who chose.
+/// What became of it: `request` (its offset), `outcome`, `allowed`, the `actor` who chose, and
+/// `withdrawn` if it ended before anyone had.
 pub const PERMISSION_RESOLVED: &str = "permission_resolved";
 /// Stands in for a record that a repair could not keep.
 pub const RECORD_LOST: &str = "record_lost";

@@ -42,7 +42,7 @@ pub(crate) fn close(log: &Log, resumes: bool) -> Result<(usize, Vec<Unfinished>)
             drop(log.permission_resolved(
                 Some(turn),
                 Offset(*request),
-                &Approval::cancelled(),
+                &Approval::withdrawn(),
                 None,
             ));
         }

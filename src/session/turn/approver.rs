@@ -110,10 +110,19 @@ impl Patience<'_> {
     fn has_run_out(&self) -> bool {
         self.deadline
             .is_some_and(|deadline| Instant::now() >= deadline)
-            || self
-                .stops
-                .iter()
-                .any(|stop| stop.try_recv() == Err(TryRecvError::Disconnected))
+            || self.is_stopped()
+    }
+
+    fn is_stopped(&self) -> bool {
+        (self.stops.iter()).any(|stop| stop.try_recv() == Err(TryRecvError::Disconnected))
+    }
+
+    /// What becomes of a call on which nobody has decided.
+    pub(crate) fn undecided(&self) -> Approval {
+        match self.is_stopped() {
+            true => Approval::withdrawn(),
+            false => Approval::cancelled(),
+        }
     }
 }
 

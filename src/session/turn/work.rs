@@ -197,7 +197,7 @@ impl Work {
             .approver
             .decide(call, request, &self.subscribers, &patience)
             .unzip();
-        let approval = approval.unwrap_or_else(Approval::cancelled);
+        let approval = approval.unwrap_or_else(|| patience.undecided());
 
         let mut writing = self.turn.writing.lock();
         // The end of the turn resolves its open questions.

@@ -151,8 +151,8 @@ export class Question {
   }
 
   /** @param {Json} record A `permission_resolved`. */
-  #resolved({ outcome, allowed, actor }) {
-    const [given, words] = [this.#given, verdictOf(allowed, actor?.id)];
+  #resolved({ outcome, allowed, actor, withdrawn }) {
+    const [given, words] = [this.#given, verdictOf(allowed, actor?.id, withdrawn)];
     const hasCounted = given?.result.outcome.optionId === outcome?.optionId;
     if (given && !given.isTakenBack && !hasCounted) this.#tell(`Your “${given.label}” did not count. ${words}.`);
     if (given?.isTakenBack && hasCounted) this.#tell(`Your “${given.label}” was taken back too late. ${words}.`);
@@ -172,9 +172,9 @@ export class Question {
   }
 }
 
-/** @param {boolean} allowed @param {string | undefined} actor */
-export const verdictOf = (allowed, actor) =>
-  actor ? `${allowed ? "Allowed" : "Refused"} by ${nameOf(actor)}` : allowed ? "Allowed automatically" : "Not allowed";
+/** @param {boolean} allowed @param {string | undefined} actor @param {boolean} [withdrawn] */
+export const verdictOf = (allowed, actor, withdrawn) =>
+  actor ? `${allowed ? "Allowed" : "Refused"} by ${nameOf(actor)}` : allowed ? "Allowed automatically" : withdrawn ? "Withdrawn" : "Not allowed";
 
 /** @param {Call} call */
 export function ask({ id, method, params }) {

@@ -11,7 +11,7 @@ import { Transcript } from "./transcript.js";
 /** @import {Call, Json} from "./link.js" */
 /** @import {Prompt} from "./outbox.js" */
 /** @import {Row} from "./transcript.js" */
-/** @typedef {{sessionId: string, title?: string, cwd?: string, agent?: string, updated: number, state: string, isServed: boolean, isListed: boolean, isArchived: boolean, lastTurn: number, outcome?: string, queued?: number, isReadFromDisk?: boolean}} Info */
+/** @typedef {{sessionId: string, title?: string, cwd?: string, agent?: string, updated: number, state: string, isServed: boolean, canGoOn: boolean, remedy?: string, isListed: boolean, isArchived: boolean, lastTurn: number, outcome?: string, queued?: number, isReadFromDisk?: boolean}} Info */
 
 /** @type {Record<string, string>} */
 const ENDINGS = { deleted: "This session was deleted.", failed: "This session's storage failed." };
@@ -65,7 +65,7 @@ export class Session {
     this.isAttaching = true;
     try {
       const rider = this.transcript ? { fromOffset: this.transcript.next, epoch: this.#epoch } : { historyPolicy: "tip" };
-      const result = await link.request("_raxol/session.load", { sessionId: this.id }, { ...rider, items: attach, background: this.#isBackground });
+      const result = await link.request("_raxol/session.load", { sessionId: this.id }, { ...rider, items: attach, lazy: true, background: this.#isBackground });
       if (attach === this.#attach) this.#attached(result);
     } catch (error) {
       if (!(error instanceof Refused) || attach !== this.#attach) return;

@@ -28,6 +28,7 @@ mod storage;
 pub use self::connect::detach;
 pub use self::daemon::run;
 pub use self::files::{Keeper, eventually};
+pub use self::guards::Guards;
 pub use self::pipe::pipe;
 pub use self::protocol::{Reply, Request, Wanted};
 pub use self::stop::stop;

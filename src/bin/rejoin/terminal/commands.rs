@@ -1,40 +1,11 @@
 //! What a line that starts with a slash can be: the agent's commands, and ours.
 
-use serde_json::{Value, json};
+use rejoin::client::{Choices, Setting};
+use serde_json::Value;
 
 use crate::transcript::{one_line, text};
 
-/// A setting's category among the config options, and its names where it is a group of its own.
-struct Names {
-    category: &'static str,
-    group: &'static str,
-    choices: &'static str,
-    choice_id: &'static str,
-    current: &'static str,
-    method: &'static str,
-    param: &'static str,
-}
-
-const SETTINGS: [Names; 2] = [
-    Names {
-        category: "mode",
-        group: "modes",
-        choices: "availableModes",
-        choice_id: "id",
-        current: "currentModeId",
-        method: "session/set_mode",
-        param: "modeId",
-    },
-    Names {
-        category: "model",
-        group: "models",
-        choices: "availableModels",
-        choice_id: "modelId",
-        current: "currentModelId",
-        method: "session/set_model",
-        param: "modelId",
-    },
-];
+const SETTINGS: [Setting; 2] = [Setting::Mode, Setting::Model];
 
 /// Each one's name, what follows it, and what it does.
 const OWN: [(&str, &str, &str); 4] = [
@@ -81,49 +52,13 @@ pub enum Action {
     Request(&'static str, Value),
 }
 
-struct Setting<'a> {
-    names: &'static Names,
-    /// Its id, if it is a config option.
-    option: Option<&'a Value>,
-    current: &'a str,
-    /// Ids and names.
-    choices: Vec<(&'a str, &'a str)>,
-}
-
 fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
 impl Commands {
-    fn setting(&self, names: &'static Names) -> Option<Setting<'_>> {
-        let mut options = items(&self.settings["configOptions"]).iter();
-        if let Some(option) = options.find(|option| option["category"] == names.category) {
-            let groups = items(&option["options"]).iter();
-            let choices = groups.flat_map(|entry| match entry.get("options") {
-                Some(grouped) => items(grouped),
-                None => std::slice::from_ref(entry),
-            });
-            let choices = choices.map(|choice| (text(&choice["value"]), text(&choice["name"])));
-            return Some(Setting {
-                names,
-                option: Some(&option["id"]),
-                current: text(&option["currentValue"]),
-                choices: choices.collect(),
-            });
-        }
-        let group = &self.settings[names.group];
-        let choices = items(&group[names.choices]).iter();
-        let choices = choices.map(|choice| (text(&choice[names.choice_id]), text(&choice["name"])));
-        Some(Setting {
-            names,
-            option: None,
-            current: group[names.current].as_str()?,
-            choices: choices.collect(),
-        })
-    }
-
-    fn all_settings(&self) -> impl Iterator<Item = Setting<'_>> {
-        SETTINGS.iter().filter_map(|names| self.setting(names))
+    fn all_settings(&self) -> impl Iterator<Item = Choices<'_>> {
+        (SETTINGS.iter()).filter_map(|setting| setting.choices(&self.settings))
     }
 
     /// The present mode and model.
@@ -144,9 +79,9 @@ impl Commands {
             }
         };
         for setting in self.all_settings() {
-            let name = setting.names.category;
+            let name = setting.setting.as_str();
             if typed.contains(' ') {
-                for (id, about) in setting.choices {
+                for (id, about) in setting.all {
                     suggest(format!("/{name} {id}"), about);
                 }
             } else {
@@ -172,7 +107,7 @@ impl Commands {
     fn help(&self) -> String {
         let own = OWN.map(|(name, rest, about)| (format!("/{name} {rest}"), about.to_owned()));
         let settings = self.all_settings().map(|setting| {
-            let name = setting.names.category;
+            let name = setting.setting.as_str();
             (
                 format!("/{name} [ID]"),
                 format!("Show or change the {name}"),
@@ -218,24 +153,16 @@ impl Commands {
             "withdraw" => return Some(Action::Withdraw(wanted.to_owned())),
             _ => {}
         }
-        let names = SETTINGS.iter().find(|names| names.category == name)?;
-        let Some(setting) = self.setting(names) else {
+        let setting = SETTINGS.iter().find(|setting| setting.as_str() == name)?;
+        let Some(choices) = setting.choices(&self.settings) else {
             let is_the_agents = items(&self.offered).iter().any(|one| one["name"] == name);
             let refusal = format!("This agent offers no choice of {name}.");
             return (!is_the_agents).then_some(Action::Say(refusal));
         };
-        let chosen = setting.choices.iter().find(|(id, title)| {
-            !wanted.is_empty() && (*id == wanted || title.eq_ignore_ascii_case(wanted))
-        });
-        Some(match (chosen, setting.option) {
-            (Some((id, _)), Some(option)) => Action::Request(
-                "session/set_config_option",
-                json!({"configId": option, "value": id}),
-            ),
-            (Some((id, _)), None) => Action::Request(names.method, json!({names.param: id})),
-            (None, _) => {
-                let ids: Vec<&str> = setting.choices.iter().map(|(id, _)| *id).collect();
-                let (current, ids) = (setting.current, ids.join(", "));
+        Some(match choices.request(wanted) {
+            Some((method, params)) => Action::Request(method, params),
+            None => {
+                let (current, ids) = (choices.current, choices.listed());
                 Action::Say(format!("The {name} is {current}. `/{name}` takes: {ids}."))
             }
         })

@@ -4,6 +4,7 @@ mod link;
 mod notify;
 mod serve;
 mod sharing;
+mod starter;
 
 pub use self::serve::run;
 pub use self::sharing::{devices, revoke, share};

@@ -11,6 +11,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::link;
 use super::notify::{self, Notifier};
+use super::starter::KeeperStarter;
 use crate::hosting;
 use crate::keeper::eventually;
 use crate::web_args::Web;
@@ -53,7 +54,7 @@ pub fn run(dir: &Path, args: &Web) -> Result<()> {
     let start = |command: &str| Notifier::start(command, &url);
     let notifier = args.notify.as_deref().map(start).transpose()?;
     let notify = move |event| notifier.iter().for_each(|notifier| notifier.send(&event));
-    let _listener = web::listen(dir, address, notify)?;
+    let _listener = web::listen(dir, address, KeeperStarter::new(dir)?, notify)?;
     let _published = link::publish(&folder, &url)?;
     crate::report::note(&format!("listening on {bound}"));
     show_pairing(&folder, &url, args.json)?;
@@ -100,7 +101,7 @@ fn serve_shares(dir: &Path, folder: &Folder, is_told_to_stop: impl Fn() -> bool)
     let address = Address::bind(USUAL_ADDRESS, None, None)
         .or_else(|_| Address::bind("127.0.0.1:0", None, None))?;
     let url = address.url().to_owned();
-    let _listener = web::listen(dir, address, drop)?;
+    let _listener = web::listen(dir, address, KeeperStarter::new(dir)?, drop)?;
     let _published = link::publish(folder, &url)?;
     let has_guests = || {
         let holders = Tokens(folder.clone()).holders().unwrap_or_default();

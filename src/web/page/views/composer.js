@@ -62,7 +62,7 @@ export class Composer extends Component {
     if (!may("control")) {
       return h("p", { class: "aside" }, may("approve") ? "This link lets you watch and answer questions." : "This link lets you watch.");
     }
-    if (session.info?.isServed === false) return h("p", { class: "aside" }, "No agent is running this session. Open it in your editor to go on.");
+    if (session.info?.canGoOn === false) return h("p", { class: "aside" }, session.info.remedy ?? "Another process has this session, so it can only be read here.");
     const text = h("textarea", {
       "aria-label": "Prompt",
       placeholder: "Message the agent",

@@ -98,9 +98,9 @@ function dataOf({ parts: [first, ...rest] }) {
 }
 
 /** @param {Json} data */
-function decision({ allowed, actor, choice, title }) {
+function decision({ allowed, actor, withdrawn, choice, title }) {
   const detail = [title, choice].filter(Boolean).join(" · ");
-  const words = h("span", null, h("b", null, verdictOf(allowed, actor)), detail && [": ", h(Exact, { text: detail })]);
+  const words = h("span", null, h("b", null, verdictOf(allowed, actor, withdrawn)), detail && [": ", h(Exact, { text: detail })]);
   return h("p", { class: "decision" }, h(Icon, { name: allowed ? "check" : "cross" }), words);
 }
 

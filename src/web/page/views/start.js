@@ -1,4 +1,4 @@
-// Starts a session with an agent and a folder that a keeper already runs.
+// Starts a session with an agent and a folder that the gateway offers.
 
 import { catalogue } from "../catalogue.js";
 import { link, newKey, reasonOf } from "../state.js";
@@ -45,7 +45,7 @@ export class NewSession extends Component {
         "dialog",
         { ref: this.#dialog, "aria-label": "New session" },
         h("div", { class: "heading" }, h("h2", null, "New session"), close),
-        choices.length ? h("ul", { class: "list" }, choices) : h("p", null, "No agent is running. Start one from your editor, and it appears here."),
+        choices.length ? h("ul", { class: "list" }, choices) : h("p", null, "No agent is running or named. Start one from your editor, or name one with “rejoin agent add NAME -- COMMAND”."),
         isStarting && h(Loading, { label: "Starting" }),
         failure && h("p", { class: "failure", role: "alert" }, failure),
       ),
