@@ -11,7 +11,9 @@ use crate::session::turn::table::Input;
 
 impl EventLoop {
     pub(super) fn on_steering_stored(&mut self, id: TurnId) {
-        self.offers.entry(id).and_modify(|own| *own = Offer::Due);
+        if let Some(offer @ Offer::Unstored) = self.offers.get_mut(&id) {
+            *offer = Offer::Due;
+        }
     }
 
     pub(super) fn offer_steering(&mut self) {
