@@ -121,8 +121,8 @@ impl ToolCall {
         chosen.map_or_else(Approval::cancelled, |(id, kind)| Approval {
             option: Some(id.to_owned()),
             allowed: matches!(kind, "allow_once" | "allow_always"),
-            is_withdrawn: false,
             response: None,
+            is_withdrawn: false,
         })
     }
 }
@@ -145,10 +145,10 @@ pub enum Decision {
 pub struct Approval {
     option: Option<String>,
     allowed: bool,
-    /// The question ended before anyone had decided.
-    pub(crate) is_withdrawn: bool,
     /// A client's whole response, whose further fields are for the agent and are not journaled.
     pub(crate) response: Option<Value>,
+    /// The question ended before anyone had decided.
+    pub(crate) is_withdrawn: bool,
 }
 
 impl Approval {
@@ -156,8 +156,8 @@ impl Approval {
         Self {
             option: None,
             allowed: false,
-            is_withdrawn: false,
             response: None,
+            is_withdrawn: false,
         }
     }
 
