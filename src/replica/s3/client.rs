@@ -66,7 +66,7 @@ impl S3 {
         let (bucket, prefix) = setup.bucket(url)?;
         let address = http::parse_url(bucket.base_url().as_str(), "the endpoint")?;
         Ok(Self {
-            agent: http::agent(&address, &variables, setup.bundle())?,
+            agent: http::agent(&address, &variables, setup.bundle().as_deref())?,
             pacing: Arc::new(Pacing::for_host(address.host().unwrap_or_default())),
             bucket,
             prefix,

@@ -17,16 +17,16 @@ use crate::transport::websocket::tls::{provider, read_certificates, trusted_root
 pub(super) const TIMEOUT: Duration = Duration::from_secs(4);
 
 /// For requests to `url`. `bundle` has the only certificates to trust.
-pub(super) fn agent(url: &Uri, variables: &Variables, bundle: Option<&str>) -> Result<Agent> {
+pub(super) fn agent(url: &Uri, variables: &Variables, bundle: Option<&Path>) -> Result<Agent> {
     build(url, proxy(url, variables)?, bundle)
 }
 
 /// For a service of the machine itself, which no proxy can reach.
-pub(super) fn direct_agent(url: &Uri, bundle: Option<&str>) -> Result<Agent> {
+pub(super) fn direct_agent(url: &Uri, bundle: Option<&Path>) -> Result<Agent> {
     build(url, None, bundle)
 }
 
-fn build(url: &Uri, proxy: Option<Proxy>, bundle: Option<&str>) -> Result<Agent> {
+fn build(url: &Uri, proxy: Option<Proxy>, bundle: Option<&Path>) -> Result<Agent> {
     let has_tls_proxy = (proxy.as_ref()).is_some_and(|own| own.protocol() == ProxyProtocol::Https);
     let config = limits().proxy(proxy);
     let config = match is_https(url) || has_tls_proxy {
@@ -50,8 +50,8 @@ fn limits() -> ConfigBuilder<AgentScope> {
         .timeout_per_write(Some(TIMEOUT))
 }
 
-fn tls(bundle: Option<&str>) -> Result<TlsConfig> {
-    let roots = bundle.map_or_else(trusted_roots, |path| read_certificates(Path::new(path)))?;
+fn tls(bundle: Option<&Path>) -> Result<TlsConfig> {
+    let roots = bundle.map_or_else(trusted_roots, read_certificates)?;
     let roots: Vec<_> = (roots.iter())
         .map(|root| Certificate::from_der(root).to_owned())
         .collect();

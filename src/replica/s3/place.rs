@@ -1,13 +1,15 @@
 //! Where a bucket is, by the variables and then the profile.
 
+use std::path::PathBuf;
+
 use rusty_s3::UrlStyle;
 
-use super::profile::{OWN_PROFILE, Profile};
+use super::profile::{OWN_PROFILE, Profile, expand};
 use super::reply::is_plain;
 use super::services::{amazon, is_region};
 use super::variables::Variables;
 use crate::error::{Error, Result};
-use crate::threads::secrets::{AWS_CREDENTIALS, OWN_CREDENTIALS};
+use crate::threads::secrets::OWN_CREDENTIALS;
 
 /// They refuse the path style for newer buckets.
 const TIGRIS: [&str; 2] = [".storage.dev", ".storage.tigris.dev"];
@@ -19,26 +21,36 @@ pub(super) struct Setup<'a> {
 
 impl<'a> Setup<'a> {
     pub(super) fn read(variables: &'a Variables) -> Result<Self> {
-        // A key in variables is not sent where some other key's profile points.
-        let has_key = variables.first_of(&OWN_CREDENTIALS).is_some()
-            || variables.first_of(&AWS_CREDENTIALS).is_some();
+        // The bucket's own key is not sent where some other key's profile points.
+        let has_key = variables.first_of(&OWN_CREDENTIALS).is_some();
         let profile = match has_key && variables.get(OWN_PROFILE).is_none() {
-            true => Profile::empty(),
+            true => Profile::default(),
             false => Profile::read(variables)?,
         };
         Ok(Self { variables, profile })
     }
 
-    /// With its name, for an error to give. The bucket's own profile goes before `AWS_*`.
+    /// With its name, for an error to give.
     fn get(
         &self,
         own: &'static str,
         aws: &[&'static str],
         setting: &'static str,
     ) -> Option<(&str, &str)> {
-        let in_profile = self.profile.get(setting).map(|value| (setting, value));
-        (self.variables.first_of(&[own]))
-            .or(in_profile.filter(|_| self.variables.get(OWN_PROFILE).is_some()))
+        let in_profile = self
+            .profile
+            .get_for("s3", setting)
+            .map(|value| (setting, value));
+        (self.variables.first_of(&[own])).or(self.first(aws, in_profile))
+    }
+
+    /// The bucket's own profile goes before `AWS_*`, and any other after.
+    fn first<'b>(
+        &'b self,
+        aws: &[&'static str],
+        in_profile: Option<(&'b str, &'b str)>,
+    ) -> Option<(&'b str, &'b str)> {
+        (in_profile.filter(|_| self.variables.get(OWN_PROFILE).is_some()))
             .or(self.variables.first_of(aws))
             .or(in_profile)
     }
@@ -54,8 +66,18 @@ impl<'a> Setup<'a> {
         }
     }
 
-    pub(super) fn bundle(&self) -> Option<&str> {
-        (self.variables.get("AWS_CA_BUNDLE")).or(self.profile.get("ca_bundle"))
+    pub(super) fn bundle(&self) -> Option<PathBuf> {
+        let path = (self.variables.get("AWS_CA_BUNDLE")).or(self.profile.get("ca_bundle"))?;
+        Some(expand(self.variables, path))
+    }
+
+    /// The endpoint that is set for STS, with the setting's name.
+    pub(super) fn sts(&self) -> Option<(&str, &str)> {
+        let in_profile = self.profile.get_for("sts", "endpoint_url");
+        self.first(
+            &["AWS_ENDPOINT_URL_STS", "AWS_ENDPOINT_URL"],
+            in_profile.map(|url| ("endpoint_url", url)),
+        )
     }
 
     /// The bucket, and the prefix of its keys, which is empty or ends with a slash.

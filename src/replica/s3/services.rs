@@ -1,6 +1,7 @@
 //! Credentials that a service gives over HTTP: STS, a container's or an instance's.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 
 use ureq::http::{Response, Uri};
 
@@ -21,7 +22,9 @@ pub(super) const CONTAINER_ADDRESSES: [&str; 2] = [
 pub(super) struct Services<'a> {
     pub(super) variables: &'a Variables,
     pub(super) region: &'a str,
-    pub(super) bundle: Option<&'a str>,
+    pub(super) bundle: Option<PathBuf>,
+    /// A setting's name and its value.
+    pub(super) sts: Option<(&'a str, &'a str)>,
 }
 
 impl Services<'_> {
@@ -32,11 +35,11 @@ impl Services<'_> {
         role: &str,
         session: Option<&str>,
     ) -> Result<BucketCredentials> {
-        let url = match (self.variables).first_of(&["AWS_ENDPOINT_URL_STS", "AWS_ENDPOINT_URL"]) {
+        let url = match self.sts {
             Some((variable, url)) => http::parse_url(url, variable)?,
             None => http::parse_url(&amazon("sts", self.region), "the region's STS")?,
         };
-        let agent = http::agent(&url, self.variables, self.bundle)?;
+        let agent = http::agent(&url, self.variables, self.bundle.as_deref())?;
         let body = body_of(agent.post(url).send_form([
             ("Action", "AssumeRoleWithWebIdentity"),
             ("Version", "2011-06-15"),
@@ -69,7 +72,7 @@ impl Services<'_> {
             Some(file) => Some(read_token(file)?),
             None => (variables.get("AWS_CONTAINER_AUTHORIZATION_TOKEN")).map(str::to_owned),
         };
-        let request = http::direct_agent(&url, self.bundle)?.get(url);
+        let request = http::direct_agent(&url, self.bundle.as_deref())?.get(url);
         let request = (token.iter()).fold(request, |own, token| own.header("authorization", token));
         BucketCredentials::from_json(body_of(request.call())?.as_bytes())
     }
@@ -79,7 +82,7 @@ impl Services<'_> {
         const VARIABLE: &str = "AWS_EC2_METADATA_SERVICE_ENDPOINT";
         let base = (self.variables.get(VARIABLE)).unwrap_or("http://169.254.169.254");
         let base = base.trim_end_matches('/');
-        let agent = http::direct_agent(&http::parse_url(base, VARIABLE)?, self.bundle)?;
+        let agent = http::direct_agent(&http::parse_url(base, VARIABLE)?, self.bundle.as_deref())?;
         let asking = agent.put(format!("{base}/latest/api/token"));
         let token = body_of(
             asking

@@ -167,6 +167,7 @@ fn services<'a>(setup: &'a Setup<'a>) -> Result<Services<'a>> {
         variables: setup.variables,
         region: setup.region()?,
         bundle: setup.bundle(),
+        sts: setup.sts(),
     })
 }
 

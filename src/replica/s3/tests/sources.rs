@@ -107,6 +107,73 @@ fn a_profile_gives_its_key_and_its_place_however_its_files_were_saved() {
 }
 
 #[test]
+fn the_files_are_read_as_awss_tools_read_them() {
+    let (key, there) = (
+        "aws_access_key_id = k\naws_secret_access_key = s#1\n",
+        "endpoint_url = http://there.test\n",
+    );
+    for config in [
+        format!("[profile w] # mine\n{there}{key}"),
+        format!("[profile \"w\"]\n{there}  # a note = 1\n  ; another\n{key}"),
+        format!("[profile w]\nfolder = C:\\x\\\n{there}{key}"),
+        format!("[profile w]\n{there}{key}").replace('\n', "\n\t"),
+        format!("[profile w]\n{there}{key}").replace(" = ", ": "),
+        format!("[profile o]\ncredential_process = a\n  --b\n[profile w]\n{there}{key}"),
+        format!("[profile w]\n{there}sqs =\n  endpoint_url = http://sqs.test\n{key}"),
+        format!("[profile w]\ns3 =\n  max_queue_size = 1\n  {there}{key}"),
+        format!(
+            "[profile w]\nservices = l\nendpoint_url = http://all.test\n{key}[services l]\ns3 =\n  {there}"
+        ),
+    ] {
+        let (_home, pairs) = home(&[(".aws/config", &config)]);
+        for variable in ["AWS_PROFILE", "AWS_DEFAULT_PROFILE"] {
+            let pairs = with(&pairs, &[(variable, "w")]);
+            let expected = BucketCredentials::new("k", "s#1", None);
+            assert_eq!(found(&pairs), Ok(expected), "{config}");
+            assert_eq!(address(&pairs), "http://there.test/b/", "{config}");
+        }
+    }
+    for (config, cause) in [
+        ("[default]\n\nhunter2\n", "cannot be read at line 3"),
+        ("[default]\nservices = l\n", "names the services \"l\""),
+    ] {
+        let (_home, pairs) = home(&[(".aws/config", config)]);
+        let error = found(&pairs).unwrap_err();
+        assert!(
+            error.contains(cause) && !error.contains("hunter2"),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn awss_key_goes_where_the_profile_points_and_the_buckets_own_does_not() {
+    let config = "[default]\nendpoint_url = http://there.test\nca_bundle = ~/ca.pem\n";
+    let (home, pairs) = home(&[(".aws/config", config)]);
+    let aws = with(&pairs, &[("AWS_ACCESS_KEY_ID", "k")]);
+    assert_eq!(address(&aws), "http://there.test/b/");
+    assert_eq!(
+        Setup::read(&variables(&aws)).unwrap().bundle(),
+        Some(home.path().join("ca.pem"))
+    );
+    let own = with(&pairs, &[("REJOIN_STORE_ACCESS_KEY_ID", "k")]);
+    assert_eq!(address(&own), "https://b.s3.us-east-1.amazonaws.com/");
+}
+
+#[test]
+fn a_profiles_web_identity_goes_to_the_profiles_endpoint() {
+    let (sts, requests) = serve(|_| Answer::error(400, "InvalidIdentityToken"));
+    let config = format!(
+        "[default]\nendpoint_url = {sts}\nrole_arn = r\nweb_identity_token_file = $HOME/token\n"
+    );
+    let (_home, pairs) = home(&[(".aws/config", &config), ("token", "t")]);
+    // If the setting were missed, the request would still stay on loopback.
+    let error = found(&with(&pairs, &[("https_proxy", &sts)])).unwrap_err();
+    assert!(error.contains("InvalidIdentityToken"), "{error}");
+    assert_eq!(requests.recv().unwrap().method, "POST");
+}
+
+#[test]
 fn a_program_prints_them_and_its_failure_quotes_nothing() {
     let config = "[default]\ncredential_process = cat \"$HOME/my key\"\n[profile bad]\ncredential_process = echo hunter2; exit 3\n[profile sso]\nsso_account_id = 1\n";
     let aws = "#!/bin/sh\n[ \"$*\" = 'configure export-credentials --format=process --profile=sso' ] && cat \"$HOME/my key\"\n";
