@@ -247,6 +247,24 @@ fn a_transcript_shrinks_until_the_model_takes_it() {
 }
 
 #[test]
+fn a_correction_follows_the_prompt_once_however_often_the_transcript_shrinks() {
+    let world = World::with("narrow");
+    let (mut editor, session) = talked(&world, &["a heron", "log"]);
+    let fork = fork(&world, &mut editor, &session);
+    let turn = editor.prompt(&fork, "listen");
+    editor.hear("listening");
+    let correction = json!({"type": "text", "text": "use tabs"});
+    let params = json!({"sessionId": fork, "prompt": [correction]});
+    editor.send("_session/steering", params);
+    assert_eq!(editor.response(turn)["result"]["stopReason"], "end_turn");
+    assert!(world.agent_calls("session/prompt").len() > 4);
+    let sent = last_prompt(&world);
+    assert_eq!(sent[1]["text"], "listen");
+    assert_eq!(sent.as_array().unwrap()[4..], [correction]);
+    assert_eq!(sent.to_string().matches("use tabs").count(), 1);
+}
+
+#[test]
 fn only_a_prompt_that_the_model_has_taken_uses_the_transcript_up() {
     let world = World::new();
     let (mut editor, session) = talked(&world, &["a heron"]);

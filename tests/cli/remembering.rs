@@ -2,7 +2,8 @@
 //! session after its first prompt, and keeps a prompt that has failed, as real agents do.
 //!
 //! The last block of a prompt says what happens: `fail`, `fail quietly`, `refuse`, `hold` (until the file `go`
-//! exists), `compact`, `log` (a long tool output), or else nothing. `ROGUE_QUIRKS` may have
+//! exists), `listen` (until it is steered, and then finds the prompt too long), `compact`,
+//! `log` (a long tool output), or else nothing. `ROGUE_QUIRKS` may have
 //! `narrow` for a small context window, `forgetful`, `rooted` to refuse a load in another folder,
 //! and `jealous` to refuse one while the process that made the session lives.
 
@@ -24,6 +25,7 @@ fn agent() {
     };
     let quirks = std::env::var("ROGUE_QUIRKS").unwrap_or_default();
     fs::create_dir_all(home.join("own")).unwrap();
+    let mut listening = Value::Null;
     for (count, line) in std::io::stdin().lines().enumerate() {
         let message: Value = serde_json::from_str(&line.unwrap()).unwrap();
         append(&home.join("agent.log"), &message);
@@ -67,6 +69,17 @@ fn agent() {
                 Ok(json!({"modes": {"currentModeId": "plain", "availableModes": []}}))
             }
             "session/delete" => fs::remove_file(file).map(|()| json!({})).or(Err("unknown")),
+            "session/prompt" if last_text(&params["prompt"]) == "listen" => {
+                listening = id.clone();
+                say(session, "listening");
+                continue;
+            }
+            "_session/steering" if !listening.is_null() => {
+                send(json!({"id": id, "result": {"outcome": "injected"}}));
+                let error = json!({"code": -32603, "message": "prompt is too long"});
+                send(json!({"id": listening.take(), "error": error}));
+                continue;
+            }
             "session/prompt" => turn(&home, session, &params["prompt"], quirks.contains("narrow")),
             _ => Err("unknown"),
         };
@@ -116,7 +129,7 @@ fn turn(
         return Err("prompt is too long: 210000 tokens > 200000 maximum");
     }
     let text = |text: &str| json!({"type": "text", "text": text});
-    match blocks[blocks.len() - 1]["text"].as_str().unwrap_or_default() {
+    match last_text(prompt) {
         "fail" => return Err("overloaded"),
         "fail quietly" => {
             let status = json!({"codex": {"threadStatus": {"type": "systemError"}}});
@@ -146,6 +159,11 @@ fn turn(
     }
     say(session, &format!("prompts: {}", prompts(&file).len()));
     Ok(json!({"stopReason": "end_turn"}))
+}
+
+fn last_text(prompt: &Value) -> &str {
+    let last = prompt.as_array().unwrap().last().unwrap();
+    last["text"].as_str().unwrap_or_default()
 }
 
 fn prompts(file: &Path) -> Vec<Value> {

@@ -7,7 +7,7 @@ use crate::error::{Error, Result, RpcError};
 use crate::id::{Offset, TurnId};
 use crate::journal::Taint;
 use crate::session::copy::{AgentSession, Copied};
-use crate::session::{Answer, Context, Prompt, StopReason, kind};
+use crate::session::{Answer, Context, Prompt, StopReason, kind, steering_prompt_of};
 use crate::transcript::{Body, Briefing, Change, Fold};
 
 pub(super) const NOTICE: &str = "[This session goes on in a new session of the agent's, which is given the transcript so far as context.]\n\n";
@@ -73,6 +73,19 @@ pub(super) fn stored(context: &Context) -> Result<Option<AgentSession>> {
 /// Agents name a session after the start of its first prompt.
 pub(super) fn is_preface(title: &str) -> bool {
     title.contains(&PREFACE[..TELLING_CHARS])
+}
+
+impl Briefed {
+    /// The blocks that have steered the agent since it was sent this.
+    pub(super) fn corrections(&self, context: &Context) -> Result<Vec<Offset>> {
+        let (mut history, mut offsets) = (context.history(self.next)?, Vec::new());
+        while let Some(record) = history.next_record()? {
+            if record.taint() == Taint::User && steering_prompt_of(&record).is_some() {
+                offsets.push(record.offset());
+            }
+        }
+        Ok(offsets)
+    }
 }
 
 impl Default for Handover {

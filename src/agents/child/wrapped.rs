@@ -174,16 +174,25 @@ impl Link {
         error
     }
 
-    /// The prompt brings the transcript if the agent does not know the history.
-    fn run_turn(&self, work: &Work, prompt: &Prompt, mut binding: Binding) -> Result<Answer> {
+    /// The prompt brings the transcript if the agent does not know the history. Each time that it is
+    /// sent, the `corrections` that have steered it so far follow it.
+    fn run_turn(
+        &self,
+        work: &Work,
+        request: &Prompt,
+        mut corrections: Vec<Offset>,
+        mut binding: Binding,
+    ) -> Result<Answer> {
         let context = &self.context;
         loop {
+            let corrected = corrected(context, request, &corrections)?;
+            let prompt = corrected.as_ref().unwrap_or(request);
             let hello = binding.process.hello();
             let briefed = (self.handover.lock()).brief(context, work.id(), prompt, hello)?;
             let sent = briefed.as_ref().map_or(prompt, |briefed| &briefed.prompt);
             // Another session may have had the process restarted just now.
             if binding.process.routes.begin_turn(&binding.id, work, sent) {
-                let result = self.exchange(work, sent, prompt.fields().clone(), binding.clone());
+                let result = self.exchange(work, sent, request.fields().clone(), binding.clone());
                 let sequel = match &briefed {
                     Some(briefed) => self.handover.lock().settle(context, briefed, &result)?,
                     None => Sequel::Nothing,
@@ -193,6 +202,9 @@ impl Link {
                 }
                 if sequel != Sequel::ShorterTranscript {
                     return result.map_err(|error| binding::blame_folder(error, context));
+                }
+                if let Some(briefed) = &briefed {
+                    corrections.extend(briefed.corrections(context)?);
                 }
             }
             work.check()?;
@@ -264,14 +276,14 @@ impl Wrapped {
             Err(error) => return turn.fail(link.report_if_dead(error)),
         };
         turn.start(move |work| {
-            let mut prompt = prompt;
+            let (mut prompt, mut corrections) = (prompt, Vec::new());
             if let Some(interrupted) = interrupted {
                 let content = json!({"type": "text", "text": interruption_notice(&interrupted)});
                 work.update(&json!({"sessionUpdate": "user_message_chunk", "content": content}))?;
-                let corrections = corrections(&link.context, &interrupted.corrections)?;
-                prompt = Prompt::from_blocks([&[content], prompt.blocks(), &corrections].concat())?;
+                prompt = Prompt::from_blocks([&[content], prompt.blocks()].concat())?;
+                corrections = interrupted.corrections;
             }
-            link.run_turn(work, &prompt, binding)
+            link.run_turn(work, &prompt, corrections, binding)
                 .map_err(|error| BoxError::from(link.report_if_dead(error)))
         });
     }
@@ -333,11 +345,14 @@ fn interruption_notice(interrupted: &Interrupted) -> String {
     text + " The request was the user's last one, which follows again.\n\n"
 }
 
-/// The blocks that steered an interrupted turn, to follow its prompt. The agent may have died
-/// before it stored them.
-fn corrections(context: &Context, offsets: &[Offset]) -> Result<Vec<Value>> {
+/// The prompt and then the blocks that steered it, if any did. The agent may have died before it
+/// stored them, or have them in a session that was given up.
+fn corrected(context: &Context, prompt: &Prompt, offsets: &[Offset]) -> Result<Option<Prompt>> {
+    if offsets.is_empty() {
+        return Ok(None);
+    }
     let text = |text: &str| json!({"type": "text", "text": text});
-    let mut blocks = Vec::from_iter(offsets.first().map(|_| text(CORRECTED)));
+    let mut blocks = [prompt.blocks(), &[text(CORRECTED)]].concat();
     for offset in offsets {
         if let Some(record) = context.history(*offset)?.next_record()? {
             let mut chunk: Value =
@@ -345,7 +360,7 @@ fn corrections(context: &Context, offsets: &[Offset]) -> Result<Vec<Value>> {
             blocks.extend([text("\n\n"), chunk["content"].take()]);
         }
     }
-    Ok(blocks)
+    Prompt::from_blocks(blocks).map(Some)
 }
 
 /// Stores what a call that the agent has accepted did to the session.
