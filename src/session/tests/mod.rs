@@ -1,2 +1,3 @@
+mod offering;
 mod seam;
 mod table;
