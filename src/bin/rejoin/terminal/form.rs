@@ -97,7 +97,10 @@ impl Form {
             Value::Null => " · Enter skips".to_owned(),
             default => format!(" · Enter gives {}", shown(default)),
         };
-        format!("{}{if_empty} · Esc declines", field.wants())
+        format!(
+            "{}{if_empty} · Esc declines · Ctrl-C cancels",
+            field.wants()
+        )
     }
 
     /// Also gives a line that says what was answered. The error says what to type instead.
