@@ -84,6 +84,11 @@ impl NamedAgents {
         ))
     }
 
+    /// Whether there is an entry of this name, malformed or not.
+    pub fn has(&self, name: &str) -> Result<bool> {
+        Ok(self.read()?.contains_key(name))
+    }
+
     /// The agent of this name. The error for an unknown one names those that there are.
     pub fn get(&self, name: &str) -> Result<NamedAgent> {
         let file = self.read()?;

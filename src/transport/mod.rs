@@ -17,7 +17,7 @@ pub use self::server::Server;
 pub(crate) use self::socket::{SocketReader, SocketSink, send_all};
 pub use self::unix::connect_unix;
 #[cfg(feature = "web")]
-pub(crate) use self::unix::listen_unix_with;
+pub(crate) use self::unix::{listen_unix_with, unix_peer};
 #[cfg(feature = "tls")]
 pub use self::websocket::TlsIdentity;
 #[cfg(feature = "websocket")]

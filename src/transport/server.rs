@@ -217,7 +217,7 @@ impl Server {
         acp::serve(&self.service, info, source, sink)
     }
 
-    pub(super) fn info(&self, peer: Peer) -> ConnectionInfo {
+    pub(crate) fn info(&self, peer: Peer) -> ConnectionInfo {
         let grant_expiry =
             matches!(peer.transport, Transport::WebSocket | Transport::Unknown).then(Arc::default);
         ConnectionInfo {

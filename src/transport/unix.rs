@@ -60,9 +60,7 @@ impl Server {
                 return None;
             }
         };
-        let info = self.info(Peer::new(Transport::Unix {
-            uid: peer_uid(&socket),
-        }));
+        let info = self.info(unix_peer(&socket));
         let (service, source) = (self.service.clone(), Lines::new(SocketReader(socket)));
         Some(Box::new(move || {
             let _permit = permit;
@@ -71,6 +69,11 @@ impl Server {
             }
         }))
     }
+}
+
+pub(crate) fn unix_peer(socket: &UnixStream) -> Peer {
+    let uid = peer_uid(socket);
+    Peer::new(Transport::Unix { uid })
 }
 
 type Serve = Box<dyn FnOnce() + Send>;

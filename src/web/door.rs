@@ -19,10 +19,10 @@ use crate::jsonrpc::Lines;
 use crate::random::random_hex;
 use crate::session::{Feed, Loaded};
 use crate::threads::{self, Latch, Quota};
-use crate::transport::{Listener, Server, SocketReader, SocketSink, listen_unix_with};
+use crate::transport::{Listener, Server, SocketReader, SocketSink, listen_unix_with, unix_peer};
 
 /// How often it is looked whether a gateway wants a door.
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+pub(super) const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 const KNOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// An agent that a device may start sessions with.
@@ -34,7 +34,7 @@ pub struct Offer {
     pub server: Server,
 }
 
-/// It has a socket only in a data directory that a gateway has served, and until it is dropped.
+/// It has a socket only in a data directory where a door has been looked for, and until it is dropped.
 #[derive(Debug)]
 pub struct Door {
     closing: Arc<Latch>,
@@ -115,6 +115,12 @@ impl Porter {
         let (token, agent) = match read_line(&mut input)? {
             Knock::Relay { token, agent } => (token, agent),
             Knock::Holdings => return Ok(write_line(&socket, &self.holdings())?),
+            Knock::Local if self.has_sole_agent() => {
+                socket.set_read_timeout(None)?;
+                let info = self.server.info(unix_peer(&socket));
+                return (self.server).serve_as(info, Lines::new(input), &mut SocketSink(socket));
+            }
+            Knock::Local => return Ok(()),
             Knock::Feed => {
                 let feed = self.first_feed.lock().take();
                 let feed = feed.unwrap_or_else(|| self.server.host().feed());
@@ -135,8 +141,12 @@ impl Porter {
             name: offer.server.agent_name().map(str::to_owned),
             cwd: offer.cwd.clone(),
             launch: offer.server.launch(),
-            is_sole: self.server.host().inner.env.source.factory.is_some(),
+            is_sole: self.has_sole_agent(),
         }
+    }
+
+    fn has_sole_agent(&self) -> bool {
+        self.server.host().inner.env.source.factory.is_some()
     }
 
     fn agents(&self, offers: &[Offer]) -> Vec<Agent> {
@@ -162,6 +172,7 @@ impl Porter {
         Holdings {
             agents: self.agents(&offers),
             sessions: own.map(held).collect(),
+            takes_local: self.has_sole_agent(),
         }
     }
 }

@@ -4,10 +4,14 @@ use std::fs;
 use std::io::{self, BufReader, ErrorKind};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::door::LOOK_INTERVAL;
 use super::folder::Folder;
 use super::holdings::{Agent, DOOR_PREFIX, Holdings, Knock, Wanted, read_line, write_line};
+use crate::client::Endpoint;
+use crate::error::{Error, Result};
+use crate::id::SessionId;
 use crate::transport::connect_unix;
 
 /// A holder that is paused must not stop the page for the others.
@@ -80,6 +84,29 @@ impl Route {
     pub(super) fn connect(self, token: &str) -> io::Result<UnixStream> {
         let (token, agent) = (token.to_owned(), self.agent);
         knock(&self.door, &Knock::Relay { token, agent })
+    }
+}
+
+/// To the `rejoin serve` that has the session open, for a command of the same user. `None` if no
+/// door leads to it. It waits a few seconds, since a holder opens its door only once one is wanted.
+pub fn server_of(folder: &Folder, session: &SessionId) -> Result<Option<Endpoint>> {
+    let failed = |error| Error::io(format!("create {}", folder.doors().display()), error);
+    folder.create().map_err(failed)?;
+    let deadline = Instant::now() + 3 * LOOK_INTERVAL;
+    let has_it = |own: &Holdings| own.sessions.iter().any(|held| held.id == *session);
+    loop {
+        let Holders(holders) = Holders::ask(folder);
+        if let Some((door, holdings)) = holders.into_iter().find(|(_, own)| has_it(own)) {
+            let connect = move || {
+                let socket = knock(&door, &Knock::Local)?;
+                Ok((socket.try_clone()?, socket))
+            };
+            return Ok(holdings.takes_local.then(|| Endpoint::from_fn(connect)));
+        }
+        if Instant::now() >= deadline {
+            return Ok(None);
+        }
+        std::thread::sleep(LOOK_INTERVAL / 20);
     }
 }
 

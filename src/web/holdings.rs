@@ -25,6 +25,9 @@ pub(super) enum Knock {
     Feed,
     /// ACP follows. A session that has no agent yet gets this one.
     Relay { token: String, agent: Option<Agent> },
+    /// ACP follows, as on a socket of the holder's own. A keeper hangs up, since it has such a
+    /// socket, and chooses an agent there.
+    Local,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -32,6 +35,9 @@ pub(super) struct Holdings {
     /// The latest is last.
     pub(super) agents: Vec<Agent>,
     pub(super) sessions: Vec<Held>,
+    /// Whether it answers [`Knock::Local`].
+    #[serde(default)]
+    pub(super) takes_local: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -40,6 +40,7 @@ pub use self::activity::Event;
 pub use self::address::Address;
 pub use self::door::{Door, Offer};
 pub use self::folder::Folder;
+pub use self::holders::server_of;
 pub use self::site::listen;
 pub use self::starting::Starter;
 pub use self::tokens::{Holder, Kind, Tokens, shared_session};

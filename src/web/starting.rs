@@ -27,7 +27,6 @@ pub(super) fn best_named<'a>(
     agents: &'a [LaunchTag],
     session: &SessionInfo,
 ) -> Option<(&'a str, LaunchFit)> {
-    let suited = |tag: &'a LaunchTag| Some((tag.name()?, session.launch.fit(tag)?));
-    let suited = agents.iter().rev().filter_map(suited);
-    suited.max_by_key(|(_, fit)| *fit)
+    let named = agents.iter().filter_map(|tag| Some((tag.name()?, tag)));
+    session.launch.best_fit(named)
 }

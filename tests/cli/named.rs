@@ -217,3 +217,16 @@ fn an_imported_file_chooses_no_agent() {
     world.ok(&["stop"], "");
     world.ok(&["send", "--session", &session, "[]"], "");
 }
+
+#[test]
+fn another_agents_malformed_entry_does_not_hide_the_remedy() {
+    let world = World::new();
+    add(&world, "helper", &[]);
+    let session = begin(&world, "helper");
+    world.ok(&["stop"], "");
+    let send = ["send", "--session", &session, CONTEXT];
+    write(&world, "[other]\ncomand = 'x'\n");
+    assert!(world.fails(&send).contains("rejoin agent add helper --"));
+    write(&world, "[other]\ncomand = 'x'\n[helper]\ncommand = 1\n");
+    assert!(world.fails(&send).contains("line 4"));
+}

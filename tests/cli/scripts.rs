@@ -5,6 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::editor::Editor;
 use crate::named::{CONTEXT, add, begin};
 use crate::world::*;
 
@@ -156,6 +157,33 @@ fn an_approval_prints_what_it_allows_once_and_only_for_its_question() {
     assert_eq!((status, &report["answer"]), (0, &json!("later")));
     let log = world.ok(&["log", &session], "");
     assert!(log.contains(r#""optionId":"allow_once"}}"#) && log.contains("denied by local"));
+}
+
+#[test]
+fn every_command_reaches_a_session_that_serve_holds() {
+    let world = World::new();
+    add(&world, "helper", &["--cancel-grace", "0.1"]);
+    let mut editor =
+        Editor::start(&mut world.command(&["serve", "--agent", "helper"])).initialize();
+    let session = editor.create();
+    let steps = json!([
+        ask("a", &["allow_once"]),
+        ask("b", &["allow_once"]),
+        ["await", "never"]
+    ]);
+    assert_eq!(send(&world, &session, &[], steps).0, 3);
+    assert_eq!(run(&world, &["approve", &session]).1["allowed"], true);
+    assert_eq!(run(&world, &["wait", &session]).0, 3);
+    assert_eq!(run(&world, &["deny", &session]).1["allowed"], false);
+    world.ok(&["rename", &session, "Ebb"], "");
+    assert_eq!(listed(&world, &session)["title"], "Ebb");
+    assert_eq!(run(&world, &["cancel", &session]).1["cancelled"], 1);
+    assert!(
+        world
+            .ok(&["attach", &session], "")
+            .contains("denied by local")
+    );
+    assert_eq!(world.pids("agent").len(), 1);
 }
 
 #[test]

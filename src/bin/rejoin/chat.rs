@@ -40,7 +40,7 @@ impl Link {
     pub fn check_it_returns(&self) -> Result<()> {
         ensure!(
             *self == Self::Server,
-            "the keeper has ended; `rejoin attach` comes back to the session"
+            "the process that had the session has ended; `rejoin attach` comes back to it"
         );
         Ok(())
     }

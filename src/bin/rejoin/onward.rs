@@ -6,29 +6,30 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use rejoin::agents::NamedAgents;
 use rejoin::client::Endpoint;
+use rejoin::web::{self, Folder};
 use rejoin::{Error, LaunchFit, SessionInfo};
 
 use crate::args::Serve;
 use crate::hosting::COUNTER;
-use crate::keeper::{Keeper, Request, Wanted};
+use crate::keeper::{Guards, Keeper, Request, Wanted};
 use crate::named;
 
 /// The way to a session or an agent. The keeper stays for as long as this is kept.
 pub struct Reached {
     pub endpoint: Endpoint,
-    _held: UnixStream,
+    _held: Option<UnixStream>,
 }
 
 /// Starts the keeper if need be. `serve` has been [resolved](named::resolve).
 pub fn launch(dir: &Path, serve: &Serve, cwd: &Path) -> Result<Reached> {
     let (keeper, request) = (Keeper::of(dir), Request::launch(serve, cwd)?);
     Ok(Reached {
-        _held: keeper.open_or_start(&request)?,
+        _held: Some(keeper.open_or_start(&request)?),
         endpoint: keeper.endpoint(request),
     })
 }
 
-/// To the keeper, if it has the session open. It starts nothing.
+/// To the keeper or the `rejoin serve` that has the session open. It starts nothing.
 pub fn holder(dir: &Path, info: &SessionInfo) -> Result<Option<Reached>> {
     match info.is_open {
         true => Ok(join(dir, info, None)?.map(|(reached, _)| reached)),
@@ -64,22 +65,28 @@ pub fn reach(dir: &Path, info: &SessionInfo, given: &Serve) -> Result<Option<Rea
     launch(dir, &serve, &cwd).map(Some)
 }
 
-/// Also says whether the keeper has an agent for the session.
+/// Also says whether its holder has an agent for the session.
 fn join(dir: &Path, info: &SessionInfo, wanted: Option<Wanted>) -> Result<Option<(Reached, bool)>> {
     let (keeper, session) = (Keeper::of(dir), info.id.to_string());
     let wanted = wanted.map(Box::new);
     let request = Request::Join { session, wanted };
     let opened = keeper.open(&request)?;
-    let Some((_held, reply)) = opened.filter(|(_, reply)| reply.has_session) else {
-        return match info.is_open {
-            true => Err(Error::Locked(info.id.clone())).context(
-                "cannot reach it; if `rejoin serve` has the session, give its socket to `rejoin attach --connect`",
-            ),
-            false => Ok(None),
-        };
+    let (endpoint, _held, has_agent) = match opened.filter(|(_, reply)| reply.has_session) {
+        Some((held, reply)) => (keeper.endpoint(request), Some(held), reply.has_agent),
+        None if info.is_open => (server_of(dir, info)?, None, true),
+        None => return Ok(None),
     };
-    let endpoint = keeper.endpoint(request);
-    Ok(Some((Reached { endpoint, _held }, reply.has_agent)))
+    Ok(Some((Reached { endpoint, _held }, has_agent)))
+}
+
+fn server_of(dir: &Path, info: &SessionInfo) -> Result<Endpoint> {
+    let found = match Guards::of(dir).admit(&info.id, None) {
+        true => web::server_of(&Folder::of(dir), &info.id)?,
+        false => None,
+    };
+    found.ok_or_else(|| Error::Locked(info.id.clone())).context(
+        "cannot reach it; if its server demands a token or is a program of your own, use `rejoin attach --connect`",
+    )
 }
 
 /// The one that the session ran under, else one whose command matches.
@@ -87,13 +94,16 @@ fn named_agent(dir: &Path, info: &SessionInfo) -> Result<Option<(Serve, LaunchFi
     let Some(cwd) = info.cwd.as_deref().filter(|_| info.launch.has_command()) else {
         return Ok(None);
     };
-    let agents = named::usable(dir, cwd)?.into_iter().rev();
-    let suited = agents.filter_map(|(serve, tag)| Some((serve, info.launch.fit(&tag)?)));
-    let best = suited.max_by_key(|(_, fit)| *fit);
+    let (agents, tags): (Vec<_>, Vec<_>) = named::usable(dir, cwd)?.into_iter().unzip();
+    let best = info.launch.best_fit(agents.into_iter().zip(&tags));
     if best.is_none() {
         // Its agent may be one that cannot be read.
-        for entry in NamedAgents::of(dir).list()? {
-            named::resolve(dir, &Serve::named(entry?.name))?;
+        let file = NamedAgents::of(dir);
+        let check = |name| named::resolve(dir, &Serve::named(name)).map(drop);
+        match info.launch.name() {
+            Some(name) if file.has(name)? => check(name.to_owned())?,
+            Some(_) => {}
+            None => (file.list()?.into_iter()).try_for_each(|entry| check(entry?.name))?,
         }
     }
     Ok(best)

@@ -81,7 +81,7 @@ pub fn send(dir: &Path, args: &Send) -> Result<()> {
         let mut report = script.report();
         report.standing = Standing::Failed;
         report.error = Some(match error.downcast_ref() {
-            Some(Error::Disconnected) => "the keeper has ended".to_owned(),
+            Some(Error::Disconnected) => "the process that had the session has ended".to_owned(),
             _ => crate::report::describe(&error),
         });
         report

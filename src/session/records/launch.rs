@@ -2,6 +2,7 @@
 //!
 //! It is the record's `meta`, which goes to no client.
 
+use std::cmp::Reverse;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
@@ -96,6 +97,15 @@ impl LaunchTag {
     pub fn fit(&self, launch: &Self) -> Option<LaunchFit> {
         self.compare(launch)
             .filter(|fit| fit.has_name || fit.has_command)
+    }
+
+    /// The first of the launches that [`fit`](Self::fit) best, each given with a value of yours.
+    pub fn best_fit<'a, T>(
+        &self,
+        launches: impl IntoIterator<Item = (T, &'a Self)>,
+    ) -> Option<(T, LaunchFit)> {
+        let fitting = (launches.into_iter()).filter_map(|(own, tag)| Some((own, self.fit(tag)?)));
+        fitting.min_by_key(|(_, fit)| Reverse(*fit))
     }
 
     /// Like [`fit`](Self::fit), for a launch that has been made, and so has a folder's environment.
