@@ -722,3 +722,26 @@ fn the_queue_is_seen_withdrawn_from_and_steered_past_through_any_host() {
     );
     assert_eq!(outcomes(&store, &session), ["cancelled", "completed"]);
 }
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn redact_finds_a_backup_and_tells_of_a_cache_that_it_has_not_reached() {
+    for mode in ["backup", "shared"] {
+        let (world, store) = (World::new(), new_store());
+        let chat = ["chat", "--store", &store, "--store-mode", mode];
+        world.ok(&chat, "sk-made-up-4711\n");
+        let listed = || world.ok(&["ls", "--all", "--json", "--store", &store], "");
+        eventually(|| listed().contains("sk-made-up"));
+        world.ok(&["stop"], "");
+        let session: Value = listed().parse().unwrap();
+        let id = session["sessionId"].as_str().unwrap();
+
+        let done = world.output(&["redact", id, "--store", &store], "sk-made-up-4711");
+        let notes = String::from_utf8(done.stderr).unwrap();
+        assert!(done.status.success(), "{notes}");
+        assert!(!json!(log(&store, id)).to_string().contains("sk-made-up"));
+        let is_left = world.ok(&["log", id], "").contains("sk-made-up");
+        assert_eq!(is_left, mode == "shared");
+        assert_eq!(notes.contains("still has a secret"), is_left, "{notes}");
+    }
+}

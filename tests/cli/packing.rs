@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
+use crate::pty::Terminal;
 use crate::world::*;
 
 const SECRET: &str = "sk-made-up-4711";
@@ -78,4 +79,34 @@ fn an_export_is_redacted_by_a_file_and_the_session_by_stdin() {
             .ok(&["log", &id], "")
             .contains("[secrets were redacted]")
     );
+}
+
+#[test]
+fn a_terminal_takes_every_line_of_a_paste_unseen_and_is_put_back() {
+    let (world, long) = (World::new(), "long-key-".repeat(600) + "end");
+    let prompt = format!("{SECRET} second-key {long} tÿped-key\n");
+    world.ok(&["chat"], &prompt);
+    world.ok(&["stop"], "");
+    let id = only_session(&world);
+    let asking = || {
+        let mut terminal = Terminal::start(world.command(&["redact", &id]));
+        terminal.sees("Enter the secrets");
+        terminal
+    };
+
+    let mut terminal = asking();
+    terminal.press(&format!("{SECRET}\r\x03"));
+    terminal.sees("interrupted");
+    assert!(!terminal.ends().success());
+    assert!(world.ok(&["log", &id], "").contains(SECRET));
+
+    let mut terminal = asking();
+    terminal.press(&format!(
+        "{SECRET}\r\n\r\nsecond-key\r{long}\rwrong\x15tÿpé\x7fed-key\r\r"
+    ));
+    let screen = terminal.sees("Revoke");
+    assert!(screen.contains("Secrets read: 4.") && !screen.contains("-key"));
+    assert!(terminal.ends().success());
+    let log = world.ok(&["log", &id, "--json"], "");
+    assert!(log.contains(&["[redacted]"; 4].join(" ")) && !log.contains("-key"));
 }

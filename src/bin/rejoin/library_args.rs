@@ -92,7 +92,7 @@ pub struct Export {
 pub struct Redact {
     #[command(flatten)]
     pub bucket: crate::store::Bucket,
-    /// With `backup`, redact the directory's session and replace its backup [default: shared]
+    /// With `backup`, redact the directory's session and replace its backup [default: backup if the session has one there, else shared]
     #[arg(long, value_name = "MODE", requires = "store")]
     pub store_mode: Option<crate::store::Mode>,
     /// A session id, or a unique prefix of one

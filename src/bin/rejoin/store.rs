@@ -116,15 +116,17 @@ impl Bucket {
         self.store.as_deref()
     }
 
+    pub fn settings(&self, url: &str) -> Result<Replication> {
+        Ok(with_role(Replication::new(url)?, self.instance_role))
+    }
+
     pub fn or(&self, dir: impl FnOnce() -> Result<PathBuf>) -> Result<Source> {
         let Some(url) = &self.store else {
             return dir().map(Source::Directory);
         };
         let cache = tempfile::tempdir().context("cannot make a folder for the cache")?;
         Ok(Source::Bucket(
-            with_role(Replication::new(url)?, self.instance_role)
-                .cache_bytes(1 << 30)
-                .take_over(false),
+            self.settings(url)?.cache_bytes(1 << 30).take_over(false),
             cache,
         ))
     }

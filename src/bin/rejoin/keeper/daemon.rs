@@ -193,8 +193,12 @@ impl Daemon {
                 let with_bucket = || storages.iter().find(|own| own.settings.writes_a_bucket());
                 if let Some(storage) = holder.or_else(with_bucket) {
                     let secrets = Secrets::new(secrets)?;
-                    reply.redaction = Some(storage.host().redact(&session, &secrets, |_, _| {})?);
-                    reply.has_session = true;
+                    reply.redaction = match storage.host().redact(&session, &secrets, |_, _| {}) {
+                        // A launch without the bucket has made it, so only the directory has it.
+                        Err(rejoin::Error::UnknownSession) => None,
+                        done => Some(done?),
+                    };
+                    reply.has_session = reply.redaction.is_some();
                 }
             }
             Request::Prune { rules, is_dry_run } => {

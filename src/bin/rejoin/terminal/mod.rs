@@ -5,6 +5,7 @@ mod commands;
 mod conversation;
 mod editor;
 mod form;
+mod hidden;
 mod keys;
 mod markdown;
 mod question;
@@ -16,4 +17,5 @@ mod tools;
 mod view;
 
 pub use self::conversation::run;
+pub use self::hidden::read_hidden;
 pub use self::screen::is_usable;
