@@ -35,11 +35,7 @@ pub(super) fn create(mut request: Request, reply: &mut Reply) -> Result<()> {
         return Err(Error::invalid("`mcpServers` must be an array"));
     }
     request.connection.check_room(None)?;
-    let entries = request
-        .params
-        .get("configOptions")
-        .and_then(Value::as_array);
-    let entries = entries.cloned().unwrap_or_default();
+    let entries = options::initial_of_new(&mut request);
     let setup = std::mem::take(&mut request.params);
     let (source, host, grant) = (request.connection.source(), request.host(), &request.grant);
     let session = match &request.rider.retry_key {

@@ -36,17 +36,28 @@ pub(super) fn query(request: Request, reply: &mut Reply) -> Result<()> {
 }
 
 /// Takes the initial values out of a load or a fork. They apply once, and are no part of the setup
-/// that the agent gets again after each restart.
+/// that the agent gets again after each restart. A delegate's never reach the agent as they came.
 pub(super) fn take_initial(request: &mut Request) -> Vec<Value> {
-    let entries = are_offered(request).then(|| request.params.shift_remove("configOptions"));
-    match entries.flatten() {
+    let is_offered = are_offered(request);
+    let is_ours = is_offered || request.grant.is_delegate;
+    let entries = is_ours.then(|| request.params.shift_remove("configOptions"));
+    match entries.flatten().filter(|_| is_offered) {
         // An editor that only reconnects must not undo what was chosen since.
         Some(Value::Array(entries)) if request.rider.setup_as_of.is_none() => entries,
         _ => Vec::new(),
     }
 }
 
-/// The agent gets a new session's values with its `session/new`, but does not know the options that
+/// The values of a `session/new`. The owner's also stay in its params.
+pub(super) fn initial_of_new(request: &mut Request) -> Vec<Value> {
+    if request.grant.is_delegate {
+        return take_initial(request);
+    }
+    let entries = request.params.get("configOptions");
+    (entries.and_then(Value::as_array).cloned()).unwrap_or_default()
+}
+
+/// The agent gets the owner's values with its `session/new`, but does not know the options that
 /// stand for its modes and models.
 pub(super) fn apply_to_new(
     request: &Request,
@@ -54,6 +65,7 @@ pub(super) fn apply_to_new(
     entries: Vec<Value>,
 ) -> Result<()> {
     match are_offered(request) {
+        true if request.grant.is_delegate => apply(request, session, entries),
         true => set_each(request, session, entries, |name| name != SET_OPTION),
         false => Ok(()),
     }

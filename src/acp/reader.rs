@@ -14,7 +14,7 @@ use super::service::AtEnd;
 use super::v1::Version1;
 #[cfg(feature = "acp-v2")]
 use super::v2;
-use super::{conforming, methods};
+use super::{conforming, methods, options};
 use crate::access::{Admission, Operation, Scope};
 use crate::error::{Error, Result, RpcError};
 use crate::id::SessionId;
@@ -134,6 +134,10 @@ fn dispatch(
             };
         }
         Need::AllSessions(operation) => connection.admit(None, &rider, operation)?,
+        // The journal answers it, with what a load would tell.
+        Need::Ownership if name == options::QUERY && session_name(&params).is_ok() => {
+            connection.authorize(session_name(&params)?, &rider, Operation::Attach)?
+        }
         Need::Ownership => match connection.admit(None, &rider, Operation::Administer)? {
             grant if grant.is_delegate => return Err(Error::Denied),
             grant => grant,
@@ -178,14 +182,15 @@ fn dispatch(
     Arc::clone(&request.dialect).serve(request, reply)
 }
 
-/// Any other field could set the agent up, as an MCP server's command does.
+/// Any other field could set the agent up, as an MCP server's command does. The options are
+/// [taken out](options::take_initial) later, and set one by one under the client's own rights.
 fn remove_setup(method: Method, params: &mut Map<String, Value>) {
-    let kept = match method {
-        Method::New => "cwd",
-        Method::Fork => "sessionId",
+    let kept: &[&str] = match method {
+        Method::New => &["cwd", "configOptions"],
+        Method::Fork => &["sessionId", "cursorId", "configOptions"],
         _ => return,
     };
-    params.retain(|name, _| name == kept);
+    params.retain(|name, _| kept.contains(&name.as_str()));
     params.insert("mcpServers".into(), Value::Array(Vec::new()));
 }
 

@@ -126,9 +126,14 @@ impl Host {
             (None, Some(place)) => place.last,
             (None, None) => original.high(),
         };
+        let is_foreign = original.latest(kind::SESSION_IMPORTED) > Some(last);
+        // It ends before the record that overrode the file's folder.
+        let settled = (is_foreign && cwd.is_none()).then(|| copy::settled_folder(&original));
+        let settled = settled.transpose()?.flatten();
+        let cwd = cwd.or(settled.as_deref());
         let mut created = Created::read(&original)?;
         let is_handed_over = changes.agent.is_some() && changes.agent != created.agent;
-        created.cwd = changes.cwd.clone().unwrap_or(created.cwd);
+        created.cwd = cwd.map_or(created.cwd, PathBuf::from);
         created.agent = changes.agent.clone().or(created.agent);
         let moved = (cwd.is_some() || is_handed_over).then(|| serde_json::to_string(&created));
         let moved = moved.transpose().map_err(Error::invalid)?;
@@ -150,7 +155,6 @@ impl Host {
                 progress(record.offset.0, last);
             }
         }
-        let is_foreign = original.latest(kind::SESSION_IMPORTED) > Some(last);
         let point = match place {
             Some(place) => ForkPoint::at(id, draft.journal(), at)
                 .filter(|point| place.agent_session.as_ref() == Some(&point.agent_session)),

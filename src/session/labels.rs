@@ -18,7 +18,7 @@ impl Session {
             return Err(Error::invalid("`title` is blank"));
         }
         self.loaded.check_writable()?;
-        (self.loaded.parts.account.iter()).try_for_each(|account| account.check_bytes())?;
+        self.check_owners_size()?;
         let log = &self.loaded.parts.log;
         log.label(kind::SESSION_TITLE, &json!({"title": title}))?;
         let update = json!({"sessionUpdate": "session_info_update", "title": title});
@@ -35,6 +35,10 @@ impl Session {
         if is_archived(&log.journal)? == archived {
             return self.sync();
         }
+        // One of the two must be refused, or going to and fro would fill the disk.
+        if !archived {
+            self.check_owners_size()?;
+        }
         log.label(kind::SESSION_ARCHIVED, &json!({"archived": archived}))?;
         self.sync()?;
         log.announce(match archived {
@@ -42,5 +46,14 @@ impl Session {
             false => ChangeKind::Unarchived,
         });
         Ok(())
+    }
+
+    /// No turn's end notes what labels add.
+    fn check_owners_size(&self) -> Result<()> {
+        (self.loaded.parts.account.iter()).try_for_each(|account| {
+            account.count_once()?;
+            account.note_size(self.id(), self.loaded.journal().summary().bytes);
+            account.check_bytes()
+        })
     }
 }

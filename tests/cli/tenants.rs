@@ -68,7 +68,10 @@ fn a_tenant_is_served_listed_searched_and_carried() {
     world.ok(&["search", "increment", "--tenant", "acme"], "");
     assert!((world.fails(&["search", "increment", "--tenant", "globex"])).contains("nothing"));
     let exported = world.ok(&["export", session.as_str().unwrap(), "--json"], "");
-    let imported = world.ok(&["import", "-", "--tenant", "initech"], &exported);
+    let imported = world.ok(
+        &["import", "-", "--tenant", "initech", "--cwd", "."],
+        &exported,
+    );
     assert_eq!(listed("initech")["sessionId"], imported.trim());
 }
 

@@ -136,7 +136,7 @@ fn an_import_keeps_the_owner_unless_it_is_given_another() {
     (here.export(session.id(), &Export::json_lines(), &mut file, |_, _| {})).unwrap();
     let [acme, globex] = tenants(&there);
     let kept = there.import(&file[..], &Import::new(), |_, _| {}).unwrap();
-    let given = Import::new().owned_by(owner("globex"));
+    let given = Import::new().owned_by(owner("globex")).cwd("/");
     let given = there.import(&file[..], &given, |_, _| {}).unwrap();
     assert_eq!(
         (ids(&acme), ids(&globex)),
@@ -154,6 +154,30 @@ fn an_import_keeps_the_owner_unless_it_is_given_another() {
         acme.create_with_retry_key("/", "k"),
         Err(Error::Invalid(_))
     ));
+}
+
+#[test]
+fn a_tenants_file_chooses_no_folder_for_the_session_or_its_forks() {
+    let host = limited(|_| {}).in_memory().unwrap();
+    let session = host.create("/srv/globex").unwrap();
+    ask(&session, "increment");
+    let mut file = Vec::new();
+    (host.export(session.id(), &Export::json_lines(), &mut file, |_, _| {})).unwrap();
+    let demands = Import::new().owned_by(owner("acme"));
+    let refused = host.import(&file[..], &demands, |_, _| {});
+    assert!(matches!(refused, Err(Error::Invalid(why)) if why.contains("`cwd`")));
+
+    for demands in [demands, Import::new()] {
+        let there = limited(|_| {}).in_memory().unwrap();
+        let id = (there.import(&file[..], &demands.cwd("/srv/acme"), |_, _| {})).unwrap();
+        let fork = there.fork(&id, Some(1), |_, _| {}).unwrap();
+        there.fork(&fork, Some(0), |_, _| {}).unwrap();
+        for info in there.list().unwrap() {
+            let created_in = there.open(&info.id).unwrap().cwd().to_owned();
+            assert_eq!(info.cwd.unwrap().to_str(), Some("/srv/acme"));
+            assert!(info.owner.is_none() || created_in.to_str() == Some("/srv/acme"));
+        }
+    }
 }
 
 #[test]
@@ -198,7 +222,7 @@ fn an_owner_at_its_size_gets_no_further_turn_or_session_until_it_makes_room() {
     (host.export(large.id(), &Export::archive(), &mut file, |_, _| {})).unwrap();
     let before = acme.usage().unwrap();
     assert_over(acme.fork(large.id(), None, |_, _| {}), "bytes_per_owner");
-    let copy = Import::new().owned_by(owner("acme"));
+    let copy = Import::new().owned_by(owner("acme")).cwd("/");
     let refusal = host.import(&file[..], &copy, |_, _| {});
     assert_over(refusal, "bytes_per_owner");
     assert_eq!(acme.usage().unwrap(), before);

@@ -71,7 +71,8 @@ fn id_in(result: Value) -> String {
 fn assert_all_denied(client: &mut Raw, sessions: &[&str]) {
     let methods = "resume fork prompt cancel close delete status set_title archive unarchive set_config_option";
     let methods = methods.split(' ').map(|name| format!("session/{name}"));
-    for method in methods.chain([LOAD.to_owned(), "_probe/echo".to_owned()]) {
+    let others = "_session/steering _raxol/session.queue _raxol/session.withdraw _probe/echo";
+    for method in methods.chain(others.split(' ').chain([LOAD]).map(str::to_owned)) {
         for session in sessions {
             let mut params = prompt(session, "get");
             (params["cwd"], params["title"]) = ("/".into(), "mine".into());
@@ -152,6 +153,64 @@ fn a_tenant_sets_no_folder_and_no_servers_even_on_a_local_transport() {
             .unwrap()
             .latest("session_setup");
         assert!(moved.unwrap().is_none());
+    }
+}
+
+#[test]
+fn a_tenant_chooses_options_and_a_forks_cursor_as_the_owner_does() {
+    let keys = Keys::new();
+    let rig = Rig::of(Host::builder().factory(Capable).policy(keys.policy()));
+    let shop = Shop { rig, keys };
+    let mut acme = shop.tenant("acme");
+    let model = |result: &Value| result["configOptions"][0]["currentValue"].clone();
+    let choosing = |session: &str| {
+        let mut params = stock(session);
+        params["configOptions"] = json!([{"configId": "model", "value": "large"}]);
+        params
+    };
+    let session = acme.create();
+    for method in ["session/new", "session/fork"] {
+        let made = acme.ok(method, choosing(&session));
+        assert_eq!(model(&made), "large", "{method}");
+        let asked = acme.ok("session/options", stock(&id_in(made)));
+        assert_eq!(model(&asked), "large", "{method}");
+    }
+    for id in [&session, UNKNOWN] {
+        let refusal = shop.tenant("globex").err("session/options", stock(id));
+        assert_eq!(refusal, denial());
+    }
+    let mut at_cursor = stock(&session);
+    at_cursor["cursorId"] = "unknown".into();
+    assert_eq!(acme.err("session/fork", at_cursor)["code"], -32602);
+}
+
+#[test]
+fn a_tenant_that_may_not_configure_sets_no_option_by_creating() {
+    let policy = Decide(|request: &AccessRequest| {
+        let grant = Grant::new(request.session(), Actor::new("ann"), Scope::Control, "test");
+        Ok(grant.for_tenant(owner("acme")).except(Operation::Configure))
+    });
+    let rig = Rig::of(Host::builder().factory(Capable).policy(policy));
+    let mut client = rig.guest();
+    let mut params = stock(&client.create());
+    params["configOptions"] = json!([{"configId": "model", "value": "large"}]);
+    for method in ["session/new", "session/fork"] {
+        let made = client.ok(method, params.clone());
+        assert_eq!(made["configOptions"][0]["currentValue"], "small");
+    }
+}
+
+#[test]
+fn titles_and_archiving_stop_at_a_tenants_size() {
+    for methods in [&["set_title"][..], &["archive", "unarchive"]] {
+        let shop = Shop::limited(|limits| limits.bytes_per_owner = 4096);
+        let mut acme = shop.tenant("acme");
+        let params = json!({"sessionId": acme.create(), "title": "again"});
+        let refusal = methods.iter().cycle().take(200).find_map(|name| {
+            let asked = acme.request(&format!("session/{name}"), params.clone());
+            acme.take(answers(asked)).get("error").cloned()
+        });
+        assert_error(&refusal.unwrap(), -32600, "`bytes_per_owner`");
     }
 }
 

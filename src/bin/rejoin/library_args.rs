@@ -108,8 +108,8 @@ pub struct Import {
     pub bucket: crate::store::Bucket,
     /// JSON lines or an archive, or - for stdin
     pub file: PathBuf,
-    /// Make it this tenant's, under a new id [default: the id and the tenant that it had]
-    #[arg(long, value_name = "NAME")]
+    /// Make it this tenant's, under a new id and in --cwd [default: the id and the tenant that it had]
+    #[arg(long, value_name = "NAME", requires = "cwd")]
     pub tenant: Option<Owner>,
     /// Take only an archive that one of these keys has signed
     #[arg(long, value_name = "FILE")]

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{BufRead, BufReader, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -54,7 +54,8 @@ impl Import {
     }
 
     /// Makes the session this owner's, whatever the file says. It gets a new id, so a file can
-    /// neither take an id nor find out whether one is taken.
+    /// neither take an id nor find out whether one is taken. It needs [`cwd`](Self::cwd) too, since
+    /// a tenant's file must not choose a folder.
     pub fn owned_by(mut self, owner: Owner) -> Self {
         self.owner = Some(owner);
         self
@@ -97,6 +98,11 @@ impl Host {
         if demands.cwd.as_ref().is_some_and(|cwd| !cwd.is_absolute()) {
             return Err(Error::invalid("`cwd` must be an absolute path"));
         }
+        if demands.owner.is_some() && demands.cwd.is_none() {
+            return Err(Error::invalid(
+                "an import for a tenant needs a `cwd`, or the file would choose its folder",
+            ));
+        }
         let mut lines = Lines::open(file, self.limits())?;
         if keyring.is_some() && lines.digest.is_none() {
             return Err(Error::invalid(
@@ -111,7 +117,7 @@ impl Host {
         let arrival = self.expect(&id, owner)?;
         let mut importer = Importer {
             draft: Draft::beside(inner.store(), &id, &inner.local.options)?,
-            new_owner: demands.owner.as_ref(),
+            new_owner: demands.owner.as_ref().zip(demands.cwd.as_deref()),
             limits: self.limits(),
             entered: 0,
         };
@@ -315,7 +321,8 @@ impl<'a> Lines<'a> {
 
 struct Importer<'a> {
     draft: Draft,
-    new_owner: Option<&'a Owner>,
+    /// With the folder that the host has chosen for it.
+    new_owner: Option<(&'a Owner, &'a Path)>,
     limits: &'a Limits,
     /// How many records have opened something. Open turns are counted only now and then.
     entered: usize,
@@ -339,9 +346,10 @@ impl Importer<'_> {
             return flawed("`turnId` is out of range");
         }
         let mut payload = json::clean(line.payload.get(), self.limits.json_depth)?;
-        if let Some(owner) = self.new_owner.filter(|_| offset == 1) {
+        if let Some((owner, cwd)) = self.new_owner.filter(|_| offset == 1) {
             let mut created: Map<String, Value> = parse(payload.as_bytes())?;
             created.insert("owner".to_owned(), owner.as_str().into());
+            created.insert("cwd".to_owned(), cwd.to_string_lossy().into());
             payload = Value::Object(created).to_string().into();
         }
         let meta = line

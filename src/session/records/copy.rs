@@ -1,7 +1,7 @@
 //! Makes a session of another's records. A copy is history only: no turn of it is open, and it has
 //! no session in a wrapped agent.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -204,6 +204,12 @@ fn forget_settings(journal: &Journal) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The session's folder, unless only an imported file has named it.
+pub(crate) fn settled_folder(journal: &Journal) -> Result<Option<PathBuf>> {
+    let stored = StoredSetup::read(journal, &Created::read(journal)?.cwd)?;
+    Ok((!stored.is_foreign).then_some(stored.cwd))
 }
 
 /// Overrides the moves that were copied with the history.
