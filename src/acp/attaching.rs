@@ -15,6 +15,7 @@ use super::outbox::{Attachment, Audience, Out, Reply, UNANSWERED_LOAD_BYTES};
 use super::request::Request;
 use super::responses;
 use super::rider::{HistoryPolicy, Rider};
+use super::setup;
 use super::woken::Waker;
 use crate::access::{Grant, Operation};
 use crate::error::{Error, Result};
@@ -199,16 +200,22 @@ fn open_and_attach(
     }
     request.connection.check_room(Some(session.id()))?;
     let entries = options::take_initial(&mut request);
-    let has_options = !entries.is_empty();
-    if has_options {
-        // The agent is started for them, so with this setup. The response alone tells of them.
-        remember_setup(&mut request, &session)?;
+    let needs_agent = !entries.is_empty() || setup::needs_trial(&request, &session);
+    if needs_agent {
+        // The agent is started with this setup. The response alone tells of the options.
+        if let Err(refusal) = remember_setup(&mut request, &session) {
+            drop(expected);
+            let connection = &request.connection;
+            connection.set_refused(&id, !connection.is_attached(&id));
+            return Err(refusal);
+        }
         options::apply(&request, &session, entries)?;
         settings = session.loaded.settings()?;
     }
     let subscription = subscribe(&request, &session, request.grant.clone())?;
     drop(expected);
-    if !has_options {
+    request.connection.set_refused(&id, false);
+    if !needs_agent {
         remember_setup(&mut request, &session)?;
     }
     start_feed(&request, &session, subscription, settings, reply);
@@ -230,6 +237,7 @@ fn tail(session: &Session) -> Value {
 /// MCP settings run commands on the host, so only its owner's editor counts. What that sends is the
 /// whole new set. A client that names no folder and no servers is no editor.
 fn remember_setup(request: &mut Request, session: &Session) -> Result<()> {
+    let needs_trial = setup::needs_trial(request, session);
     let Request {
         connection,
         params,
@@ -272,7 +280,11 @@ fn remember_setup(request: &mut Request, session: &Session) -> Result<()> {
         .map(PathBuf::from)
         .filter(|cwd| cwd.is_absolute());
     params.retain(|name, value| name != "sessionId" && (name != "mcpServers" || value.is_array()));
-    session.loaded.set_setup(std::mem::take(params), cwd)?;
+    let fields = std::mem::take(params);
+    match needs_trial {
+        true => (session.loaded).try_setup(fields, cwd, || setup::trial(session))?,
+        false => session.loaded.set_setup(fields, cwd)?,
+    }
     drop(loaded_at);
     session.resume_unfinished();
     Ok(())

@@ -43,6 +43,9 @@ pub(super) struct Connection {
     pub(super) roots: Arc<Roots>,
     /// The sessions that take no prompt from this connection until it loads them again.
     closed: Mutex<HashSet<SessionId>>,
+    /// The same, after a load whose setup the agent refused. That is known only once the requests
+    /// behind the load have been read, so this is changed and looked at in the session's lane.
+    refused: Mutex<HashSet<SessionId>>,
     /// It shows updates only during a load or a prompt of its own.
     pub(super) is_inattentive: AtomicBool,
     pub(super) last_used: AtomicU64,
@@ -125,6 +128,7 @@ impl Connection {
             handshake: Mutex::default(),
             roots: Arc::default(),
             closed: Mutex::default(),
+            refused: Mutex::default(),
             is_inattentive: AtomicBool::new(false),
             last_used: AtomicU64::new(0),
             prompts: Mutex::default(),
@@ -168,15 +172,26 @@ impl Connection {
     }
 
     pub(super) fn set_closed(&self, session: &SessionId, is_closed: bool) {
-        let mut closed = self.closed.lock();
-        if !is_closed {
-            closed.remove(session);
+        self.mark(&mut self.closed.lock(), session, is_closed);
+    }
+
+    pub(super) fn was_refused(&self, session: &SessionId) -> bool {
+        self.refused.lock().contains(session)
+    }
+
+    pub(super) fn set_refused(&self, session: &SessionId, is_refused: bool) {
+        self.mark(&mut self.refused.lock(), session, is_refused);
+    }
+
+    fn mark(&self, marked: &mut HashSet<SessionId>, session: &SessionId, is_marked: bool) {
+        if !is_marked {
+            marked.remove(session);
             return;
         }
-        if closed.len() >= self.host().limits().attaches_per_connection {
-            closed.clear();
+        if marked.len() >= self.host().limits().attaches_per_connection {
+            marked.clear();
         }
-        closed.insert(session.clone());
+        marked.insert(session.clone());
     }
 
     pub(super) fn note_use(&self) {

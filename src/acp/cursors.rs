@@ -14,7 +14,7 @@ use crate::id::TurnId;
 use crate::journal::{Journal, Record, Taint};
 use crate::offers::Takes;
 use crate::session::agent_cursor::Anchor;
-use crate::session::kind;
+use crate::session::{is_withdrawn_start, kind};
 
 const MOST_REMEMBERED: usize = 1 << 16;
 
@@ -25,6 +25,7 @@ pub(super) struct Cursors {
     messages: HashMap<u64, Option<TurnId>>,
     /// The latest turn with a prompt. A resumed one has none.
     prompted: Option<TurnId>,
+    withdrawn: Option<TurnId>,
     has_looked_back: bool,
     hidden: HashSet<u64>,
     /// Those whose place a fork could not find, and a sub-agent's.
@@ -34,7 +35,10 @@ pub(super) struct Cursors {
 impl Cursors {
     pub(super) fn note(&mut self, record: &Record<'_>) {
         let turn = match (record.kind(), record.taint()) {
-            (kind::SESSION_UPDATE, Taint::User) => return self.prompted = record.turn(),
+            _ if is_withdrawn_start(record) => return self.withdrawn = record.turn(),
+            (kind::SESSION_UPDATE, Taint::User) if record.turn() != self.withdrawn => {
+                return self.prompted = record.turn();
+            }
             (kind::PROMPT_ECHO, _) if record.turn() == self.prompted => record.turn(),
             (kind::SESSION_UPDATE, Taint::System)
                 if record.payload().contains("user_message_chunk") =>

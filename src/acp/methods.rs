@@ -178,6 +178,7 @@ fn serve_here(request: Request, reply: &mut Reply) -> Result<()> {
         Method::Delete => delete(request, reply),
         // The extension's own methods may carry a token, so an unknown one is not passed on.
         _ if request.name.starts_with("_raxol/") => Err(RpcError::method_not_found().into()),
+        Method::Configure if request.grant.is_relayed => options::set_for_relay(request, reply),
         _ if request.params.contains_key("sessionId") => call_agent(request, reply),
         _ => request.defer(Lane::Agent, reply, call_factory),
     }

@@ -129,6 +129,19 @@ fn as_call(request: &Request, name: &str, params: Map<String, Value>, grant: Gra
     }
 }
 
+/// The host that has relayed it reads the new settings from the bucket, and has no attach here that
+/// would hold the response back until they are there.
+pub(super) fn set_for_relay(request: Request, reply: &mut Reply) -> Result<()> {
+    let id = request.session_id()?;
+    request.defer(Lane::Session(id.clone()), reply, move |request, reply| {
+        let session = request.open_for_agent(&id, &crossbeam_channel::never())?;
+        let result = call(request)?;
+        session.sync()?;
+        reply.send(Ok(result));
+        Ok(())
+    })
+}
+
 fn call(request: Request) -> Result<Value> {
     let (reply, result) = Reply::unsent(&request.connection.requests, &request.connection.outbox)?;
     route_now(request, reply, |request, reply| {

@@ -97,6 +97,10 @@ fn submit(
     key: &PromptKey,
     reply: &mut Reply,
 ) -> Result<()> {
+    // It must not run without the instructions that were refused.
+    if request.connection.was_refused(session.id()) {
+        return Err(Error::UnknownSession);
+    }
     request.claim_agent(session)?;
     if request.name == STEERING {
         return submit_steering(request, session, prompt, key, reply);

@@ -4,10 +4,14 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::fields::list;
-use crate::error::{Error, Result};
+use super::request::Request;
+use crate::error::{Error, Result, RpcError};
+use crate::session::{Call, Session, TRY_SETUP};
+
+const SYSTEM_PROMPT: &str = "systemPrompt";
 
 /// `offered` is the agent's `sessionCapabilities`. A field that it does not advertise is its own
 /// business.
@@ -25,10 +29,39 @@ pub(super) fn check(params: &Map<String, Value>, offered: &Value) -> Result<()> 
             "`additionalDirectories` must be an array of absolute paths",
         ));
     }
-    if let Some(prompt) = given("systemPrompt", "systemPrompt") {
-        check_system_prompt(prompt, &offered["systemPrompt"]["mode"])?;
+    if let Some(prompt) = given(SYSTEM_PROMPT, SYSTEM_PROMPT) {
+        check_system_prompt(prompt, &offered[SYSTEM_PROMPT]["mode"])?;
     }
     given("configOptions", "options").map_or(Ok(()), check_options)
+}
+
+/// Whether a load brings a system prompt that the agent advertises, and has yet to be shown. Another
+/// host's session is not taken over for that.
+pub(super) fn needs_trial(request: &Request, session: &Session) -> bool {
+    let is_new = |own: &Value| !own.is_null() && !session.loaded.has_in_setup(SYSTEM_PROMPT, own);
+    request.params.get(SYSTEM_PROMPT).is_some_and(is_new)
+        && !session.loaded.is_copy()
+        && request.connection.agent_capabilities()["sessionCapabilities"][SYSTEM_PROMPT].is_object()
+}
+
+/// Fails if a wrapped agent refuses to open the session as it is set up now. The history is served
+/// without an agent, so one that is down or wants a login refuses nothing.
+pub(super) fn trial(session: &Session) -> Result<()> {
+    if session.loaded.source().wrapper().is_none() {
+        return Ok(());
+    }
+    let (answer, answered) = crossbeam_channel::bounded(1);
+    session.call(Call::request(TRY_SETUP, json!({}), move |result| {
+        drop(answer.send(result));
+    }));
+    match answered.recv() {
+        Ok(Err(Error::Rpc(error))) if error.code != RpcError::AUTH_REQUIRED => Err(error.into()),
+        _ => {
+            // For the settings that the agent opened it with. The attach reports a failure.
+            drop(session.sync());
+            Ok(())
+        }
+    }
 }
 
 pub(super) fn is_absolute(path: &Value) -> bool {

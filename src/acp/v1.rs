@@ -22,7 +22,7 @@ use crate::error::Result;
 use crate::id::{Offset, SessionId, TurnId};
 use crate::journal::{Entry, Record, RecordBuf, Taint};
 use crate::jsonrpc;
-use crate::session::{Loaded, Session, kind, steering_prompt_of};
+use crate::session::{Loaded, Session, is_withdrawn_start, kind, steering_prompt_of};
 
 pub(super) struct Version1;
 
@@ -51,6 +51,7 @@ impl Dialect for Version1 {
             view: View::new(session, attachment),
             prompt: None,
             is_in_prompt: false,
+            withdrawn: None,
             // A load has them in its history.
             commands: (method == Method::Resume && is_stock)
                 .then(|| session.loaded.commands())
@@ -76,6 +77,8 @@ struct Projection {
     prompt: Option<(TurnId, Range<u64>)>,
     /// The agent has said nothing since that turn began. Later words of the user's only steer it.
     is_in_prompt: bool,
+    /// The latest prompt that ended while it waited.
+    withdrawn: Option<TurnId>,
     /// To follow the response.
     commands: Option<RecordBuf>,
 }
@@ -148,6 +151,7 @@ impl Projection {
 
     fn write_event(&mut self, out: &mut Vec<u8>, record: &Record<'_>, prompts: &Mutex<Prompts>) {
         match record.kind() {
+            kind::TURN_STARTED if is_withdrawn_start(record) => self.withdrawn = record.turn(),
             kind::TURN_STARTED => {
                 let next = record.offset().next().get();
                 self.prompt = record.turn().map(|turn| (turn, next..next));
@@ -183,7 +187,7 @@ impl Projection {
                 blocks.end = record.offset().next().get();
                 true
             }
-            _ => false,
+            _ => self.withdrawn.is_some() && record.turn() == self.withdrawn,
         };
         // An editor shows its own prompt as it sends it.
         if self.is_own_turn(prompts, record) {

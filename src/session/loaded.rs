@@ -248,6 +248,26 @@ impl Loaded {
         Ok(())
     }
 
+    /// Like `set_setup`, but it is undone, and never stored, if `trial` fails. The caller holds
+    /// `loaded_at`.
+    pub(crate) fn try_setup(
+        &self,
+        fields: Map<String, Value>,
+        cwd: Option<PathBuf>,
+        trial: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let before = self.parts.setup.lock().begin_trial();
+        let outcome = self.set_setup(fields, cwd).and_then(|()| trial());
+        (self.parts.setup.lock()).end_trial(outcome.is_err().then_some(before));
+        self.remember_assignment();
+        self.store_soon();
+        outcome
+    }
+
+    pub(crate) fn has_in_setup(&self, name: &str, value: &Value) -> bool {
+        self.parts.setup.lock().fields.get(name) == Some(value)
+    }
+
     /// Has the setup and the launch stored, now if that needs no waiting.
     fn store_soon(&self) {
         self.usage.suspend_fast_path();

@@ -58,7 +58,9 @@ pub(crate) use self::agent::source::AgentSource;
 pub(crate) use self::agent::traits::CANNOT_RESUME;
 pub(crate) use self::agent::traits::Hidden;
 pub use self::agent::traits::{Agent, AgentFactory, Description};
-pub(crate) use self::agent::wrapper::{Editor, EditorReply, Launch, OwnSession, Wrapper};
+pub(crate) use self::agent::wrapper::{
+    Editor, EditorReply, Launch, OwnSession, TRY_SETUP, Wrapper,
+};
 pub(crate) use self::early_cancels::Aim;
 pub(crate) use self::environment::Environment;
 pub use self::feed::change::{Change, ChangeKind, FeedEvent};
@@ -69,6 +71,7 @@ pub(crate) use self::loaded::{Loaded, Notices};
 pub use self::prompt::{Answer, CancelReason, Outcome, Prompt, StopReason, Usage};
 pub(crate) use self::records::accepted::{digest, is_retry_key, key_digest};
 pub(crate) use self::records::adopted::{self, Replay};
+pub(crate) use self::records::boundary::is_withdrawn_start;
 #[cfg(feature = "acp-v2")]
 pub(crate) use self::records::created::given_title;
 #[cfg(feature = "web")]

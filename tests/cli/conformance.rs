@@ -19,7 +19,7 @@ fn updates<'a>(editor: &'a Editor, kind: &str) -> Vec<&'a Value> {
         .collect()
 }
 
-fn announce(child: &str) -> Value {
+pub fn announce(child: &str) -> Value {
     json!(["update", "SESSION", {"sessionUpdate": "subagent_update", "sessionId": child, "capabilities": {"cancel": {}}}])
 }
 
@@ -233,4 +233,85 @@ fn only_a_cursor_that_offers_a_fork_takes_one() {
     }
     let listed = editor.call("session/list", json!({}));
     assert_eq!(listed["result"]["sessions"].as_array().unwrap().len(), 1);
+}
+
+fn instructed(session: &str, text: &str) -> Value {
+    let prompt = json!({"mode": "append", "content": [{"type": "text", "text": text}]});
+    json!({"sessionId": session, "cwd": "/", "mcpServers": [], "systemPrompt": prompt})
+}
+
+/// SYSPROMPT-002.
+#[test]
+fn a_system_prompt_that_the_agent_refuses_fails_the_load_and_changes_nothing() {
+    let show = json!([["show", "/params/systemPrompt/content/0/text"], ["context"]]);
+    for turns in [0, 1] {
+        let world = World::new();
+        world.touch("particular");
+        let mut first = editor(&world, 1);
+        let session = first.create();
+        for _ in 0..turns {
+            first.run(&session, json!([]));
+        }
+        let mut second = editor(&world, 1);
+        for method in ["session/load", "session/resume"].repeat(3) {
+            let load = second.send(method, instructed(&session, "unfit"));
+            let prompt = second.start_script(&session, json!([]));
+            assert_eq!(second.response(load)["error"]["code"], -32602);
+            assert_eq!(second.response(prompt)["error"]["code"], -32002);
+        }
+        assert!(
+            !world
+                .ok(&["log", &session, "--json"], "")
+                .contains("session_setup")
+        );
+        let said = first.run(&session, show.clone());
+        assert_eq!(said, format!("null{}", turns + 1));
+
+        second.call("session/load", instructed(&session, "be brief"));
+        let refusal = second.call("session/resume", instructed(&session, "unfit"));
+        assert_eq!(refusal["error"]["code"], -32602);
+        let said = second.run(&session, show.clone());
+        assert_eq!(said, format!(r#""be brief"{}"#, turns + 2));
+        let log = world.ok(&["log", &session, "--json"], "");
+        assert_eq!(log.matches("session_setup").count(), 1);
+    }
+}
+
+#[test]
+fn a_load_with_a_new_system_prompt_gives_the_history_though_the_agent_wants_a_login() {
+    let world = World::new();
+    world.touch("particular");
+    let mut editor = editor(&world, 1);
+    let session = editor.create();
+    editor.run(&session, json!([["say", "hello"]]));
+    world.touch("expired");
+    editor.crash(&session);
+    editor.inbox.clear();
+    let loaded = editor.call("session/load", instructed(&session, "be brief"));
+    assert!(loaded["result"].is_object(), "{loaded}");
+    assert!(editor.said().starts_with("hello"));
+}
+
+#[test]
+fn a_prompt_that_is_withdrawn_before_the_echo_does_not_take_the_cursors() {
+    let world = World::new();
+    let mut editor = editor(&world, 1);
+    let session = editor.create();
+    let mut steps = with_cursors(1);
+    (steps.as_array_mut().unwrap()).insert(0, json!(["await", "go"]));
+    let running = editor.start_script(&session, steps.clone());
+    eventually(|| !world.agent_calls("session/prompt").is_empty());
+    let waiting = editor.prompt(&session, "never mind");
+    let withdrawal = json!({"sessionId": session, "turnId": 2});
+    eventually(|| world.ok(&["log", &session], "").contains("never mind"));
+    editor.send("_raxol/session.withdraw", withdrawal);
+    editor.response(waiting);
+    world.touch("go");
+    editor.response(running);
+    let prompts = updates(&editor, "user_message_chunk");
+    assert_eq!(prompts.len(), 1);
+    assert_eq!(prompts[0]["content"]["text"], steps.to_string());
+    let anchor = &updates(&editor, "cursor_update")[0]["anchor"];
+    assert_eq!(anchor["messageId"], "rejoin-turn-1");
+    assert_eq!(fork_at(&mut editor, &session, "before u1").1, "");
 }

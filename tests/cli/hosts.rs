@@ -745,3 +745,38 @@ fn redact_finds_a_backup_and_tells_of_a_cache_that_it_has_not_reached() {
         assert_eq!(notes.contains("still has a secret"), is_left, "{notes}");
     }
 }
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn initial_options_and_a_sub_agents_cancel_reach_the_holder() {
+    let store = new_store();
+    let start = || {
+        Node::start_with(&store, &[], |serve| {
+            let mut variables = serve.get_envs();
+            let home = variables.find_map(|(name, value)| value.filter(|_| name == "ROGUE_HOME"));
+            std::fs::write(std::path::Path::new(home.unwrap()).join("particular"), "").unwrap();
+            serve.arg("--").args(this_test_as("scripted::agent"));
+        })
+    };
+    let (mut holder, mut other) = (start(), start());
+    other.client = other.client.initialize_with(json!({"subagents": {}}));
+    let session = holder.client.create();
+    for model in ["large", "small", "large"] {
+        let entries = json!([{"configId": "model", "value": model}]);
+        let params = json!({"sessionId": session, "configOptions": entries});
+        let resumed = other.client.call("session/resume", params);
+        let options = resumed["result"]["configOptions"].as_array().unwrap();
+        assert_eq!(options.last().unwrap()["currentValue"], model);
+    }
+
+    let steps = json!([crate::conformance::announce("child"), ["await", "go"]]);
+    let turn = holder.client.start_script(&session, steps);
+    other.ever(|message| message["params"]["update"]["sessionId"] == "child");
+    (other.client).post(json!({"method": "session/cancel", "params": {"sessionId": "child"}}));
+    let cancels = || holder.world.agent_calls("session/cancel");
+    eventually(|| !cancels().is_empty());
+    assert_eq!(cancels(), [json!({"sessionId": "child"})]);
+    holder.world.touch("go");
+    let answer = holder.client.response(turn);
+    assert_eq!(answer["result"]["stopReason"], "end_turn");
+}

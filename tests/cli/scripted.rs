@@ -4,7 +4,8 @@
 //! It has a mode, shown both as `modes` and as an option, and an option `depth` that only the large
 //! model has. Files in its folder change it: `offline` fails a restore, `locked` makes a process
 //! that starts meanwhile want `authenticate`, and `expired` one that no call can log in. With
-//! `unsteerable` it has no `_session/steering`, and `name` holds another name for it.
+//! `unsteerable` it has no `_session/steering`, and `name` holds another name for it. With `particular`
+//! it advertises initial options and system prompts. It refuses a system prompt that has `unfit`.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -116,8 +117,11 @@ impl Scripted {
         );
         match method {
             "initialize" => {
-                let sessions =
+                let mut sessions =
                     json!({"resume": {}, "close": {}, "delete": {}, "fork": {}, "novel": {}});
+                if self.home.join("particular").exists() {
+                    (sessions["options"], sessions["systemPrompt"]) = (json!({}), json!({}));
+                }
                 let name = fs::read_to_string(self.home.join("name")).unwrap_or("scripted".into());
                 return Ok(
                     json!({"protocolVersion": 1, "agentInfo": {"name": name, "version": "1"}, "agentCapabilities": {"sessionCapabilities": sessions}}),
@@ -125,6 +129,7 @@ impl Scripted {
             }
             "authenticate" => self.is_locked.store(false, SeqCst),
             _ if self.has_expired || self.is_locked.load(SeqCst) => return Err(-32000),
+            _ if params["systemPrompt"].to_string().contains("unfit") => return Err(-32602),
             "session/resume" if self.home.join("offline").exists() => return Err(-32603),
             "session/new" | "session/resume" => {
                 let session =

@@ -7,12 +7,12 @@
 use std::collections::BTreeMap;
 
 use super::updates::{GivenId, Role, Update};
-use crate::acp::fields::{fingerprint, parse};
+use crate::acp::fields::fingerprint;
 use crate::acp::lookback::fold_back;
 use crate::acp::stock::sub_session;
 use crate::id::{Offset, TurnId};
 use crate::journal::{Journal, Record};
-use crate::session::{PROMPT_ID_PREFIX, kind};
+use crate::session::{PROMPT_ID_PREFIX, is_withdrawn_start, kind};
 
 /// A lane that is forgotten is read from the journal again.
 const MOST_LANES: usize = 16_384;
@@ -113,7 +113,7 @@ impl Step {
             None => match record.kind() {
                 kind::TURN_STARTED => record.turn().map(|turn| Self::Begin {
                     turn,
-                    is_withdrawn: parse(record.payload())["withdrawn"] == true,
+                    is_withdrawn: is_withdrawn_start(record),
                 }),
                 kind::TURN_COMPLETED | kind::PERMISSION_REQUESTED => Some(Self::End),
                 _ => None,

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::acp::connection::Connection;
 use crate::acp::fields::list;
+use crate::acp::method::STEERING;
 use crate::acp::responses;
 use crate::acp::setup::is_absolute;
 use crate::error::{Error, Result, RpcError};
@@ -29,7 +30,9 @@ pub(super) fn check(
         | "tool_call/cancel" | "terminal/cancel" | "mcp/message" => {
             Err(RpcError::method_not_found().into())
         }
-        "session/prompt" => check_content(field("prompt"), &connection.agent_capabilities()),
+        "session/prompt" | STEERING => {
+            check_content(field("prompt"), &connection.agent_capabilities())
+        }
         "session/list" | "session/options" => check_folder(field("cwd")),
         "session/new" | "session/fork" | "session/resume" | "_raxol/session.load" => {
             check_folder(field("cwd"))?;

@@ -16,7 +16,7 @@ use crate::error::{BoxError, Error, Result, RpcError};
 use crate::id::{Offset, TurnId};
 use crate::jsonrpc;
 use crate::session::{
-    Agent, Answer, Call, Context, Interrupted, Prompt, SUB_SESSION, Steering, Turn, Work,
+    Agent, Answer, Call, Context, Interrupted, Prompt, SUB_SESSION, Steering, TRY_SETUP, Turn, Work,
 };
 
 /// How often a session whose agent is stuck looks whether the other sessions' turns have ended.
@@ -122,6 +122,16 @@ impl Link {
             state.refused_through = Some(self.context.last_turn());
         }
         Ok(state.binding.insert(binding).clone())
+    }
+
+    /// A refusal of the params is no sign that the agent has lost the session.
+    fn try_setup(&self) -> Result<Value> {
+        let failed_restores = self.state.lock().failed_restores;
+        let bound = self.bind();
+        if matches!(&bound, Err(Error::Rpc(error)) if error.code == RpcError::INVALID_PARAMS) {
+            self.state.lock().failed_restores = failed_restores;
+        }
+        bound.map(|_| json!({}))
     }
 
     /// A prompt that was written for a careful mode must not run in a careless one.
@@ -307,6 +317,9 @@ impl Agent for Wrapped {
             return self.0.cancel_sub_agent(call);
         }
         self.0.context.excuse_call();
+        if call.method() == TRY_SETUP {
+            return call.settle(self.0.try_setup());
+        }
         let binding = match self.0.bind() {
             Ok(binding) => binding,
             Err(error) => return call.settle(Err(error)),

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::session::records::log::Log;
 use crate::session::records::setup::{self, StoredSetup};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Setup {
     /// `mcpServers`, `additionalDirectories` and whatever else came with them.
     pub(crate) fields: Map<String, Value>,
@@ -22,6 +22,8 @@ pub(crate) struct Setup {
     /// What a client has said that the journal has yet to be told, as `lasting` gives it, and the
     /// folder if it named one. A host cannot write while its session is a copy, or its disk is full.
     unstored: Option<(Map<String, Value>, Option<PathBuf>)>,
+    /// The agent may yet refuse it, so it is not stored.
+    is_on_trial: bool,
 }
 
 impl Setup {
@@ -56,8 +58,24 @@ impl Setup {
         self.cwd = Some(cwd).filter(|_| stored.is_recorded || self.unstored.is_some());
     }
 
+    /// Returns what to go back to.
+    pub(crate) fn begin_trial(&mut self) -> Self {
+        let before = self.clone();
+        self.is_on_trial = true;
+        before
+    }
+
+    pub(crate) fn end_trial(&mut self, back_to: Option<Self>) {
+        if let Some(mut before) = back_to {
+            std::mem::swap(&mut before.launch, &mut self.launch);
+            *self = before;
+        }
+        self.is_on_trial = false;
+    }
+
     pub(crate) fn store(&mut self, log: &Log) -> Result<()> {
-        if let Some(cwd) = self.cwd.as_deref().filter(|_| self.unstored.is_some()) {
+        let is_due = self.unstored.is_some() && !self.is_on_trial;
+        if let Some(cwd) = self.cwd.as_deref().filter(|_| is_due) {
             log.set_setup(cwd, &self.fields)?;
             (self.unstored, self.is_foreign) = (None, false);
         }

@@ -13,6 +13,9 @@ use crate::id::SessionId;
 use crate::journal::RecordBuf;
 use crate::session::records::adopted::Replay;
 
+/// The call that has a wrapped agent open the session with its present setup. It fails as that does.
+pub(crate) const TRY_SETUP: &str = "_rejoin/setup.try";
+
 /// Which of a wrapped agent's processes a session is to run in. Only that agent can read it.
 pub(crate) type Launch = Arc<dyn Any + Send + Sync>;
 

@@ -5,6 +5,7 @@
 
 use serde_json::Value;
 
+use super::boundary::is_withdrawn_start;
 use super::copy::{AgentSession, end_of_turn};
 use super::kind;
 use super::log::SUB_SESSION;
@@ -142,7 +143,7 @@ fn find_span(
             first: offset,
             last: offset,
         };
-        if record.kind() == kind::TURN_STARTED {
+        if record.kind() == kind::TURN_STARTED && !is_withdrawn_start(record) {
             (prompt, is_in_prompt) = (Some(alone), true);
         } else if anchor.is_echo(record) && offset < announced {
             span = prompt;
@@ -150,7 +151,7 @@ fn find_span(
             is_in_prompt &= matches!(record.taint(), Taint::User | Taint::System);
             if let Some(prompt) = &mut prompt
                 && is_in_prompt
-                && record.taint() == Taint::User
+                && (record.taint(), turn) == (Taint::User, prompt.turn)
             {
                 prompt.last = offset;
             }

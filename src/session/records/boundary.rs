@@ -6,11 +6,17 @@ use super::{answer, kind};
 use crate::access::Actor;
 use crate::error::{Error, Result, RpcError};
 use crate::id::{Offset, TurnId};
-use crate::journal::{Entry, Nesting, Taint};
+use crate::journal::{Entry, Nesting, Record, Taint};
 use crate::session::prompt::{Answer, CancelReason, Outcome, StopReason};
 use crate::session::tool_call::Approval;
 
 const ERROR_CHARS: usize = 4096;
+
+/// A prompt that ends while it waits has its turn in the middle of another's.
+pub(crate) fn is_withdrawn_start(record: &Record<'_>) -> bool {
+    record.kind() == kind::TURN_STARTED
+        && (record.payload().parse()).is_ok_and(|start: Value| start["withdrawn"] == true)
+}
 
 /// What a turn's caller gets, and its last record says.
 #[derive(Clone)]

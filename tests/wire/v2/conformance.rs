@@ -72,7 +72,9 @@ fn what_is_not_advertised_or_not_absolute_is_refused_before_it_is_stored() {
     let session = client.create();
     let high = rig.high(&session);
     let image = json!({"sessionId": session, "prompt": [{"type": "image", "data": "AA==", "mimeType": "image/png"}]});
-    assert_error(&client.err("session/prompt", image), -32602, "`image`");
+    for method in ["session/prompt", "_session/steering"] {
+        assert_error(&client.err(method, image.clone()), -32602, "`image`");
+    }
     let server = |kind| json!({"type": kind, "name": "a", "command": "/a", "url": "http://a"});
     let flawed = [
         ("cwd", json!("src")),
