@@ -22,7 +22,7 @@ use crate::error::{Error, Result};
 use crate::host::Fork;
 use crate::id::Offset;
 use crate::random::new_session_id;
-use crate::session::{Session, Subscription, VENDOR, kind, strip_setup};
+use crate::session::{Session, Subscription, VENDOR, key_digest, kind, strip_setup};
 use crate::threads::unix_millis;
 use crate::transcript::Transcript;
 
@@ -110,7 +110,11 @@ pub(super) fn fork(mut request: Request, reply: &mut Reply) -> Result<()> {
     connection.check_room(None)?;
     let source = connection.source();
     let heir = request.rider.hands_over.then(|| source.describe());
+    let key = request.rider.retry_key.as_deref();
     let changes = Fork {
+        key: key
+            .map(|key| key_digest(request.grant.actor(), key))
+            .transpose()?,
         turn: turn.as_u64(),
         cursor,
         cwd: cwd.clone(),
@@ -131,7 +135,8 @@ pub(super) fn fork(mut request: Request, reply: &mut Reply) -> Result<()> {
         (rider.history, rider.epoch) = (HistoryPolicy::FromOffset, None);
         attach_to_new(&request, &session, reply)
     });
-    if attached.is_err() {
+    // One that has a key may have been used since an earlier try.
+    if attached.is_err() && changes.key.is_none() {
         drop(host.delete(&id));
     }
     attached

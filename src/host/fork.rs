@@ -8,7 +8,7 @@ use crate::id::{Owner, SessionId};
 use crate::journal::{Draft, Entry};
 use crate::random::new_session_id;
 use crate::session::copy::{self, ForkPoint};
-use crate::session::{ChangeKind, Created, Reservation, agent_cursor, kind};
+use crate::session::{ChangeKind, Created, Reservation, agent_cursor, digest, kind};
 
 /// How many records are copied between two reports of progress.
 pub(super) const PROGRESS_STEP: u64 = 1 << 12;
@@ -37,6 +37,8 @@ pub struct Fork {
     pub(crate) cursor: Option<String>,
     pub(crate) cwd: Option<PathBuf>,
     pub(crate) agent: Option<String>,
+    /// The digest of a retry key and its actor.
+    pub(crate) key: Option<String>,
 }
 
 impl Fork {
@@ -62,6 +64,24 @@ impl Fork {
     pub fn agent(mut self, name: impl Into<String>) -> Self {
         self.agent = Some(name.into());
         self
+    }
+
+    /// With a key it is a digest of all that was asked for, so nothing else has to remember the key.
+    fn id_for(&self, original: &SessionId) -> Result<SessionId> {
+        let Some(key) = &self.key else {
+            return new_session_id();
+        };
+        let asked = serde_json::json!([key, original, self.turn, self.cursor, self.agent]);
+        let cwd = self
+            .cwd
+            .as_deref()
+            .map(|cwd| cwd.as_os_str().as_encoded_bytes());
+        digest([
+            b"fork".as_slice(),
+            asked.to_string().as_bytes(),
+            cwd.unwrap_or_default(),
+        ])
+        .parse()
     }
 }
 
@@ -118,6 +138,11 @@ impl Host {
         if cwd.is_some_and(|cwd| !cwd.is_absolute()) {
             return Err(Error::invalid("`cwd` must be an absolute path"));
         }
+        let fork = changes.id_for(id)?;
+        let _alone = inner.creating.enter(&fork);
+        if changes.key.is_some() && self.journal(&fork).is_ok() {
+            return Ok(fork.clone());
+        }
         let original = self.journal(id)?;
         let place = at.map(|at| agent_cursor::find(&original, at)).transpose()?;
         let last = match (turn, &place) {
@@ -137,7 +162,6 @@ impl Host {
         created.agent = changes.agent.clone().or(created.agent);
         let moved = (cwd.is_some() || is_handed_over).then(|| serde_json::to_string(&created));
         let moved = moved.transpose().map_err(Error::invalid)?;
-        let fork = new_session_id()?;
         let arrival = self.expect(&fork, created.owner)?;
         let mut draft = Draft::new(inner.store(), &fork, &inner.local.options)?;
         let mut cursor = original.cursor(1)?;
@@ -168,7 +192,7 @@ impl Host {
         cwd.map_or(Ok(()), |cwd| copy::move_copy(&draft, cwd))?;
         self.publish(&fork, draft, arrival)?;
         progress(last, last);
-        Ok(fork)
+        Ok(fork.clone())
     }
 
     /// For before a copy is drafted. It fails if the owner has no room for another session.
