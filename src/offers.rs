@@ -118,6 +118,10 @@ impl Offers {
         self.include(FORM, &json!({"mode": "form"}))
     }
 
+    pub(crate) fn opens_links(&self) -> bool {
+        self.include(FORM, &json!({"mode": "url"}))
+    }
+
     /// ACP has no capability for them, so a client that does not decline them is asked.
     fn serves_extensions(&self) -> bool {
         self.0["_meta"][VENDOR]["extensions"] != false

@@ -39,6 +39,7 @@ pub(super) fn initialize(
     }
     let offers = Offers::of(params);
     let (is_editor, answers_forms) = (offers.is_editor(), offers.answers_forms());
+    let opens_links = offers.opens_links();
     (connection.is_inattentive).store(is_inattentive(params), Relaxed);
     let is_first = connection.offers.lock().replace(Arc::new(offers)).is_none();
     let is_read_only = connection.host().inner.read_only;
@@ -51,7 +52,7 @@ pub(super) fn initialize(
         && let Some(wrapper) = connection.service.source.wrapper()
         && connection.is_owner(&rider)
     {
-        wrapper.expect_forms();
+        wrapper.expect_forms(opens_links);
     }
     let source = connection.source();
     let respond = |connection: &Connection, reply: &mut Reply| {

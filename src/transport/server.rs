@@ -116,6 +116,20 @@ impl Server {
         Some(&self.service.source.known()?.name)
     }
 
+    /// `None` until the agent has said.
+    #[cfg(feature = "web")]
+    pub(crate) fn takes_images(&self) -> Option<bool> {
+        let capabilities = self.service.source.known()?.fields.get("agentCapabilities");
+        Some(capabilities.is_some_and(|own| own["promptCapabilities"]["image"] == true))
+    }
+
+    #[cfg(feature = "web")]
+    pub(crate) fn expect_forms(&self, with_links: bool) {
+        if let Some(wrapper) = self.service.source.wrapper() {
+            wrapper.expect_forms(with_links);
+        }
+    }
+
     #[cfg(feature = "web")]
     pub(crate) fn launch(&self) -> LaunchTag {
         self.service.source.tag.get().cloned().unwrap_or_default()

@@ -5,15 +5,16 @@ use std::collections::{HashMap, HashSet};
 use super::holdings::Agent;
 use super::reports::Report;
 use crate::catalog::SessionState;
-use crate::id::SessionId;
+use crate::id::{SessionId, TurnId};
 use crate::session::{CancelReason, Change, ChangeKind, FeedEvent, Outcome};
 
 /// A question, or the end of a turn that nobody watched. It has none of a session's content.
 #[derive(Debug, Clone, PartialEq)]
 #[allow(missing_docs)]
 pub enum Event {
-    Question(SessionId),
-    TurnEnded(SessionId, Outcome),
+    /// With its time in Unix milliseconds and its id, which together are the same in every feed.
+    Question(SessionId, u64, u64),
+    TurnEnded(SessionId, TurnId, Outcome),
 }
 
 #[derive(Default)]
@@ -25,7 +26,7 @@ pub(super) struct Activity {
 
 #[derive(Default)]
 struct InProgress {
-    turns: usize,
+    turns: HashSet<TurnId>,
     questions: HashSet<u64>,
 }
 
@@ -58,32 +59,35 @@ impl Activity {
                 for (session, was) in self.held.drain() {
                     known.extend(was.questions.into_iter().map(|id| (session.clone(), id)));
                 }
-                known.retain(|question| !opened.contains(question));
+                known.retain(|question| !opened.iter().any(|(new, _)| new == question));
                 opened.clear();
                 news.changes_all = true;
                 continue;
             };
             self.note(&session, kind);
             match kind {
-                ChangeKind::QuestionOpened { id, .. } => opened.push((session.clone(), id)),
+                ChangeKind::QuestionOpened { id, .. } => opened.push(((session.clone(), id), ts)),
                 ChangeKind::TurnEnded {
+                    turn,
                     outcome,
                     reason,
                     will_resume: false,
                     was_watched: false,
                     ..
                 } if ts >= since && reason != Some(CancelReason::Requested) => {
-                    news.events.push(Event::TurnEnded(session.clone(), outcome));
+                    news.events
+                        .push(Event::TurnEnded(session.clone(), turn, outcome));
                 }
                 _ => {}
             }
             news.changed.insert(session);
         }
-        for question in opened {
+        for (question, ts) in opened {
             let (session, id) = &question;
             let is_open = (self.held.get(session)).is_some_and(|now| now.questions.contains(id));
             if is_open && known.insert(question.clone()) {
-                news.events.push(Event::Question(question.0));
+                news.events
+                    .push(Event::Question(question.0, ts, question.1));
             }
         }
         news
@@ -93,8 +97,8 @@ impl Activity {
         match (kind, self.held.get_mut(session)) {
             (ChangeKind::Loaded, _) => drop(self.held.insert(session.clone(), Default::default())),
             (ChangeKind::Unloaded, _) => drop(self.held.remove(session)),
-            (ChangeKind::TurnStarted { .. }, Some(now)) => now.turns += 1,
-            (ChangeKind::TurnEnded { .. }, Some(now)) => now.turns = now.turns.saturating_sub(1),
+            (ChangeKind::TurnStarted { turn }, Some(now)) => drop(now.turns.insert(turn)),
+            (ChangeKind::TurnEnded { turn, .. }, Some(now)) => drop(now.turns.remove(&turn)),
             (ChangeKind::QuestionOpened { id, .. }, Some(now)) => drop(now.questions.insert(id)),
             (ChangeKind::QuestionClosed { id }, Some(now)) => drop(now.questions.remove(&id)),
             _ => {}
@@ -105,9 +109,15 @@ impl Activity {
     pub(super) fn state_of(&self, session: &SessionId) -> Option<SessionState> {
         Some(match self.held.get(session)? {
             now if !now.questions.is_empty() => SessionState::WaitingForApproval,
-            now if now.turns > 0 => SessionState::Running,
+            now if !now.turns.is_empty() => SessionState::Running,
             _ => SessionState::Idle,
         })
+    }
+
+    pub(super) fn running(&self) -> Vec<(SessionId, TurnId)> {
+        let all = self.held.iter();
+        all.flat_map(|(session, now)| now.turns.iter().map(|turn| (session.clone(), *turn)))
+            .collect()
     }
 
     pub(super) fn waiting(&self) -> impl Iterator<Item = &SessionId> {

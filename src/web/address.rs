@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr, TcpListener};
 
 use tungstenite::http::Uri;
+use tungstenite::http::uri::Authority;
 
 use crate::error::{Error, Result};
 use crate::transport::TlsIdentity;
@@ -61,6 +62,16 @@ impl Address {
     }
 }
 
+/// Whether a `Host` header names one of these origins. It may spell out a scheme's usual port.
+pub(super) fn is_own_host(origins: &[String], header: &str) -> bool {
+    let Ok(named) = header.parse::<Authority>() else {
+        return false;
+    };
+    let (host, port) = (named.host().to_ascii_lowercase(), named.port_u16());
+    let is_own = |scheme: &&str| origins.contains(&origin(scheme, &host, port));
+    !header.contains('@') && ["http", "https"].iter().any(is_own)
+}
+
 fn own_hosts(bound: SocketAddr) -> impl Iterator<Item = String> {
     let own = match bound.ip() {
         IpAddr::V4(ip) => ip.to_string(),
@@ -95,5 +106,27 @@ fn read_public_url(text: &str) -> Result<(String, String)> {
             Ok((origin(scheme, &host, url.port_u16()), path.to_owned()))
         }
         _ => Err(invalid()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_is_compared_by_name_and_port() {
+        let origins = ["https://laptop.example", "http://[::1]:7800"].map(str::to_owned);
+        for own in ["laptop.example", "Laptop.Example:443", "[::1]:7800"] {
+            assert!(is_own_host(&origins, own), "{own}");
+        }
+        for other in [
+            "laptop.example:80",
+            "[::1]",
+            "a@laptop.example",
+            "example",
+            "",
+        ] {
+            assert!(!is_own_host(&origins, other), "{other}");
+        }
     }
 }

@@ -27,8 +27,8 @@ impl Gateway {
             at_least,
         };
         let is_free = self.is_free(info);
-        let is_served =
-            held.is_some() || (is_free && wanted.pick_from(&self.feeds.agents()).is_some());
+        let agent = wanted.pick_from(&self.feeds.agents());
+        let is_served = held.is_some() || (is_free && agent.is_some());
         let can_go_on = is_served || (is_free && at_least.is_some());
         let is_shown = (info.was_prompted || info.error.is_some()) && !info.is_archived;
         json!({
@@ -45,6 +45,7 @@ impl Gateway {
             "isServed": is_served,
             "canGoOn": can_go_on,
             "remedy": (!can_go_on && !info.is_open).then(|| self.starter.remedy(info)),
+            "takesImages": agent.and_then(|agent| agent.takes_images),
             "parent": info.parent,
             "isListed": is_shown || held == Some(SessionState::WaitingForApproval),
         })

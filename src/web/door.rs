@@ -112,8 +112,13 @@ impl Porter {
     fn serve(&self, socket: Arc<UnixStream>) -> Result<()> {
         let mut input = BufReader::new(SocketReader(Arc::clone(&socket)));
         socket.set_read_timeout(Some(KNOCK_TIMEOUT))?;
-        let (token, agent) = match read_line(&mut input)? {
-            Knock::Relay { token, agent } => (token, agent),
+        let (token, agent, forms, links) = match read_line(&mut input)? {
+            Knock::Relay {
+                token,
+                agent,
+                forms,
+                links,
+            } => (token, agent, forms, links),
             Knock::Holdings => return Ok(write_line(&socket, &self.holdings())?),
             Knock::Local if self.has_sole_agent() => {
                 socket.set_read_timeout(None)?;
@@ -133,6 +138,9 @@ impl Porter {
         let server = offer.as_ref().map_or(&self.server, |offer| &offer.server);
         let policy = OneToken::new(self.tokens.clone(), Arc::default());
         policy.adopt(&token)?;
+        if forms && policy.token().is_some() {
+            server.expect_forms(links);
+        }
         server.serve_as(policy.info(), Lines::new(input), &mut SocketSink(socket))
     }
 
@@ -142,6 +150,7 @@ impl Porter {
             cwd: offer.cwd.clone(),
             launch: offer.server.launch(),
             is_sole: self.has_sole_agent(),
+            takes_images: offer.server.takes_images(),
         }
     }
 

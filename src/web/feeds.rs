@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -16,16 +16,21 @@ use super::holdings::{Agent, Knock, Wanted, read_line};
 use super::watch::Watch;
 use crate::catalog::SessionState;
 use crate::error::Result;
-use crate::id::SessionId;
+use crate::host::Host;
+use crate::id::{SessionId, TurnId};
+use crate::session::Outcome;
 use crate::threads::{self, unix_millis};
 
 /// How often the data directory is looked at, for new holders and for the work of other commands.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 /// Each takes a thread.
 const MOST_HOLDERS: usize = 1024;
+/// How long a holder whose feed has ended gets to end its turns, or to let go of their sessions.
+const ENDING_PATIENCE: Duration = Duration::from_secs(15);
 
 pub(super) struct Feeds {
-    dir: PathBuf,
+    pub(super) dir: PathBuf,
+    reader: Host,
     /// By their doors. One that has yet to report is `None`.
     holders: Mutex<BTreeMap<PathBuf, Option<Activity>>>,
     reported: Condvar,
@@ -37,9 +42,14 @@ pub(super) struct Feeds {
 impl Feeds {
     /// Returns once the holders that are there have reported, or have had their time. `notify` must
     /// not block.
-    pub(super) fn start(dir: &Path, notify: Box<dyn Fn(Event) + Send + Sync>) -> Result<Arc<Self>> {
+    pub(super) fn start(
+        dir: &Path,
+        reader: Host,
+        notify: Box<dyn Fn(Event) + Send + Sync>,
+    ) -> Result<Arc<Self>> {
         let feeds = Arc::new(Self {
             dir: dir.to_owned(),
+            reader,
             holders: Mutex::default(),
             reported: Condvar::new(),
             watches: Mutex::default(),
@@ -111,11 +121,39 @@ impl Feeds {
     }
 
     fn forget(&self, door: &Path) {
-        let had_reported = self.holders.lock().remove(door).flatten().is_some();
+        let last = self.holders.lock().remove(door).flatten();
         self.reported.notify_all();
-        if had_reported {
+        if let Some(activity) = last {
             self.tell_watches(&HashSet::new(), true);
+            self.notify_of_orphans(activity.running());
         }
+    }
+
+    /// A feed also ends when its holder stops in good order, so the journals say what became of its
+    /// turns. A session that stays busy has been resumed by the next holder.
+    fn notify_of_orphans(&self, mut turns: Vec<(SessionId, TurnId)>) {
+        let start = Instant::now();
+        while !turns.is_empty() && start.elapsed() < ENDING_PATIENCE {
+            std::thread::sleep(LOOK_INTERVAL);
+            turns.retain(|(session, turn)| {
+                let Ok(info) = self.reader.info(session) else {
+                    return false;
+                };
+                if info.is_open && info.state != SessionState::Idle {
+                    return true;
+                }
+                self.note_change(session);
+                if let Some(outcome @ Outcome::Orphaned) = info.outcome {
+                    (self.notify)(Event::TurnEnded(session.clone(), *turn, outcome));
+                }
+                false
+            });
+        }
+    }
+
+    /// For a change that no holder reports.
+    pub(super) fn note_change(&self, session: &SessionId) {
+        self.tell_watches(&HashSet::from([session.clone()]), false);
     }
 
     /// It hears of changes for as long as it is kept.

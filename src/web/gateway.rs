@@ -45,12 +45,13 @@ impl Gateway {
         let mut reader = Host::builder().read_only(true);
         // Without the index, each first page of the list would open every session.
         reader.keeps_index = true;
+        let reader = reader.open(dir)?;
         Ok(Self {
+            feeds: Feeds::start(dir, reader.clone(), notify)?,
             tokens: Tokens(folder),
-            reader: Server::new(reader.open(dir)?).hide_unprompted(true),
+            reader: Server::new(reader).hide_unprompted(true),
             searches: Quota::new("searches", MOST_SEARCHES),
             routing_threads: Quota::new("threads that ask holders", MOST_ROUTING_THREADS),
-            feeds: Feeds::start(dir, notify)?,
             starter,
         })
     }

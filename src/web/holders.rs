@@ -12,6 +12,7 @@ use super::holdings::{Agent, DOOR_PREFIX, Holdings, Knock, Wanted, read_line, wr
 use crate::client::Endpoint;
 use crate::error::{Error, Result};
 use crate::id::SessionId;
+use crate::offers::Offers;
 use crate::transport::connect_unix;
 
 /// A holder that is paused must not stop the page for the others.
@@ -63,8 +64,12 @@ impl Holders {
 
     /// To the latest such agent. The folder must be spelled as the holder does.
     pub(super) fn route_in(&self, cwd: &Path, is_it: impl Fn(&Agent) -> bool) -> Option<Route> {
+        self.route_to(|agent| agent.cwd == cwd && is_it(agent))
+    }
+
+    pub(super) fn route_to(&self, is_it: impl Fn(&Agent) -> bool) -> Option<Route> {
         let mut agents = self.agents().rev();
-        (agents.find(|(_, agent)| agent.cwd == cwd && is_it(agent))).map(Route::of)
+        agents.find(|(_, agent)| is_it(agent)).map(Route::of)
     }
 
     fn agents(&self) -> impl DoubleEndedIterator<Item = (&PathBuf, &Agent)> {
@@ -81,9 +86,18 @@ impl Route {
         }
     }
 
-    pub(super) fn connect(self, token: &str) -> io::Result<UnixStream> {
+    pub(super) fn connect(self, token: &str, offers: &Offers) -> io::Result<UnixStream> {
         let (token, agent) = (token.to_owned(), self.agent);
-        knock(&self.door, &Knock::Relay { token, agent })
+        let (forms, links) = (offers.answers_forms(), offers.opens_links());
+        knock(
+            &self.door,
+            &Knock::Relay {
+                token,
+                agent,
+                forms,
+                links,
+            },
+        )
     }
 }
 

@@ -24,7 +24,15 @@ pub(super) enum Knock {
     /// It is answered with reports, for as long as the connection lasts.
     Feed,
     /// ACP follows. A session that has no agent yet gets this one.
-    Relay { token: String, agent: Option<Agent> },
+    Relay {
+        token: String,
+        agent: Option<Agent>,
+        /// What the client can be asked, for an agent that no editor has started.
+        #[serde(default)]
+        forms: bool,
+        #[serde(default)]
+        links: bool,
+    },
     /// ACP follows, as on a socket of the holder's own. A keeper hangs up, since it has such a
     /// socket, and chooses an agent there.
     Local,
@@ -49,6 +57,9 @@ pub(super) struct Agent {
     pub(super) launch: LaunchTag,
     /// It is its process's only agent, and takes the sessions of every folder.
     pub(super) is_sole: bool,
+    /// `None` until it has been started.
+    #[serde(default)]
+    pub(super) takes_images: Option<bool>,
 }
 
 impl Agent {

@@ -69,7 +69,7 @@ pub(super) fn item(item: &Item, size: Size) -> Option<Value> {
             )
         }
         Body::Ending(own) => ("ending", ending(own)?),
-        Body::Note(Note::Forked(_)) => ("forked", Value::Null),
+        Body::Note(Note::Forked(origin)) => ("forked", json!({"parent": origin})),
         Body::Note(Note::Imported) => ("imported", Value::Null),
         Body::Note(Note::QueueCleared) => ("cleared", Value::Null),
         Body::Note(Note::Redacted) => ("redacted", Value::Null),

@@ -8,7 +8,7 @@
 //!
 //! The files, each of which uses only those before it: `folder`, `tokens`, `admission`, `starting`, `holdings`,
 //! `reports`, `door`, `holders`, `activity`, `watch`, `feeds`, `items`, `history`, `question`,
-//! `gateway`, `offering`, `catalogue`, `search`, `following`, `upstream`, `routing`, `pieces`, `relay`, `address`, `site`.
+//! `gateway`, `managing`, `offering`, `catalogue`, `search`, `following`, `upstream`, `routing`, `pieces`, `relay`, `address`, `site`.
 
 mod activity;
 mod address;
@@ -23,6 +23,7 @@ mod history;
 mod holders;
 mod holdings;
 mod items;
+mod managing;
 mod offering;
 mod pieces;
 mod question;

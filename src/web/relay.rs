@@ -163,7 +163,8 @@ impl Relay {
             );
         }
         match method.strip_prefix("_rejoin/") {
-            Some("search") => self.search(id, params)?,
+            Some("search") => self.look(id, move |gateway| gateway.search(&params))?,
+            Some("projects") => self.look(id, Gateway::projects)?,
             Some(own) => {
                 let result = self.answer_own(own, &params);
                 self.router.upstreams.answer(id, result);
@@ -236,9 +237,12 @@ impl Relay {
             "session.info" => {
                 let id = self.admit_to(params)?;
                 let mut entry = self.gateway.describe(&id)?;
-                let is_read_from_disk =
-                    (self.router.upstreams.of(&id)).is_some_and(|own| !own.is_holder);
-                entry["isReadFromDisk"] = is_read_from_disk.into();
+                let is_at_holder = self.router.upstreams.of(&id).map(|own| own.is_holder);
+                entry["isReadFromDisk"] = (is_at_holder == Some(false)).into();
+                // The holder of a new session answers before its feed tells of it.
+                if is_at_holder == Some(true) {
+                    (entry["isServed"], entry["canGoOn"]) = (true.into(), true.into());
+                }
                 entry
             }
             "session.history" => history::page(&self.journal(params)?, params)?,
@@ -262,14 +266,18 @@ impl Relay {
     }
 
     /// It may read gigabytes, so it holds up nothing else.
-    fn search(&self, id: Option<&str>, params: Value) -> Result<()> {
+    fn look(
+        &self,
+        id: Option<&str>,
+        find: impl FnOnce(&Gateway) -> Result<Value> + Send + 'static,
+    ) -> Result<()> {
         self.admit(None)?;
         let permit = self.gateway.searches.take()?;
         let gateway = Arc::clone(&self.gateway);
         let upstreams = Arc::clone(&self.router.upstreams);
         let id = id.map(str::to_owned);
         let run = move || {
-            let found = gateway.search(&params).map(|found| found.to_string());
+            let found = find(&gateway).map(|found| found.to_string());
             drop(permit);
             upstreams.answer(id.as_deref(), found);
         };

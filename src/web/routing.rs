@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::admission::OneToken;
 use super::gateway::Gateway;
 use super::holders::Route;
+use super::managing::Edit;
 use super::upstream::{Purpose, Upstreams, Use};
 use crate::access::Scope;
 use crate::acp::Workers;
@@ -54,8 +55,8 @@ enum Act {
         is_lazy: bool,
     },
     Detach,
-    /// It closes, archives or deletes the session, which ends the attach.
-    End,
+    Close,
+    Edit(Edit),
     Fork,
     /// It needs the session's agent.
     Work,
@@ -83,9 +84,14 @@ impl Call {
                 }
             }
             DETACH => Act::Detach,
-            "session/close" | "session/archive" | "session/delete" => Act::End,
+            "session/close" => Act::Close,
+            "session/set_title" => Act::Edit(Edit::Rename),
+            "session/archive" => Act::Edit(Edit::Archive),
+            "session/unarchive" => Act::Edit(Edit::Unarchive),
+            "session/delete" => Act::Edit(Edit::Delete),
             "session/fork" => Act::Fork,
             "session/prompt"
+            | "_session/steering"
             | "session/set_mode"
             | "session/set_model"
             | "session/set_config_option" => Act::Work,
@@ -207,10 +213,37 @@ impl Router {
             }
             Way::Session(session, act) => match self.known(session, *act) {
                 Some(upstream) => upstream,
-                None => self.find(session, *act)?,
+                None => match act {
+                    Act::Edit(edit) => return self.edit(session.clone(), *edit, call),
+                    _ => self.find(session, *act)?,
+                },
             },
         };
         pass(upstream, call)
+    }
+
+    /// A session that nobody holds is changed on the disk. To delete one is left to its agent's
+    /// holder if there can be one, so that the agent's own copy goes too.
+    fn edit(&self, session: SessionId, edit: Edit, call: Call) -> Result<()> {
+        if self.policy.holder()?.scope != Scope::Control {
+            return Err(Error::Denied);
+        }
+        let info = self.gateway.host().info(&session)?;
+        let is_for_holder = info.is_open || edit == Edit::Delete;
+        let mut route = is_for_holder
+            .then(|| self.gateway.route_to(&info, true))
+            .flatten();
+        if edit == Edit::Delete {
+            route = self.gateway.or_start(route.clone(), &info).unwrap_or(route);
+        }
+        if route.is_some() {
+            return pass(self.open(Purpose::Beside(session), route)?, call);
+        }
+        let sent: Value = call.line.parse().map_err(Error::invalid)?;
+        let result = self.gateway.edit(&info, edit, &sent["params"])?;
+        self.upstreams
+            .answer(call.id.as_deref(), Ok(result.to_string()));
+        Ok(())
     }
 
     fn known(&self, session: &SessionId, act: Act) -> Option<Use<'_>> {
@@ -284,7 +317,7 @@ impl Router {
     fn open(&self, purpose: Purpose, route: Option<Route>) -> Result<Use<'_>> {
         let offers = self.offers.get().cloned().unwrap_or_default();
         (self.upstreams).open(purpose, route.is_some(), &offers, || match route {
-            Some(route) => Ok(route.connect(self.policy.token().ok_or(Error::Denied)?)?),
+            Some(route) => Ok(route.connect(self.policy.token().ok_or(Error::Denied)?, &offers)?),
             None => self.connect_to_reader(),
         })
     }
@@ -305,7 +338,10 @@ fn pass(upstream: Use<'_>, call: Call) -> Result<()> {
     upstream.send(call.line, call.id.is_some())?;
     match call.way {
         Way::Session(session, Act::Attach { .. }) => upstream.set_attached(&session, true),
-        Way::Session(session, Act::Detach | Act::End) => upstream.set_attached(&session, false),
+        Way::Session(
+            session,
+            Act::Detach | Act::Close | Act::Edit(Edit::Archive | Edit::Delete),
+        ) => upstream.set_attached(&session, false),
         _ => {}
     }
     Ok(())

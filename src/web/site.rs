@@ -10,7 +10,7 @@ use flate2::read::GzEncoder;
 use tungstenite::http::{HeaderName, StatusCode, header};
 
 use super::activity::Event;
-use super::address::Address;
+use super::address::{Address, is_own_host};
 use super::admission::OneToken;
 use super::gateway::Gateway;
 use super::relay;
@@ -86,6 +86,12 @@ const FILES: &[(&str, &[u8])] = files![
     "views/list.js",
     "views/keys.js",
     "views/focus.js",
+    "drafts.js",
+    "photos.js",
+    "queue.js",
+    "views/settings.js",
+    "views/manage.js",
+    "views/signin.js",
     "vendor/preact/preact.mjs",
     "vendor/marked/marked.esm.js",
     "vendor/diff/diff.min.js",
@@ -118,7 +124,7 @@ const FILES: &[(&str, &[u8])] = files![
 
 struct Page {
     gateway: Arc<Gateway>,
-    hosts: Vec<String>,
+    origins: Vec<String>,
     /// In the order of `FILES`.
     compressed: Vec<Vec<u8>>,
     /// It changes with any file, so that a page is never made of two releases.
@@ -138,10 +144,9 @@ pub fn listen(
         GzEncoder::new(*content, Compression::default()).read_to_end(&mut compressed)?;
         Ok(compressed)
     };
-    let host_of = |origin: &String| Some(origin.split_once("://")?.1.to_owned());
     let page = Page {
         gateway: Arc::clone(&gateway),
-        hosts: address.origins.iter().filter_map(host_of).collect(),
+        origins: address.origins.clone(),
         compressed: FILES.iter().map(compress).collect::<Result<_>>()?,
         tag: format!(
             "W/\"{}\"",
@@ -171,7 +176,7 @@ impl Page {
         };
         // Another name may be a stranger's, pointed at this address to get past the browser's rules.
         let host = value(header::HOST).unwrap_or_default();
-        if !self.hosts.iter().any(|own| own.eq_ignore_ascii_case(host)) {
+        if !is_own_host(&self.origins, host) {
             let why = "this host name is not allowed; give it to `rejoin web` as --public-url";
             return Some(Response::text(StatusCode::FORBIDDEN, why));
         }
@@ -219,7 +224,7 @@ impl Site for Page {
 
 impl fmt::Debug for Page {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Page").field(&self.hosts).finish()
+        f.debug_tuple("Page").field(&self.origins).finish()
     }
 }
 

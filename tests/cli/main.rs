@@ -36,5 +36,6 @@ mod tls;
 mod typing;
 mod views;
 mod web;
+mod web_acting;
 mod world;
 mod wrap;

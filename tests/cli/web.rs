@@ -13,7 +13,7 @@ use tungstenite::{Message, WebSocket};
 use crate::editor::Editor;
 use crate::world::{PATIENCE, Reaped, World, eventually, signal};
 
-const DENIED: i64 = -32000;
+pub const DENIED: i64 = -32000;
 
 pub struct Site {
     _server: Reaped,
@@ -330,7 +330,7 @@ fn head_is_answered_as_get_is_but_with_no_body() {
     assert!(head.starts_with("HTTP/1.1 405"), "{head}");
 }
 
-fn notified(world: &World) -> Vec<Value> {
+pub fn notified(world: &World) -> Vec<Value> {
     let text = std::fs::read(world.root.path().join("events")).unwrap_or_default();
     let events = serde_json::Deserializer::from_slice(&text).into_iter();
     events.map_while(Result::ok).collect()
@@ -475,7 +475,7 @@ fn the_gateway_keeps_the_index_so_that_a_list_opens_only_its_page() {
 }
 
 #[test]
-fn the_page_is_under_150_kb() {
+fn the_whole_page_is_under_200_kb() {
     let world = World::new();
     let site = Site::start(&world, &[]);
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src/web/page");
@@ -497,7 +497,7 @@ fn the_page_is_under_150_kb() {
         }
     }
     println!("{bytes} bytes");
-    assert!((1..150_000).contains(&bytes));
+    assert!((1..200_000).contains(&bytes));
 }
 
 #[test]

@@ -14,11 +14,62 @@ test("a code pairs one device, until it is revoked", async (t) => {
 
   const second = await world.page(world.link);
   await tap(second, "Pair");
-  await second.getByRole("alert").waitFor();
+  await second.getByRole("alert").getByText("used already, or over five minutes old").waitFor();
+  await inspect(second, "used-code");
   assert.equal(second.url(), world.url);
 
   world.rejoin("revoke", "mine");
   await page.getByText("This device's access has ended.").waitFor();
+});
+
+const stored = (page) => page.evaluate(() => JSON.stringify([{ ...localStorage }, { ...sessionStorage }, document.title]));
+
+test("a reload keeps a link's code, and a device that is revoked is told and keeps nothing", async (t) => {
+  const world = await World.start(t);
+  const id = await world.session();
+  await world.prompt(id, "A private title");
+  const page = await world.page(world.link);
+  await page.getByLabel("Pairing code").waitFor();
+  await page.reload();
+  assert.equal(await page.getByLabel("Pairing code").inputValue(), world.code);
+  await page.getByLabel("Device name").fill("mine");
+  await tap(page, "Pair");
+  await see(page, "Live");
+  await page.goto("about:blank");
+  await page.goto(JSON.parse(world.rejoin("web", "--json")).link);
+  await page.getByRole("link", { name: "A private title" }).click();
+  await page.getByLabel("Prompt").fill("a private draft");
+  await page.reload();
+  await see(page, "echo: A private title");
+  assert.match(await stored(page), /private draft/);
+
+  world.rejoin("revoke", "mine");
+  for (const isReloaded of [false, true]) {
+    if (isReloaded) await page.reload();
+    await page.getByText("This device's access has ended.").waitFor();
+    assert.doesNotMatch(await stored(page), /private/);
+    assert.equal(await page.getByLabel("Pairing code").inputValue(), "");
+  }
+  await inspect(page, "revoked");
+});
+
+test("a share link leaves the owner's tab to the owner", async (t) => {
+  const world = await World.start(t);
+  const id = await world.session();
+  await world.prompt(id, "shared");
+  const page = await world.device();
+  const share = JSON.parse(world.rejoin("share", id, "--json"));
+  await page.goto(share.link);
+  await see(page, "This link lets you watch.");
+  await page.reload();
+  await see(page, "This link lets you watch.");
+  await page.getByRole("link", { name: "Inbox and all sessions" }).click();
+  await see(page, "Nothing is waiting for you.");
+  await page.evaluate(() => void setTimeout(() => history.back()));
+  await see(page, "This link lets you watch.");
+  world.rejoin("revoke", share.id);
+  await page.getByRole("link", { name: "Your own sessions" }).click();
+  await see(page, "Nothing is waiting for you.");
 });
 
 test("a guest gets one session, within the scope, until the link is revoked", async (t) => {

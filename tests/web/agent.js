@@ -1,5 +1,7 @@
 // An agent that does what a prompt's script says. A prompt with no script is echoed.
 import { randomUUID } from "node:crypto";
+import { existsSync } from "node:fs";
+import { setTimeout } from "node:timers/promises";
 import { peer } from "./peer.js";
 
 const values = { mode: "ask", model: "large" };
@@ -7,23 +9,34 @@ const select = (id, name, choices) => {
   const options = choices.map((choice) => ({ value: choice.toLowerCase(), name: choice }));
   return { id, name, category: id, type: "select", currentValue: values[id], options };
 };
-const settings = () => ({ configOptions: [select("mode", "Mode", ["Ask", "Plan"]), select("model", "Model", ["Large", "Small"])] });
+const usual = () => ({ configOptions: [select("mode", "Mode", ["Ask", "Plan"]), select("model", "Model", ["Large", "Small"])] });
+/** As an agent that gives its mode and model as groups, with long names. */
+const grouped = () => ({
+  modes: { currentModeId: "bypass", availableModes: [{ id: "bypass", name: "Bypass Permissions" }] },
+  models: { currentModelId: "large", availableModels: ["large", "small"].map((modelId) => ({ modelId, name: `Provider/A ${modelId} model` })) },
+  configOptions: [{ ...select("effort", "Effort", ["Medium effort"]), currentValue: "medium effort" }],
+});
+const settings = (cwd) => (cwd?.endsWith("grouped") ? grouped() : usual());
 const options = [
   { optionId: "yes", name: "Allow", kind: "allow_once" },
   { optionId: "always", name: "Always allow", kind: "allow_always" },
   { optionId: "no", name: "Reject", kind: "reject_once" },
 ];
+let offers;
 const holds = new Map();
 
 async function prompt({ sessionId, prompt, _meta }) {
   const update = (update) => client.notify("session/update", { sessionId, update });
   const say = (text, messageId) => update({ sessionUpdate: "agent_message_chunk", content: { type: "text", text }, messageId });
   // In a fork's first turn, the transcript comes ahead of the prompt.
-  const text = prompt.at(-1).text;
+  const text = prompt.at(-1).text ?? prompt.map(({ text, mimeType }) => text ?? mimeType).join(" ");
+  if (text === "offers") say(`offered ${Object.keys(offers.elicitation ?? {})}`);
   for (const step of _meta?.script ?? [text === "hold" ? { hold: true } : { say: `echo: ${text}` }]) {
     if (step.say) say(step.say);
     for (let at = 0; at < step.stream?.length; at += step.by) say(step.stream.slice(at, at + step.by));
     if (step.gate) await client.request("_test/gate", { sessionId, name: step.gate });
+    // Unlike a gate, this outlasts a cancel.
+    while (step.file && !existsSync(step.file)) await setTimeout(20);
     if (step.update) update(step.update);
     for (let n = 1; n <= step.count; n += 1) say(`line ${n}`, `m${n}`);
     if (step.ask) say(`chose ${(await client.request("session/request_permission", { sessionId, toolCall: step.ask, options })).outcome.optionId}`);
@@ -37,8 +50,10 @@ async function prompt({ sessionId, prompt, _meta }) {
 }
 
 const client = peer(process.stdin, process.stdout, {
-  initialize: () => ({ protocolVersion: 1, agentInfo: { name: "demo-agent", version: "1" }, agentCapabilities: {} }),
-  "session/new": () => ({ sessionId: randomUUID(), ...settings() }),
+  initialize: ({ clientCapabilities }) => (offers = clientCapabilities) && ({ protocolVersion: 1, agentInfo: { name: "demo-agent", version: "1" }, agentCapabilities: { promptCapabilities: { image: true } } }),
+  "session/new": ({ cwd }) => ({ sessionId: randomUUID(), ...settings(cwd) }),
+  "session/set_model": () => ({}),
+  "_session/steering": ({ prompt }) => ({ outcome: prompt[0].text.startsWith("not now") ? "promptRequired" : "injected" }),
   "session/prompt": prompt,
   "session/cancel": ({ sessionId }) => holds.get(sessionId)?.(),
   "session/set_config_option": ({ configId, value }) => {

@@ -75,6 +75,7 @@ test("a device prompts, cancels, changes the model, forks, searches and starts a
   await page.locator(".list mark").first().waitFor();
   await inspect(page, "search");
   await page.locator(".list mark").first().click();
+  await tap(page, "Session actions");
   await tap(page, "Fork");
   await see(page, "Forked here from another session");
   assert.ok(!page.url().includes(id));

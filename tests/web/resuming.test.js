@@ -1,8 +1,7 @@
 // Nothing is lost or doubled, however the link breaks.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { fileURLToPath } from "node:url";
-import { PHONE, World, inspect, see, send, tap, texts } from "./world.js";
+import { AGENT, PHONE, World, inspect, see, send, tap, texts } from "./world.js";
 
 /** Breaks the socket once, at the first message that `isFatal`, which the server gets if `arrives`. */
 function breakingAt(isFatal, arrives) {
@@ -106,11 +105,12 @@ test("a session whose keeper has stopped can be read, and goes on once its agent
   const page = await world.device(id);
   await see(page, "echo: kept");
   world.rejoin("stop");
-  await page.getByText("rejoin agent add NAME -- COMMAND").waitFor();
+  await page.getByRole("main").getByText("rejoin agent add NAME -- COMMAND").waitFor();
+  await see(page, "Read only");
   await page.reload();
   await see(page, "echo: kept");
 
-  world.rejoin("agent", "add", "demo", "--", process.execPath, fileURLToPath(new URL("agent.js", import.meta.url)));
+  world.rejoin("agent", "add", "demo", "--", ...AGENT);
   await page.reload();
   await send(page, "go on");
   await see(page, "echo: go on");

@@ -14,6 +14,7 @@ import { peer } from "./peer.js";
 
 export const PHONE = { viewport: { width: 390, height: 844 }, deviceScaleFactor: 2, isMobile: true, hasTouch: true };
 export const DESKTOP = { viewport: { width: 1280, height: 800 } };
+export const AGENT = [process.execPath, fileURLToPath(new URL("agent.js", import.meta.url))];
 
 /** A stock Firefox, which is driven by WebDriver BiDi. */
 export const FIREFOX = process.env.FIREFOX;
@@ -34,14 +35,13 @@ export class World {
     const world = new World();
     test.after(() => world.#end());
     await world.serve("127.0.0.1:0");
-    const agent = fileURLToPath(new URL("agent.js", import.meta.url));
-    const wrapper = world.#spawn("run", "--", process.execPath, agent);
+    const wrapper = world.#spawn("run", "--", ...AGENT);
     world.editor = peer(wrapper.stdout, wrapper.stdin, {
       "session/request_permission": ({ toolCall }) => world.#choice(toolCall.toolCallId).promise,
       "_test/gate": ({ name }) => world.#choice(name).promise,
       "elicitation/create": ({ message }) => world.#choice(message).promise,
     });
-    await world.editor.request("initialize", { protocolVersion: 1, clientCapabilities: { elicitation: { form: {} } } });
+    await world.editor.request("initialize", { protocolVersion: 1, clientCapabilities: { elicitation: { form: {}, url: {} } } });
     return world;
   }
 
@@ -80,8 +80,8 @@ export class World {
     return execFileSync(process.env.REJOIN, [command, "--dir", this.dir, ...rest], { encoding: "utf8", stdio: "pipe" });
   }
 
-  async serve(address = new URL(this.url).host) {
-    this.server = this.#spawn("web", "--listen", address, "--json");
+  async serve(address = new URL(this.url).host, ...flags) {
+    this.server = this.#spawn("web", "--listen", address, "--json", ...flags);
     const [line] = await once(createInterface({ input: this.server.stdout }), "line");
     Object.assign(this, JSON.parse(line));
   }

@@ -164,11 +164,14 @@ impl Wrapper<dyn AgentFactory> for Launch {
     }
 
     /// An agent that is not told of forms shows none. One that runs already stays as it is.
-    fn expect_forms(&self) {
+    fn expect_forms(&self, with_links: bool) {
         let mut supervisors = self.launcher.supervisors.lock();
         if supervisors.is_empty() {
             let mut hello = hello_for_agent(&Map::new());
             hello["clientCapabilities"]["elicitation"] = json!({"form": {}});
+            if with_links {
+                hello["clientCapabilities"]["elicitation"]["url"] = json!({});
+            }
             supervisors.push(Supervisor::new(&self.launcher.program, hello));
         }
     }

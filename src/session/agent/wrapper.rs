@@ -63,7 +63,7 @@ pub(crate) trait Wrapper<F: ?Sized>: Send + Sync {
     fn for_editor(&self, hello: &Map<String, Value>, editor: Weak<dyn Editor>) -> Arc<F>;
 
     /// A client of the owner's that is no editor answers forms. It never waits.
-    fn expect_forms(&self);
+    fn expect_forms(&self, with_links: bool);
 
     /// `None` unless this came from `for_editor`.
     fn launch(&self) -> Option<Launch>;

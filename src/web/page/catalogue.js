@@ -2,6 +2,7 @@
 // and all for which something waits to be sent.
 
 import { copyOf, keep } from "./copies.js";
+import { dropDraft, sessionsWithDrafts } from "./drafts.js";
 import { NOT_FOUND, Refused } from "./link.js";
 import { sessionsWithPrompts } from "./outbox.js";
 import { ask, openQuestions } from "./questions.js";
@@ -9,7 +10,7 @@ import { noteListed } from "./seen.js";
 import { Session } from "./session.js";
 import { changed, link, reasonOf, reportUnlessLost } from "./state.js";
 import { sessionsWithStops } from "./stop.js";
-import { tab } from "./storage.js";
+import { share } from "./storage.js";
 
 /** @import {Call} from "./link.js" */
 /** @import {Info} from "./session.js" */
@@ -28,7 +29,7 @@ const NOT_OFFERED = { code: -32601, message: "this page does not offer that" };
 export const catalogue = {
   /** @type {Info[] | null} */
   sessions: null,
-  /** @type {{agent: string, cwd: string}[]} */
+  /** Where a session can be started. @type {{agent: string, cwd: string}[]} */
   agents: [],
   hasMore: false,
   pages: 1,
@@ -61,12 +62,14 @@ function follow(id) {
 
 /** @param {string | undefined} id @param {number} record The one to open at, or 0 for the end. */
 export function show(id, record) {
+  // The session that is left may be in the list only for its draft.
+  const ids = [shownId, id].filter((one) => one !== undefined);
   shownId = id;
   catalogue.inView = id ? follow(id) : null;
   catalogue.inView?.open(record);
   if (link.status === "offline") useCopies();
   chooseFollowed();
-  refresh(id ? [id] : []);
+  refresh(ids);
 }
 
 function useCopies() {
@@ -109,8 +112,10 @@ async function read(listing, params) {
 
 async function list() {
   // The tag covers only the first page.
-  const { agents, tag } = await read(catalogue, { known: catalogue.pages === 1 ? known : undefined });
-  [known, catalogue.agents] = [tag, agents ?? catalogue.agents];
+  ({ tag: known } = await read(catalogue, { known: catalogue.pages === 1 ? known : undefined }));
+  // The server lists no session before its first prompt.
+  const isMissing = (/** @type {string} */ id) => !catalogue.sessions?.some(({ sessionId }) => sessionId === id);
+  await Promise.all(sessionsWithDrafts().filter(isMissing).map(update));
   noteListed(catalogue.sessions ?? []);
   if (catalogue.archive) await read(catalogue.archive, { archived: true });
 }
@@ -120,7 +125,7 @@ function chooseFollowed() {
   const owed = [...sessionsWithStops(), ...openQuestions().map(({ sessionId }) => sessionId), ...sessionsWithPrompts()];
   const unstored = [...catalogue.followed.values()].filter(({ outbox, stop }) => outbox.prompts.length || stop.waiting).map(({ id }) => id);
   // A guest has one session, whatever else this browser has stored.
-  const wanted = new Set(tab.get("share") ? [] : [...owed, ...unstored, ...waiting.map((info) => info.sessionId)]);
+  const wanted = new Set(share ? [] : [...owed, ...unstored, ...waiting.map((info) => info.sessionId)]);
   if (catalogue.inView) wanted.add(catalogue.inView.id);
   for (const session of catalogue.followed.values()) {
     if (wanted.has(session.id)) continue;
@@ -148,12 +153,14 @@ function place(listing, sessionId, info) {
 async function update(sessionId) {
   /** @type {Info | null} */
   const info = await link.request("_rejoin/session.info", { sessionId }).catch((error) => {
+    if (error instanceof Refused && error.code === NOT_FOUND) dropDraft(sessionId);
     // The attach of the session in view says what is wrong with it.
     if (error instanceof Refused && (error.code === NOT_FOUND || sessionId === shownId)) return null;
     throw error;
   });
   if (info) catalogue.followed.get(sessionId)?.learn({ ...info });
-  place(catalogue, sessionId, info?.isListed ? info : null);
+  const hasDraft = !info?.isArchived && sessionsWithDrafts().includes(sessionId);
+  place(catalogue, sessionId, info?.isListed || hasDraft ? info : null);
   if (catalogue.archive) place(catalogue.archive, sessionId, info?.isArchived ? info : null);
   known = undefined;
 }

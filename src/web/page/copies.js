@@ -22,7 +22,3 @@ export function keepSession(id, value) {
   keep("recent", recent);
   keep(`session/${id}`, value);
 }
-
-export function forgetCopies() {
-  for (const name of own().under("copy/")) keep(name, null);
-}

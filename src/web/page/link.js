@@ -26,7 +26,7 @@ export class Refused extends Error {
 }
 
 class Connection {
-  /** @type {Map<number, {resolve: (result: Json) => void, reject: (error: Error) => void}>} */
+  /** @type {Map<number, {resolve: (result: Json) => void, reject: (error: Error) => void, onAccepted?: (turn: number) => void}>} */
   #pending = new Map();
   #lastId = 0;
   #socket = new WebSocket(new URL("acp", location.href).href.replace(/^http/, "ws"));
@@ -47,6 +47,7 @@ class Connection {
         if (!message.params.isLast) return;
         [message, this.#pieces] = [JSON.parse(this.#pieces), ""];
       }
+      if (message.method === "_rejoin/prompt.accepted") return this.#pending.get(message.params.requestId)?.onAccepted?.(message.params.turnId);
       if (message.method) return onCall(message);
       const waiter = this.#pending.get(message.id);
       this.#pending.delete(message.id);
@@ -60,7 +61,7 @@ class Connection {
       this.#pending.set(0, { resolve, reject });
       this.#socket.onopen = resolve;
     });
-    const clientCapabilities = { elicitation: { form: {} }, _meta: { "raxol.io": { extensions: false } } };
+    const clientCapabilities = { elicitation: { form: {}, url: {} }, _meta: { "raxol.io": { extensions: false } } };
     await this.request("initialize", { protocolVersion: 1, clientInfo: { name: "rejoin", version: "web" }, clientCapabilities, _meta: { "raxol.io": { pieces: true } } });
   }
 
@@ -69,11 +70,11 @@ class Connection {
     this.#socket.send(JSON.stringify({ jsonrpc: "2.0", ...message }));
   }
 
-  /** @param {string} method @param {object} params @returns {Promise<Json>} */
-  request(method, params) {
+  /** @param {string} method @param {object} params @param {(turn: number) => void} [onAccepted] @returns {Promise<Json>} */
+  request(method, params, onAccepted) {
     return new Promise((resolve, reject) => {
       if (this.#socket.readyState !== WebSocket.OPEN) return reject(new Lost());
-      this.#pending.set(++this.#lastId, { resolve, reject });
+      this.#pending.set(++this.#lastId, { resolve, reject, onAccepted });
       this.send({ id: this.#lastId, method, params });
     });
   }
@@ -145,10 +146,10 @@ export class Link {
     }
   }
 
-  /** @param {string} method @param {object} [params] @param {object} [rider] @returns {Promise<Json>} */
-  async request(method, params = {}, rider = {}) {
+  /** @param {string} method @param {object} [params] @param {object} [rider] @param {(turn: number) => void} [onAccepted] For a prompt's id. @returns {Promise<Json>} */
+  async request(method, params = {}, rider = {}, onAccepted = undefined) {
     if (!this.isLive || !this.#connection) throw new Lost();
-    return this.#connection.request(method, this.#signed(params, rider));
+    return this.#connection.request(method, this.#signed(params, rider), onAccepted);
   }
 
   /** @param {object} message A notification or a response. It is dropped if the link is down. */

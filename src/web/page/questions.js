@@ -2,7 +2,7 @@
 
 import { Lost } from "./link.js";
 import { changed, isStale, link, nameOf, reasonOf, reportUnlessLost, tell } from "./state.js";
-import { Slot, own } from "./storage.js";
+import { Slot, own, tab } from "./storage.js";
 import { merged } from "./transcript.js";
 
 /** @import {Call, Json} from "./link.js" */
@@ -48,6 +48,8 @@ export class Question {
     /** The offset of a permission request's record. @type {number | undefined} */
     this.request = params._meta?.["raxol.io"]?.request;
     this.#slot = new Slot(own(), `answered/${key}`);
+    /** What has been entered in a form. @type {Slot<Json>} */
+    this.typed = new Slot(tab, `typed/${key}`);
   }
 
   get call() {
@@ -121,6 +123,8 @@ export class Question {
     const answer = this.answer;
     // The journal has every choice that counted, but nothing of forms.
     const isInDoubt = answer?.wasSent && !this.request;
+    // Opening a link hides the page, which then lets go of its connection.
+    if (isInDoubt && this.params.mode === "url") return this.#close(CLOSED);
     if (answer) this.#tell(`Your “${answer.label}” ${isInDoubt ? "may not have counted" : "did not count"}: the question is no longer open.`);
     this.#close(CLOSED);
   }
@@ -162,7 +166,7 @@ export class Question {
   /** @param {string} words */
   #close(words) {
     this.ending = { words, at: this.ending?.at ?? performance.now() };
-    this.#given = null;
+    this.#given = this.typed.value = null;
   }
 
   /** @param {string} text */

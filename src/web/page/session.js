@@ -4,33 +4,36 @@ import { COPY_BYTES, copyOf, keep, keepSession } from "./copies.js";
 import { DENIED, Lost, NOT_FOUND, Refused } from "./link.js";
 import { Outbox } from "./outbox.js";
 import { expectAgain, openQuestions, questions, suspend } from "./questions.js";
-import { changed, link, reasonOf, report } from "./state.js";
+import { Queue } from "./queue.js";
+import { attempt, changed, link, newKey, reasonOf, report } from "./state.js";
 import { Stop } from "./stop.js";
 import { Transcript } from "./transcript.js";
 
 /** @import {Call, Json} from "./link.js" */
 /** @import {Prompt} from "./outbox.js" */
 /** @import {Row} from "./transcript.js" */
-/** @typedef {{sessionId: string, title?: string, cwd?: string, agent?: string, updated: number, state: string, isServed: boolean, canGoOn: boolean, remedy?: string, isListed: boolean, isArchived: boolean, lastTurn: number, outcome?: string, queued?: number, isReadFromDisk?: boolean}} Info */
+/** @typedef {{sessionId: string, title?: string, cwd?: string, agent?: string, updated: number, state: string, isServed: boolean, canGoOn: boolean, remedy?: string, parent?: string, takesImages?: boolean, isListed: boolean, isArchived: boolean, lastTurn: number, outcome?: string, queued?: number, isReadFromDisk?: boolean}} Info */
 
 /** @type {Record<string, string>} */
 const ENDINGS = { deleted: "This session was deleted.", failed: "This session's storage failed." };
 
 /** An attach's number is never used again, so that what an earlier one sent is known. */
 let lastAttach = 0;
+/** Of the forks whose answers have not come, so that another try makes no second one. @type {Map<string, string>} */
+const forkKeys = new Map();
 
 export class Session {
   /** @type {Transcript | null} */
   transcript = null;
   /** @type {Info | null} */
   info = null;
-  /** @type {{modes?: Json, configOptions?: Json[]}} */
+  /** @type {{modes?: Json, models?: Json, configOptions?: Json[]}} */
   settings = {};
   /** Why it cannot be shown. */
   failure = "";
   isAttached = false;
   isAttaching = false;
-  /** Whether its history is wanted. The inbox needs it only to see whether a prompt arrived. */
+  /** Whether its history is wanted. The inbox does without. */
   needsHistory = false;
   hasHistory = false;
   /** The item of the record that it was opened at. @type {{record: number, offset: number, position: number} | null} */
@@ -43,11 +46,14 @@ export class Session {
   #isBackground = false;
   #epoch = "";
   #attach = 0;
+  /** The prompts that have been withdrawn to be sent again, into the running turn. @type {Set<number>} */
+  #toSteer = new Set();
 
   /** @param {string} id */
   constructor(id) {
     this.id = id;
-    this.outbox = new Outbox(id, () => this.transcript?.items ?? []);
+    this.outbox = new Outbox(id, () => this.#readQueue());
+    this.queue = new Queue(id, () => this.outbox.settle((turn) => this.queue.knows(turn)));
     this.stop = new Stop(id);
   }
 
@@ -57,6 +63,19 @@ export class Session {
 
   get isBusy() {
     return this.info?.state === "running" || this.info?.state === "waiting_for_approval";
+  }
+
+  get isStopping() {
+    return Boolean(this.stop.waiting) || (this.isBusy && this.queue.running.some((turn) => turn <= this.stop.confirmed));
+  }
+
+  /** What a host that has died left in its queue does not wait for anything. */
+  get waiting() {
+    return this.isBusy || !this.info?.isReadFromDisk ? this.queue.waiting : [];
+  }
+
+  #readQueue() {
+    if (this.isAttached && (!this.#isBackground || this.outbox.prompts.length)) this.queue.refresh(this.lastTurn);
   }
 
   async attach() {
@@ -83,12 +102,13 @@ export class Session {
   }
 
   /** @param {Json} result */
-  #attached({ _meta, modes, configOptions }) {
+  #attached({ _meta, modes, models, configOptions }) {
     this.#epoch = _meta["raxol.io"].epoch;
-    this.settings = { modes, configOptions };
+    this.settings = { modes, models, configOptions };
     this.isAttached = true;
     this.expectQuestions();
-    if (this.needsHistory || this.outbox.prompts.length) this.wantHistory();
+    if (this.needsHistory) this.wantHistory();
+    this.#readQueue();
     this.flush();
   }
 
@@ -101,7 +121,7 @@ export class Session {
   flush() {
     if (!this.isAttached) return;
     this.stop.flush();
-    this.outbox.flush(Boolean(this.info) && !this.isBusy);
+    this.outbox.flush();
   }
 
   /** @param {string} reason */
@@ -109,8 +129,12 @@ export class Session {
     this.failure = reason;
     keep(`session/${this.id}`, null);
     this.stop.fail(reason);
-    this.outbox.fail(reason);
+    this.outbox.hold(reason);
     for (const question of openQuestions(this.id)) question.end();
+  }
+
+  deleted() {
+    this.#fail(ENDINGS.deleted);
   }
 
   detached() {
@@ -193,6 +217,7 @@ export class Session {
       this.#isPaging = false;
       changed();
     }
+    this.#steer();
     this.wantHistory();
   }
 
@@ -248,7 +273,12 @@ export class Session {
     if (news.error) return this.#fail(news.error);
     this.transcript ??= new Transcript(this.id, news.from);
     if (news.from !== this.transcript.next) return this.detached();
+    const hasNewTurn = news.lastTurn > this.lastTurn;
     this.transcript.receive(news);
+    const prompted = news.changes.filter((/** @type {Json} */ { type }) => type === "user").map((/** @type {Json} */ { turnId }) => turnId);
+    this.outbox.settle((turn) => prompted.includes(turn));
+    if (hasNewTurn) this.#readQueue();
+    this.#steer();
     for (const { type, data } of news.changes) if (type === "tool") for (const question of openQuestions(this.id)) question.callChanged(data.toolCallId);
     this.#fill();
   }
@@ -260,14 +290,53 @@ export class Session {
     if (kind === "session_settings") this.settings = payload;
     if (payload.sessionUpdate === "config_option_update") this.settings.configOptions = payload.configOptions;
     if (payload.sessionUpdate === "current_mode_update" && this.settings.modes) this.settings.modes.currentModeId = payload.currentModeId;
-    if (this.info && kind === "turn_started") this.info.state = "running";
-    if (this.info && kind === "turn_completed") this.info.state = "idle";
+    if (this.info && kind === "turn_started" && !payload.withdrawn) this.info.state = "running";
+    if (this.info && kind === "turn_completed" && !payload.notRun) this.info.state = "idle";
+    this.queue.follow(kind, payload);
+    if (kind.startsWith("turn_")) this.#readQueue();
   }
 
-  /** @param {string} text */
-  prompt(text) {
-    this.outbox.add(text, this.transcript?.next ?? 1);
+  /** @param {Parameters<Outbox["add"]>[0]} content */
+  prompt(content) {
+    this.outbox.add(content);
     this.flush();
+  }
+
+  /** @param {number} turn */
+  withdraw(turn) {
+    attempt(() => this.queue.withdraw(turn));
+  }
+
+  /** Sends a prompt that waits into the running turn. @param {number} turn */
+  steerWith(turn) {
+    attempt(async () => {
+      await this.queue.withdraw(turn);
+      this.#toSteer.add(turn);
+      this.#steer();
+    });
+  }
+
+  /** The queue has only the start of a prompt. The transcript has all of it, once it has been withdrawn. */
+  #steer() {
+    for (const turn of this.#toSteer) {
+      const items = this.transcript?.items.filter(({ turnId }) => turnId === turn) ?? [];
+      if (!items.some(({ type }) => type === "ending")) continue;
+      this.#toSteer.delete(turn);
+      const read = (/** @type {{offset: number}} */ { offset }) => link.request("_rejoin/session.item", { sessionId: this.id, offset, end: this.transcript?.next });
+      attempt(async () => {
+        const blocks = (await Promise.all(items.filter(({ type }) => type === "user").map(read))).flatMap(({ item }) => item.data.blocks);
+        this.prompt({ text: blocks.map(({ type, text }) => (type === "text" ? text : "")).join(""), attachments: blocks.filter(({ type }) => type !== "text"), steers: true });
+      });
+    }
+  }
+
+  /** Opens a fork. @param {number} [turn] The last one that it has, or all. */
+  async fork(turn) {
+    const [what, from] = [`${this.id} ${turn}`, location.hash];
+    forkKeys.set(what, forkKeys.get(what) ?? newKey());
+    const { sessionId } = await link.request("session/fork", { sessionId: this.id }, { turn, retryKey: forkKeys.get(what), historyPolicy: "tip" });
+    forkKeys.delete(what);
+    if (location.hash === from) location.hash = `#/s/${sessionId}`;
   }
 
   /** @param {Prompt} prompt */
@@ -285,6 +354,6 @@ export class Session {
 
   /** The new value is shown when the journal has it. @param {string} method @param {object} params */
   set(method, params) {
-    link.request(method, { sessionId: this.id, ...params }).catch(report).finally(changed);
+    attempt(() => link.request(method, { sessionId: this.id, ...params }));
   }
 }

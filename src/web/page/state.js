@@ -4,7 +4,7 @@ import { Link, Lost } from "./link.js";
 
 export const link = new Link();
 
-/** @typedef {{text: string, sessionId?: string, subject?: string}} Notice */
+/** @typedef {{text: string, sessionId?: string, subject?: string, isFailure?: boolean}} Notice */
 
 const MOST_NOTICES = 64;
 const STALE_MS = 60 * 60 * 1000;
@@ -36,8 +36,19 @@ export function tell(text, sessionId, subject) {
   changed();
 }
 
-/** Shows why an action of the user's failed. @param {unknown} error */
-export const report = (error) => tell(reasonOf(error));
+export function dropFailures() {
+  screen.notices = screen.notices.filter(({ isFailure }) => !isFailure);
+  changed();
+}
+
+/** Shows why an action of the user's failed, until another works or the user goes elsewhere. @param {unknown} error */
+export function report(error) {
+  dropFailures();
+  screen.notices.push({ text: reasonOf(error), isFailure: true });
+}
+
+/** Does something for the user, and reports it if that fails. @param {() => Promise<unknown>} action */
+export const attempt = (action) => action().then(dropFailures, report);
 
 /** For work that starts again with the next connection. @param {unknown} error */
 export function reportUnlessLost(error) {

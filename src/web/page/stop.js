@@ -15,6 +15,8 @@ export class Stop {
   #isInFlight = false;
   /** Set if a turn was cancelled meanwhile, perhaps by a try whose response was lost. */
   #hasWorked = false;
+  /** The last turn of the latest Stop that the server has confirmed. */
+  confirmed = 0;
 
   /** @param {string} sessionId */
   constructor(sessionId) {
@@ -57,6 +59,7 @@ export class Stop {
     this.#slot.value = { ...stop, wasSent: true };
     try {
       const { cancelled } = await link.request("session/cancel", { sessionId: this.#sessionId }, { turn: stop.turn });
+      this.confirmed = stop.turn;
       if (this.waiting?.turn === stop.turn) this.discard();
       if (cancelled === 0 && !this.#hasWorked) tell("The turn had ended before your Stop arrived. No later turn was stopped.", this.#sessionId);
     } catch (error) {

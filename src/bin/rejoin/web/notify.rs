@@ -6,11 +6,13 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use rejoin::Outcome;
 use rejoin::crossbeam_channel::{self, Receiver, RecvTimeoutError, Sender};
-use rejoin::web::Event;
+use rejoin::web::{Event, Folder};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 
+use super::told::Told;
 use crate::keeper::eventually;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -25,22 +27,29 @@ const MOST_WAITING: usize = 4096;
 
 pub struct Notifier {
     url: String,
-    events: Sender<Value>,
+    events: Sender<Notification>,
+}
+
+struct Notification {
+    json: Value,
+    /// For one that can come up again.
+    key: Option<String>,
 }
 
 struct Retry {
     due: Instant,
-    event: Value,
+    event: Notification,
     failures: usize,
 }
 
 impl Notifier {
-    pub fn start(command: &str, url: &str) -> Result<Self> {
+    pub fn start(command: &str, url: &str, folder: &Folder) -> Result<Self> {
+        let told = Told::read(folder);
         let (command, (events, waiting)) =
             (command.to_owned(), crossbeam_channel::bounded(MOST_WAITING));
         std::thread::Builder::new()
             .name("notify".into())
-            .spawn(move || deliver(&command, &waiting))?;
+            .spawn(move || deliver(&command, &waiting, told))?;
         Ok(Self {
             url: url.to_owned(),
             events,
@@ -48,15 +57,24 @@ impl Notifier {
     }
 
     pub fn send(&self, event: &Event) {
-        let (mut json, session) = match event {
-            Event::Question(session) => (json!({"event": "question"}), session),
-            Event::TurnEnded(session, outcome) => {
-                (json!({"event": "turn_ended", "outcome": outcome}), session)
+        let (mut json, session, key) = match event {
+            Event::Question(session, ts, id) => {
+                let key = format!("{session} question {ts}.{id}");
+                (json!({"event": "question"}), session, Some(key))
+            }
+            Event::TurnEnded(session, turn, outcome) => {
+                // It ends again when its session is next loaded.
+                let key = (*outcome == Outcome::Orphaned).then(|| format!("{session} turn {turn}"));
+                (
+                    json!({"event": "turn_ended", "outcome": outcome}),
+                    session,
+                    key,
+                )
             }
         };
         json["session"] = session.as_str().into();
         json["url"] = format!("{}#/s/{session}", self.url).into();
-        if self.events.try_send(json).is_err() {
+        if self.events.try_send(Notification { json, key }).is_err() {
             tracing::warn!("a notification was dropped, since {MOST_WAITING} are waiting");
         }
     }
@@ -68,7 +86,7 @@ pub fn test(command: &str, url: &str) -> Result<()> {
     Ok(())
 }
 
-fn deliver(command: &str, events: &Receiver<Value>) {
+fn deliver(command: &str, events: &Receiver<Notification>, mut told: Told) {
     let mut retries: Vec<Retry> = Vec::new();
     loop {
         retries.sort_by_key(|retry| retry.due);
@@ -86,7 +104,13 @@ fn deliver(command: &str, events: &Receiver<Value>) {
             }
             Err(RecvTimeoutError::Disconnected) => return,
         };
-        let Err(error) = run(command, &event, TIMEOUT) else {
+        if event.key.as_deref().is_some_and(|key| told.has(key)) {
+            continue;
+        }
+        let Err(error) = run(command, &event.json, TIMEOUT) else {
+            if let Some(key) = event.key {
+                told.add(key);
+            }
             continue;
         };
         match RETRY_PAUSES

@@ -1,12 +1,13 @@
 //! `rejoin web`.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rejoin::web::{self, Address, Folder, Kind, Tokens};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::link;
@@ -19,6 +20,8 @@ use crate::web_args::Web;
 const USUAL_ADDRESS: &str = "127.0.0.1:7800";
 /// A `web` that a person started holds it, and one that `share` started then makes way.
 const WANTED_LOCK: &str = "wanted.lock";
+/// Digests of the running server's flags, one to a line. Its command may hold a secret.
+const FLAGS: &str = "flags";
 const TICK: Duration = Duration::from_millis(500);
 pub const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -51,10 +54,11 @@ pub fn run(dir: &Path, args: &Web) -> Result<()> {
         .map_or(USUAL_ADDRESS.to_owned(), hosting::on_loopback_if_bare);
     let address = Address::bind(&listen, args.tls.load()?, args.public_url.as_deref())?;
     let (url, bound) = (address.url().to_owned(), address.local_addr()?);
-    let start = |command: &str| Notifier::start(command, &url);
+    let start = |command: &str| Notifier::start(command, &url, &folder);
     let notifier = args.notify.as_deref().map(start).transpose()?;
     let notify = move |event| notifier.iter().for_each(|notifier| notifier.send(&event));
     let _listener = web::listen(dir, address, KeeperStarter::new(dir)?, notify)?;
+    folder.replace(FLAGS, digests(args).join("\n").as_bytes())?;
     let _published = link::publish(&folder, &url)?;
     crate::report::note(&format!("listening on {bound}"));
     show_pairing(&folder, &url, args.json)?;
@@ -66,12 +70,36 @@ fn pair_with_running(folder: &Folder, args: &Web) -> Result<()> {
     eventually(PATIENCE, || link::published(folder).is_some());
     let url =
         link::published(folder).context("another `rejoin web` is running, but does not serve")?;
+    let running = std::fs::read_to_string(folder.path(FLAGS)).unwrap_or_default();
+    let is_in_force = |flag: &String| running.lines().any(|own| own == flag);
     anyhow::ensure!(
-        args.listen.is_none() && args.public_url.is_none() && args.notify.is_none(),
+        digests(args).iter().all(is_in_force),
         "`rejoin web` is running already, at {url}; end it to change its flags"
     );
     crate::report::note("`rejoin web` is running already.");
     show_pairing(folder, &url, args.json)
+}
+
+/// Of each flag that is given and that says how to serve.
+fn digests(args: &Web) -> Vec<String> {
+    let file = |path: &Option<PathBuf>| {
+        let path = std::path::absolute(path.as_ref()?).ok()?;
+        Some(path.display().to_string())
+    };
+    let flags = [
+        (
+            "listen",
+            args.listen.as_deref().map(hosting::on_loopback_if_bare),
+        ),
+        ("public-url", args.public_url.clone()),
+        ("notify", args.notify.clone()),
+        ("tls-cert", file(&args.tls.tls_cert)),
+        ("tls-key", file(&args.tls.tls_key)),
+    ];
+    let digest = |(name, value): (&str, Option<String>)| {
+        Some(hex::encode(Sha256::digest(format!("{name}={}", value?))))
+    };
+    flags.into_iter().filter_map(digest).collect()
 }
 
 fn show_pairing(folder: &Folder, url: &str, as_json: bool) -> Result<()> {

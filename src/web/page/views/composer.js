@@ -1,59 +1,105 @@
-// Where a prompt is typed, with the session's mode and model beside it.
+// Where a prompt is written, with the session's mode and model beside it.
 
-import { link, may } from "../state.js";
-import { device } from "../storage.js";
-import { Component, h } from "../vendor/preact/preact.mjs";
+import { draftOf, keepDraft, keepPhotos, photosOf } from "../drafts.js";
+import { imageBlock } from "../photos.js";
+import { attempt, link, may } from "../state.js";
+import { Component, createRef, h } from "../vendor/preact/preact.mjs";
 import { Guard, Icon } from "./parts.js";
+import { Settings } from "./settings.js";
 
+/** @import {RefObject} from "../vendor/preact/preact.mjs" */
 /** @import {Json} from "../link.js" */
 /** @import {Session} from "../session.js" */
 
-/** @param {{label: string, value: string, options: Json[], choose: (value: string) => void}} props */
-function Setting({ label, value, options, choose }) {
-  const onChange = (/** @type {Event} */ event) => choose(/** @type {HTMLSelectElement} */ (event.currentTarget).value);
-  const choices = options.flatMap((option) => option.options ?? option).map((option) => h("option", { value: option.value ?? option.id }, option.name));
-  return h("select", { "aria-label": label, title: label, value, onChange, disabled: !link.isLive }, choices);
-}
-
-/** @param {{session: Session}} props */
-function Settings({ session }) {
-  const { modes, configOptions } = session.settings;
-  const selects = (configOptions ?? []).filter((option) => Array.isArray(option.options));
-  const settings = selects.map(({ id, name, currentValue, options }) => {
-    const choose = (/** @type {string} */ value) => session.set("session/set_config_option", { configId: id, value });
-    return h(Setting, { label: name, value: currentValue, options, choose });
-  });
-  if (modes && !selects.some((option) => option.category === "mode")) {
-    const choose = (/** @type {string} */ modeId) => session.set("session/set_mode", { modeId });
-    settings.unshift(h(Setting, { label: "Mode", value: modes.currentModeId, options: modes.availableModes, choose }));
-  }
-  return h("div", { class: "settings" }, settings);
-}
+const MOST_PHOTOS = 4;
+/** Safari ends a composition before the Enter that confirms it, which then has only this code to show for it. */
+const IME_KEY = 229;
 
 /** @extends {Component<{session: Session, onSend: () => void}>} */
 export class Composer extends Component {
-  /** @type {string} */
-  #draft = device.get(`draft/${this.props.session.id}`) ?? "";
+  #draft = draftOf(this.props.session.id);
+  #photos = photosOf(this.props.session.id);
+  #photosBeingRead = 0;
+  /** @type {RefObject<HTMLInputElement | null>} */
+  #picker = createRef();
+
+  get #canSend() {
+    return Boolean(this.#draft.trim() || this.#photos.length) && !this.#photosBeingRead;
+  }
 
   /** @param {string} draft */
   #edit(draft) {
-    this.#draft = draft;
-    device.set(`draft/${this.props.session.id}`, draft || null);
+    keepDraft(this.props.session.id, (this.#draft = draft));
     this.forceUpdate();
   }
 
-  /** @param {Event} event */
-  #send(event) {
+  /** @param {Json[]} photos */
+  #setPhotos(photos) {
+    keepPhotos(this.props.session.id, (this.#photos = photos));
+    this.forceUpdate();
+  }
+
+  /** @param {File[]} files */
+  async #attach(files) {
+    this.#photosBeingRead += 1;
+    this.forceUpdate();
+    await attempt(async () => {
+      if (this.props.session.info?.takesImages === false) throw new Error("This agent does not take pictures.");
+      for (const file of files) {
+        const photo = await imageBlock(file);
+        if (this.#photos.length >= MOST_PHOTOS) throw new Error(`A prompt can have ${MOST_PHOTOS} photos.`);
+        this.#setPhotos([...this.#photos, photo]);
+      }
+    });
+    this.#photosBeingRead -= 1;
+    this.forceUpdate();
+  }
+
+  /** Text that is copied from a document may come with a picture of itself. @param {Event} event @param {DataTransfer | null} data */
+  #take(event, data) {
+    if (!data?.files.length || (event.type === "paste" && data.types.includes("text/plain"))) return;
     event.preventDefault();
-    if (!this.#draft.trim()) return;
-    this.props.session.prompt(this.#draft);
+    this.#attach([...data.files]);
+  }
+
+  /** @param {Event} event @param {boolean} steers */
+  #send(event, steers) {
+    event.preventDefault();
+    if (!this.#canSend) return;
+    const content = { text: this.#draft.trim() && this.#draft, attachments: this.#photos, steers };
+    // The draft goes first, since the storage may not have room for its photos twice.
+    this.#setPhotos([]);
     this.#edit("");
+    this.props.session.prompt(content);
     this.props.onSend();
   }
 
   /** On a touch screen Enter makes a new line. @param {KeyboardEvent} event */
   #key(event) {
-    if (event.key === "Enter" && !event.shiftKey && !event.isComposing && matchMedia("(pointer: fine)").matches) this.#send(event);
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.keyCode === IME_KEY) return;
+    if (event.ctrlKey || event.metaKey) this.#send(event, this.props.session.isBusy);
+    else if (!matchMedia("(pointer: coarse)").matches) this.#send(event, false);
+  }
+
+  #thumbnails() {
+    const thumbnail = (/** @type {Json} */ photo, /** @type {number} */ index) => {
+      const remove = { type: /** @type {const} */ ("button"), class: "round", "aria-label": `Remove photo ${index + 1}`, onClick: () => this.#setPhotos(this.#photos.toSpliced(index, 1)) };
+      return h("li", null, h("img", { src: `data:${photo.mimeType};base64,${photo.data}`, alt: `Photo ${index + 1}` }), h("button", remove, h(Icon, { name: "cross" })));
+    };
+    return this.#photos.length > 0 && h("ul", { class: "photos" }, this.#photos.map(thumbnail));
+  }
+
+  #attachButton() {
+    const onChange = (/** @type {Event} */ event) => {
+      const input = /** @type {HTMLInputElement} */ (event.currentTarget);
+      this.#attach([...(input.files ?? [])]);
+      input.value = "";
+    };
+    const button = { type: /** @type {const} */ ("button"), class: "round", "aria-label": "Attach a photo", title: "Attach a photo", onClick: () => this.#picker.current?.click() };
+    return [
+      h("input", { ref: this.#picker, type: "file", accept: "image/*", multiple: true, hidden: true, onChange }),
+      h("button", button, h(Icon, { name: this.#photosBeingRead ? "busy" : "photo" })),
+    ];
   }
 
   render() {
@@ -65,20 +111,26 @@ export class Composer extends Component {
     if (session.info?.canGoOn === false) return h("p", { class: "aside" }, session.info.remedy ?? "Another process has this session, so it can only be read here.");
     const text = h("textarea", {
       "aria-label": "Prompt",
-      placeholder: "Message the agent",
+      placeholder: session.isBusy ? "Queue a message, or steer" : "Message the agent",
       rows: 1,
       value: this.#draft,
       onInput: (/** @type {Event} */ event) => this.#edit(/** @type {HTMLTextAreaElement} */ (event.currentTarget).value),
       onKeyDown: (/** @type {KeyboardEvent} */ event) => this.#key(event),
+      onPaste: (/** @type {ClipboardEvent} */ event) => this.#take(event, event.clipboardData),
+      onDrop: (/** @type {DragEvent} */ event) => this.#take(event, event.dataTransfer),
     });
-    const stop = { type: /** @type {const} */ ("button"), class: "round", "aria-label": "Stop", disabled: !session.lastTurn, onClick: () => session.cancel() };
-    const buttons = h(
+    const type = /** @type {const} */ ("button");
+    const steer = { type, class: "plain steer", title: "Send into the running turn (Ctrl Enter)", disabled: !this.#canSend, onClick: (/** @type {Event} */ event) => this.#send(event, true) };
+    const stop = { type, class: "round", "aria-label": "Stop", disabled: !session.lastTurn, onClick: () => session.cancel() };
+    const entry = h(
       "div",
       { class: "row" },
-      h(Guard, { data: "The settings cannot be shown" }, h(Settings, { session })),
-      session.isBusy && h("button", stop, h(Icon, { name: "stop" })),
-      h("button", { class: "round primary", "aria-label": "Send", disabled: !this.#draft.trim() }, h(Icon, { name: "send" })),
+      text,
+      session.isBusy && h("button", stop, h(Icon, { name: session.isStopping ? "busy" : "stop" })),
+      h("button", { class: "round primary", "aria-label": "Send", disabled: !this.#canSend }, h(Icon, { name: "send" })),
     );
-    return h("form", { class: "composer", onSubmit: (/** @type {Event} */ event) => this.#send(event) }, text, buttons);
+    const settings = h(Guard, { data: "The settings cannot be shown" }, h(Settings, { session }));
+    const tools = h("div", { class: "tools" }, session.info?.takesImages !== false && this.#attachButton(), settings, session.isBusy && h("button", steer, "Steer"));
+    return h("form", { class: "composer", onSubmit: (/** @type {Event} */ event) => this.#send(event, false) }, this.#thumbnails(), entry, tools);
   }
 }

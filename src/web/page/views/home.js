@@ -31,9 +31,8 @@ function Inbox() {
 /** Nothing waits to be sent out of the user's sight. */
 function Outgoing() {
   const cards = [...catalogue.followed.values()].flatMap((session) => {
-    const prompts = session.outbox.unseen.filter((prompt) => !prompt.isAccepted);
-    if (!prompts.length && !session.stop.waiting) return [];
-    return h("article", { key: session.id, class: "outgoing" }, h(Origin, { sessionId: session.id }), h(Unsent, { session, prompts }));
+    if (!session.outbox.prompts.length && !session.stop.waiting) return [];
+    return h("article", { key: session.id, class: "outgoing" }, h(Origin, { sessionId: session.id }), h(Unsent, { session }));
   });
   return cards.length ? h("section", null, h("div", { class: "heading" }, h("h2", null, "Not sent yet")), cards) : null;
 }

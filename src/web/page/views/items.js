@@ -1,7 +1,8 @@
 // One item of a conversation.
 
 import { verdictOf } from "../questions.js";
-import { changed, nameOf } from "../state.js";
+import { attempt, changed, nameOf } from "../state.js";
+import { share } from "../storage.js";
 import { merged } from "../transcript.js";
 import { Component, Fragment, h } from "../vendor/preact/preact.mjs";
 import { Block, Markdown } from "./markdown.js";
@@ -111,6 +112,7 @@ const failure = (words) => h("p", { class: "failure" }, h(Icon, { name: "alert" 
 
 /** @param {Json} end */
 function ending({ outcome, stopReason, reason, error, details, willResume, isDropped, notRun, closedBy }) {
+  if (notRun === "it was cancelled") return note(`Not run: ${notRun}.`);
   if (notRun) return failure(`Not run: ${notRun}.`);
   if (willResume) return note(isDropped ? "Interrupted, and not resumed" : "Interrupted, and to be resumed");
   if (outcome === "cancelled") return note(STOPS[reason] ?? STOPS.requested);
@@ -130,12 +132,14 @@ function compaction({ status, summary, error }, props) {
 /** @param {Props} props */
 function Body(props) {
   const { row, session, sought } = props;
-  const [{ type, ts }, data, isFound] = [row.parts[0], dataOf(row), sought !== undefined];
+  const [{ type, ts, turnId }, data, isFound] = [row.parts[0], dataOf(row), sought !== undefined];
   const bytes = row.parts.reduce((sum, { leftOut = 0, isFilled }) => sum + (isFilled ? 0 : leftOut), 0);
   switch (type) {
     case "user": {
       const time = new Date(ts).toLocaleTimeString([], { timeStyle: "short" });
-      return h("div", { class: "prompt" }, h("div", { class: "bubble" }, blocks(data.blocks, plain, props)), h("small", null, data.actor && `${nameOf(data.actor)} · `, time));
+      const fork = { class: "round", "aria-label": "Fork after this turn", title: "Fork after this turn", onClick: () => attempt(() => session.fork(turnId)) };
+      const byline = h("div", { class: "byline" }, h("small", null, data.actor && `${nameOf(data.actor)} · `, time), !share && turnId && h("button", fork, h(Icon, { name: "fork" })));
+      return h("div", { class: "prompt" }, h("div", { class: "bubble" }, blocks(data.blocks, plain, props)), byline);
     }
     case "agent":
       return h("div", { class: "answer" }, blocks(data.blocks, Markdown, props));
@@ -164,7 +168,7 @@ function Body(props) {
     case "notice":
       return note(data);
     case "forked":
-      return note("Forked here from another session");
+      return h("p", { class: "note" }, h(share || !data ? "span" : "a", { href: `#/s/${data?.parent}` }, "Forked here from another session"));
     case "imported":
       return note("All above was imported from a file");
     case "redacted":

@@ -11,6 +11,7 @@ const SHORTCUTS = [
   ["Esc", "Go back from search, or leave the prompt"],
   ["Alt ↓, Alt ↑", "Open the next or the previous session"],
   ["p", "Write a prompt"],
+  ["Ctrl Enter, ⌘ Enter", "Steer the running turn with it"],
   ["i", "Open the inbox"],
   ["?", "Show these shortcuts"],
 ];

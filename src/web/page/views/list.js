@@ -1,6 +1,7 @@
 // The sessions by project, and the archived ones.
 
 import { catalogue, listMore, showArchive } from "../catalogue.js";
+import { sessionsWithDrafts } from "../drafts.js";
 import { openQuestions } from "../questions.js";
 import { unseen } from "../seen.js";
 import { link } from "../state.js";
@@ -23,11 +24,11 @@ function inOrder(infos, keyOf) {
   return infos.toSorted((a, b) => Number(ranks.get(keyOf(b))) - Number(ranks.get(keyOf(a))) || keyOf(a).localeCompare(keyOf(b)));
 }
 
-/** @param {Info} info @param {boolean} isUnseen */
-function row(info, isUnseen) {
+/** @param {Info} info @param {boolean} isUnseen @param {boolean} hasDraft */
+function row(info, isUnseen, hasDraft) {
   const state = openQuestions(info.sessionId).length ? "waiting_for_approval" : info.state === "idle" ? (info.outcome ?? "") : info.state;
   const isInView = catalogue.inView?.id === info.sessionId;
-  const facts = [info.agent, info.updated ? ago(info.updated) : info.sessionId, info.queued && `${info.queued} queued`];
+  const facts = [info.agent, info.updated ? ago(info.updated) : info.sessionId, info.queued && `${info.queued} queued`, info.parent && "fork", hasDraft && "draft"];
   const words = h("span", { class: "titles" }, h("b", null, titleOf(info)), h("small", null, facts.filter(Boolean).join(" · ")));
   const badge = BADGES[state] && h("span", { class: `badge ${state}` }, BADGES[state]);
   const dot = isUnseen && !isInView && h("span", { class: "news", role: "img", "aria-label": "Finished, not seen yet", title: "Finished, not seen yet" });
@@ -36,9 +37,9 @@ function row(info, isUnseen) {
 
 /** @param {Info[]} infos @param {(info: Info) => boolean} isUnseen */
 function projects(infos, isUnseen) {
-  const sessions = inOrder(infos, ({ sessionId }) => sessionId);
+  const [sessions, drafted] = [inOrder(infos, ({ sessionId }) => sessionId), sessionsWithDrafts()];
   return [...new Set(inOrder(infos, ({ cwd }) => `in ${cwd}`).map(({ cwd }) => cwd))].map((cwd) => {
-    const rows = sessions.filter((info) => info.cwd === cwd).map((info) => row(info, isUnseen(info)));
+    const rows = sessions.filter((info) => info.cwd === cwd).map((info) => row(info, isUnseen(info), drafted.includes(info.sessionId)));
     return h("div", { key: cwd ?? "", class: "project" }, h("h3", { title: cwd }, h(Icon, { name: "folder" }), projectOf(cwd)), h("ul", { class: "list" }, rows));
   });
 }

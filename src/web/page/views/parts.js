@@ -27,6 +27,8 @@ const ICONS = {
   lock: "M5 11h14v9H5zM8 11V8a4 4 0 0 1 8 0v3",
   alert: "M12 4l9 16H3zM12 10v4M12 17v.1",
   copy: "M9 9h11v11H9zM5 15H4V4h11v1",
+  dots: "M5 11.5v1M12 11.5v1M19 11.5v1",
+  photo: "M4 5h16v14H4zM4 16l5-5 4 4 2-2 5 5M15.5 9v.1",
   chat: "M4 5h16v11H10l-4 4v-4H4z",
 };
 /** @typedef {keyof typeof ICONS} IconName */
@@ -41,8 +43,9 @@ export const Empty = ({ icon, title, level = "h2", children }) =>
 /** @param {{label: string}} props */
 export const Loading = ({ label }) => h("p", { class: "loading", role: "status" }, h(Icon, { name: "busy" }), label);
 
-/** @param {{isLive?: boolean}} props */
-export function Liveness({ isLive = link.isLive }) {
+/** @param {{isLive?: boolean, isReadOnly?: boolean}} props */
+export function Liveness({ isLive = link.isLive, isReadOnly }) {
+  if (isLive && isReadOnly) return h("span", { class: "liveness still", role: "status" }, "Read only");
   const [kind, words] = isLive ? ["live", "Live"] : link.status === "offline" ? ["offline", "Offline"] : ["connecting", "Connecting"];
   return h("span", { class: `liveness ${kind}`, role: "status" }, words);
 }
@@ -98,7 +101,7 @@ export function projectOf(cwd) {
 export const placeOf = (info) => (info ? [projectOf(info.cwd), info.agent].filter(Boolean).join(" · ") : "");
 
 /** @param {string} sessionId */
-const infoOf = (sessionId) => catalogue.sessions?.find((info) => info.sessionId === sessionId);
+export const infoOf = (sessionId) => catalogue.sessions?.find((info) => info.sessionId === sessionId);
 
 /** Names a card's session, and leads there. @param {{sessionId: string}} props */
 export function Origin({ sessionId }) {

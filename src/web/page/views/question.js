@@ -4,6 +4,7 @@ import { Fragment, h } from "../vendor/preact/preact.mjs";
 import { Actions } from "./actions.js";
 import { Form } from "./form.js";
 import { Guard, Loading, Origin } from "./parts.js";
+import { SignIn } from "./signin.js";
 import { Exact } from "./text.js";
 import { ToolDetail } from "./tool.js";
 
@@ -37,12 +38,13 @@ function Permission({ question }) {
 /** @param {{question: Question, showsSession?: boolean}} props */
 export function QuestionCard({ question, showsSession }) {
   const { key, sessionId, params, isForm, ending, announced, failure } = question;
+  const isLink = isForm && params.mode === "url";
   return h(
     "article",
     { class: ending ? "question ended" : "question", "data-key": key, "aria-busy": !isForm && !announced && !failure },
     showsSession && h(Origin, { sessionId }),
-    h("p", { class: "label" }, ending ? "Closed" : isForm ? "The agent asks" : "Needs approval"),
+    h("p", { class: "label" }, ending ? "Closed" : isLink ? "The agent asks you to open a link" : isForm ? "The agent asks" : "Needs approval"),
     h("p", { class: "ask" }, isForm ? String(params.message) : h(Exact, { text: question.call.title ?? "A tool call" })),
-    h(Guard, { data: params }, h(isForm ? Form : Permission, { question })),
+    h(Guard, { data: params }, h(isLink ? SignIn : isForm ? Form : Permission, { question })),
   );
 }
