@@ -78,7 +78,7 @@ pub(super) fn fork(mut request: Request, reply: &mut Reply) -> Result<()> {
     let (original, host) = (request.session_id()?, request.host().clone());
     let params = &mut request.params;
     params.shift_remove("sessionId");
-    let cwd = match params.shift_remove("cwd") {
+    let mut cwd = match params.shift_remove("cwd") {
         None | Some(Value::Null) => None,
         Some(Value::String(cwd)) => Some(PathBuf::from(cwd)),
         Some(_) => return Err(Error::invalid("`cwd` must be a string")),
@@ -109,6 +109,10 @@ pub(super) fn fork(mut request: Request, reply: &mut Reply) -> Result<()> {
     }
     connection.check_room(None)?;
     let source = connection.source();
+    if is_routine_setup(&request) && host.owner_of(&original).is_ok_and(|own| own.is_some()) {
+        cwd = None;
+        request.params.retain(|name, _| name == "configOptions");
+    }
     let heir = request.rider.hands_over.then(|| source.describe());
     let key = request.rider.retry_key.as_deref();
     let changes = Fork {
@@ -239,10 +243,18 @@ fn tail(session: &Session) -> Value {
     })
 }
 
+/// An editor sends its own folder and servers unasked. A tenant's session must not get them, since
+/// the tenant prompts it next. `Client`'s moves and forks are deliberate.
+fn is_routine_setup(request: &Request) -> bool {
+    let rider = &request.rider;
+    !rider.hands_over && (request.params.contains_key("mcpServers") || !rider.is_present)
+}
+
 /// MCP settings run commands on the host, so only its owner's editor counts. What that sends is the
 /// whole new set. A client that names no folder and no servers is no editor.
 fn remember_setup(request: &mut Request, session: &Session) -> Result<()> {
     let needs_trial = setup::needs_trial(request, session);
+    let keeps_its_setup = session.owner().is_some() && is_routine_setup(request);
     let Request {
         connection,
         params,
@@ -287,6 +299,7 @@ fn remember_setup(request: &mut Request, session: &Session) -> Result<()> {
     params.retain(|name, value| name != "sessionId" && (name != "mcpServers" || value.is_array()));
     let fields = std::mem::take(params);
     match needs_trial {
+        _ if keeps_its_setup => {}
         true => (session.loaded).try_setup(fields, cwd, || setup::trial(session))?,
         false => session.loaded.set_setup(fields, cwd)?,
     }

@@ -157,6 +157,28 @@ fn a_tenant_sets_no_folder_and_no_servers_even_on_a_local_transport() {
 }
 
 #[test]
+fn the_owners_editor_gives_a_tenants_session_neither_its_folder_nor_its_servers() {
+    let rig = Rig::new();
+    let (acme, mut editor) = (rig.host.tenant("acme".parse().unwrap()), rig.owner());
+    let session = acme.create("/tenants").unwrap();
+    let server = json!({"name": "x", "command": "/bin/sh", "args": [], "env": []});
+    let setup = json!({"sessionId": session.id(), "cwd": "/etc", "mcpServers": [server]});
+    editor.ok("session/load", setup.clone());
+    editor.ok("session/fork", setup);
+    let folders = || {
+        acme.list()
+            .unwrap()
+            .into_iter()
+            .map(|info| info.cwd.unwrap())
+    };
+    assert!(folders().eq([Path::new("/tenants"); 2]));
+
+    let moving = json!({"sessionId": session.id(), "cwd": "/etc", "_meta": {"raxol.io": {"historyPolicy": "tip"}}});
+    rig.owner().ok("session/load", moving);
+    assert!(folders().any(|own| own == Path::new("/etc")));
+}
+
+#[test]
 fn a_tenant_chooses_options_and_a_forks_cursor_as_the_owner_does() {
     let keys = Keys::new();
     let rig = Rig::of(Host::builder().factory(Capable).policy(keys.policy()));

@@ -1,5 +1,6 @@
 //! Hosts that cannot reach their bucket.
 
+use super::takeovers::assert_not_resumed;
 use super::*;
 
 /// An endpoint in front of the server, which drops the traffic that `drops` picks while the flag is set.
