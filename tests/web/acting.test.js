@@ -67,6 +67,46 @@ test("a new prompt and a waiting one steer, and one that is not taken says that 
   assert.deepEqual(await texts(page, ".answer"), ["echo: Tidy the shop", "working\n\nand more", "echo: not now"]);
 });
 
+for (const step of ["_raxol/session.withdraw", "_rejoin/session.item"]) {
+  test(`Steer now loses nothing if the page is closed during ${step}`, async (t) => {
+    const network = new Network();
+    const { world, page, id } = await inSession(t, PHONE, "shop", network.prepare);
+    const turn = world.prompt(id, "Work", { say: "working" }, { gate: "end" });
+    await see(page, "working");
+    const long = `a long correction ${"and so on ".repeat(200)}to its end`;
+    await send(page, long);
+    const hasLeft = new Promise((resolve) => (network.passes = ({ method }) => (method === step && (network.stall(), resolve()), true)));
+    await tap(page, "Steer now");
+    await hasLeft;
+    while (world.records(id, "turn_completed").length < 2) await page.title();
+    network.passes = () => true;
+    await network.cut();
+    const next = await network.reopen(page);
+    await network.mend();
+    await next.goto(`${world.url}#/s/${id}`);
+    await next.locator(".item .bubble", { hasText: "to its end" }).nth(1).waitFor();
+    world.pass("end");
+    await turn;
+    assert.equal(world.records(id, "turn_steered").length, 1);
+  });
+}
+
+test("Send and Steer now take a reader who had scrolled back to the end", async (t) => {
+  const { world, page, id } = await inSession(t);
+  world.prompt(id, "Work", { say: `${"A paragraph.\n\n".repeat(200)}working` }, { hold: true });
+  await see(page, "working");
+  const latest = page.getByRole("button", { name: "Latest" });
+  for (const action of [() => send(page, "use tabs"), () => tap(page, "Steer now")]) {
+    await page.getByRole("region", { name: "Conversation" }).evaluate((box) => (box.scrollTop -= 2000));
+    await latest.waitFor();
+    await action();
+    await latest.waitFor({ state: "detached" });
+    await page.waitForFunction((box) => box.scrollHeight - box.scrollTop - box.clientHeight < 2, await page.locator(".conversation .scroller").elementHandle());
+  }
+  await tap(page, "Stop");
+  await see(page, "Cancelled");
+});
+
 test("Stop shows that it is stopping until the turn has ended", async (t) => {
   const { world, page, id } = await inSession(t);
   const file = join(world.dir, ".end");
@@ -133,6 +173,21 @@ test("an agent's models get a picker, and no picker's name is cut", async (t) =>
     });
   assert.deepEqual(await page.locator(".composer select").evaluateAll(fits), [true, true, true]);
   await inspect(page, "pickers");
+});
+
+test("further options are behind a toggle, each with its name", async (t) => {
+  const { page } = await inSession(t, PHONE, "tunable");
+  await page.getByLabel("Model").waitFor();
+  assert.deepEqual(await texts(page, ".option small"), []);
+  await tap(page, "Options");
+  await seeAll(page, ".option small", ["Effort", "Fast mode"]);
+  await page.getByLabel("Fast mode").selectOption("on");
+  await inspect(page, "options");
+  await page.getByRole("button", { name: "Options", expanded: true }).click();
+  await seeAll(page, ".option small", []);
+  await page.reload();
+  await tap(page, "Options");
+  assert.equal(await page.getByLabel("Fast mode").inputValue(), "on");
 });
 
 test("a form keeps what was typed, marks what is required and refuses what breaks its schema", async (t) => {

@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { setTimeout } from "node:timers/promises";
 import { peer } from "./peer.js";
 
-const values = { mode: "ask", model: "large" };
+const values = { mode: "ask", model: "large", effort: "low", fast: "off" };
 const select = (id, name, choices) => {
   const options = choices.map((choice) => ({ value: choice.toLowerCase(), name: choice }));
   return { id, name, category: id, type: "select", currentValue: values[id], options };
@@ -16,7 +16,8 @@ const grouped = () => ({
   models: { currentModelId: "large", availableModels: ["large", "small"].map((modelId) => ({ modelId, name: `Provider/A ${modelId} model` })) },
   configOptions: [{ ...select("effort", "Effort", ["Medium effort"]), currentValue: "medium effort" }],
 });
-const settings = (cwd) => (cwd?.endsWith("grouped") ? grouped() : usual());
+const tunable = () => ({ configOptions: [...usual().configOptions, select("effort", "Effort", ["Low", "High"]), select("fast", "Fast mode", ["Off", "On"])] });
+const settings = (cwd) => (cwd?.endsWith("grouped") ? grouped() : cwd?.endsWith("tunable") ? tunable() : usual());
 const options = [
   { optionId: "yes", name: "Allow", kind: "allow_once" },
   { optionId: "always", name: "Always allow", kind: "allow_always" },
@@ -24,6 +25,7 @@ const options = [
 ];
 let offers;
 const holds = new Map();
+const folders = new Map();
 
 async function prompt({ sessionId, prompt, _meta }) {
   const update = (update) => client.notify("session/update", { sessionId, update });
@@ -51,13 +53,17 @@ async function prompt({ sessionId, prompt, _meta }) {
 
 const client = peer(process.stdin, process.stdout, {
   initialize: ({ clientCapabilities }) => (offers = clientCapabilities) && ({ protocolVersion: 1, agentInfo: { name: "demo-agent", version: "1" }, agentCapabilities: { promptCapabilities: { image: true } } }),
-  "session/new": ({ cwd }) => ({ sessionId: randomUUID(), ...settings(cwd) }),
+  "session/new": ({ cwd }) => {
+    const sessionId = randomUUID();
+    folders.set(sessionId, cwd);
+    return { sessionId, ...settings(cwd) };
+  },
   "session/set_model": () => ({}),
   "_session/steering": ({ prompt }) => ({ outcome: prompt[0].text.startsWith("not now") ? "promptRequired" : "injected" }),
   "session/prompt": prompt,
   "session/cancel": ({ sessionId }) => holds.get(sessionId)?.(),
-  "session/set_config_option": ({ configId, value }) => {
+  "session/set_config_option": ({ sessionId, configId, value }) => {
     values[configId] = value;
-    return settings();
+    return settings(folders.get(sessionId));
   },
 });

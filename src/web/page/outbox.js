@@ -1,16 +1,19 @@
 // Prompts that the journal is not known to have. Each is stored with its retry key before it is sent, so it runs once.
 
 import { Lost } from "./link.js";
-import { changed, dropFailures, isStale, link, newKey, reasonOf, tell } from "./state.js";
+import { TOO_LATE, reclaim } from "./queue.js";
+import { changed, dropFailures, isStale, link, newKey, reasonOf, report, tell } from "./state.js";
 import { Slot, device } from "./storage.js";
 
 /** @import {Json} from "./link.js" */
+/** @import {Source} from "./queue.js" */
 /**
  * @typedef {object} Prompt
  * @property {string} key
  * @property {string} text
  * @property {Json[]} [attachments] Its other blocks.
  * @property {boolean} [steers] It is for the turn that runs.
+ * @property {Source} [source] It has yet to be taken from the queue, and `text` is only its start.
  * @property {number} [at] When the user last said to send it.
  * @property {string} [actor] Who did. A retry key is one actor's, so from another it would run again.
  * @property {boolean} [wasSent] It may have arrived.
@@ -38,7 +41,7 @@ export class Outbox {
     return this.#slot.value ?? [];
   }
 
-  /** @param {Pick<Prompt, "text" | "attachments" | "steers">} content */
+  /** @param {Pick<Prompt, "text" | "attachments" | "steers" | "source">} content */
   add(content) {
     this.#slot.value = [...this.prompts, { key: newKey(), ...content, at: Date.now(), actor: link.identity?.actor }];
     if (!this.#slot.isStored) tell("This browser cannot store your prompt. Keep the page open until it has been sent.");
@@ -76,8 +79,31 @@ export class Outbox {
       if (this.#inFlight.has(prompt.key) || prompt.failure) continue;
       const failure = objectionTo(prompt);
       if (failure) this.#revise(prompt.key, { failure });
+      else if (prompt.source) this.#reclaim(prompt.key, prompt.source);
       else this.#send(prompt);
     }
+  }
+
+  /** @param {string} key @param {Source} source */
+  async #reclaim(key, source) {
+    this.#inFlight.set(key, null);
+    this.#revise(key, { source: { ...source, wasAsked: true } });
+    try {
+      const blocks = await reclaim(this.#sessionId, source);
+      if (blocks) {
+        const text = blocks.map((block) => (block.type === "text" ? block.text : "")).join("");
+        this.#revise(key, { text, attachments: blocks.filter(({ type }) => type !== "text"), source: undefined });
+      } else {
+        this.discard({ key });
+        report(TOO_LATE);
+      }
+    } catch (error) {
+      if (error instanceof Lost) return;
+      this.#revise(key, { failure: reasonOf(error) });
+    } finally {
+      this.#inFlight.delete(key);
+    }
+    this.flush();
   }
 
   /** @param {Prompt} prompt */

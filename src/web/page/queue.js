@@ -4,6 +4,12 @@ import { changed, link, reportUnlessLost } from "./state.js";
 
 /** @import {Json} from "./link.js" */
 /** @typedef {{turnId: number, actor: string, text: string, place: "steering" | "next" | "in_order"}} Waiting */
+/** @typedef {{turnId: number, after: number, wasAsked?: boolean}} Source A prompt that waited when the journal ended at `after`. */
+
+export const TOO_LATE = "Too late: that prompt has gone to the agent.";
+/** A withdrawal is answered before its records are stored. The pauses grow, and come to about ten seconds. */
+const PAUSE_MS = 50;
+const MOST_PAUSES = 20;
 
 export class Queue {
   /** In the order in which they will run. @type {Waiting[]} */
@@ -62,7 +68,32 @@ export class Queue {
 
   /** @param {number} turnId */
   async withdraw(turnId) {
-    const { withdrawn } = await link.request("_raxol/session.withdraw", { sessionId: this.#sessionId, turnId });
-    if (!withdrawn) throw new Error("Too late: that prompt has gone to the agent.");
+    if (!(await withdraw(this.#sessionId, turnId))) throw new Error(TOO_LATE);
   }
+}
+
+/** @param {string} sessionId @param {number} turnId @returns {Promise<boolean>} */
+const withdraw = async (sessionId, turnId) => (await link.request("_raxol/session.withdraw", { sessionId, turnId })).withdrawn;
+
+/**
+ * Withdraws a prompt and reads it from the transcript, since the queue has only its start. It can be repeated after a break.
+ * @param {string} sessionId @param {Source} source @returns {Promise<Json[] | null>} Its blocks, or null if it is too late.
+ */
+export async function reclaim(sessionId, { turnId, after, wasAsked }) {
+  const isWithdrawn = await withdraw(sessionId, turnId);
+  if (!isWithdrawn && !wasAsked) return null;
+  /** @type {Json[]} */
+  const own = [];
+  for (let pauses = 0; pauses < MOST_PAUSES && own.every(({ type }) => type === "user"); ) {
+    const { items, to } = await link.request("_rejoin/session.history", { sessionId, after });
+    own.push(...items.filter((/** @type {Json} */ item) => item.turnId === turnId));
+    if (to <= after) await new Promise((resolve) => setTimeout(resolve, PAUSE_MS * ++pauses));
+    after = Math.max(after, to);
+  }
+  if (!own.some(({ data }) => data?.notRun)) {
+    if (isWithdrawn || !own.length) throw new Error("it could not be read back from the session.");
+    return null;
+  }
+  const read = (/** @type {Json} */ { offset }) => link.request("_rejoin/session.item", { sessionId, offset });
+  return (await Promise.all(own.filter(({ type }) => type === "user").map(read))).flatMap(({ item }) => item.data.blocks);
 }

@@ -11,6 +11,7 @@ import { Transcript } from "./transcript.js";
 
 /** @import {Call, Json} from "./link.js" */
 /** @import {Prompt} from "./outbox.js" */
+/** @import {Waiting} from "./queue.js" */
 /** @import {Row} from "./transcript.js" */
 /** @typedef {{sessionId: string, title?: string, cwd?: string, agent?: string, updated: number, state: string, isServed: boolean, canGoOn: boolean, remedy?: string, parent?: string, takesImages?: boolean, isListed: boolean, isArchived: boolean, lastTurn: number, outcome?: string, queued?: number, isReadFromDisk?: boolean}} Info */
 
@@ -46,8 +47,6 @@ export class Session {
   #isBackground = false;
   #epoch = "";
   #attach = 0;
-  /** The prompts that have been withdrawn to be sent again, into the running turn. @type {Set<number>} */
-  #toSteer = new Set();
 
   /** @param {string} id */
   constructor(id) {
@@ -217,7 +216,6 @@ export class Session {
       this.#isPaging = false;
       changed();
     }
-    this.#steer();
     this.wantHistory();
   }
 
@@ -278,7 +276,6 @@ export class Session {
     const prompted = news.changes.filter((/** @type {Json} */ { type }) => type === "user").map((/** @type {Json} */ { turnId }) => turnId);
     this.outbox.settle((turn) => prompted.includes(turn));
     if (hasNewTurn) this.#readQueue();
-    this.#steer();
     for (const { type, data } of news.changes) if (type === "tool") for (const question of openQuestions(this.id)) question.callChanged(data.toolCallId);
     this.#fill();
   }
@@ -307,27 +304,10 @@ export class Session {
     attempt(() => this.queue.withdraw(turn));
   }
 
-  /** Sends a prompt that waits into the running turn. @param {number} turn */
-  steerWith(turn) {
-    attempt(async () => {
-      await this.queue.withdraw(turn);
-      this.#toSteer.add(turn);
-      this.#steer();
-    });
-  }
-
-  /** The queue has only the start of a prompt. The transcript has all of it, once it has been withdrawn. */
-  #steer() {
-    for (const turn of this.#toSteer) {
-      const items = this.transcript?.items.filter(({ turnId }) => turnId === turn) ?? [];
-      if (!items.some(({ type }) => type === "ending")) continue;
-      this.#toSteer.delete(turn);
-      const read = (/** @type {{offset: number}} */ { offset }) => link.request("_rejoin/session.item", { sessionId: this.id, offset, end: this.transcript?.next });
-      attempt(async () => {
-        const blocks = (await Promise.all(items.filter(({ type }) => type === "user").map(read))).flatMap(({ item }) => item.data.blocks);
-        this.prompt({ text: blocks.map(({ type, text }) => (type === "text" ? text : "")).join(""), attachments: blocks.filter(({ type }) => type !== "text"), steers: true });
-      });
-    }
+  /** Sends a prompt that waits into the running turn. @param {Waiting} waiting */
+  steerWith({ turnId, text }) {
+    if (this.outbox.prompts.some(({ source }) => source?.turnId === turnId)) return;
+    this.prompt({ text, steers: true, source: { turnId, after: this.transcript?.next ?? 1 } });
   }
 
   /** Opens a fork. @param {number} [turn] The last one that it has, or all. */

@@ -72,6 +72,8 @@ export class Manage extends Component {
     const remove = this.#button("Delete for good", () => this.#do(() => this.#putAway("session/delete")), "danger");
     return [
       h("p", null, `Delete “${titleOf(session.info ?? {})}”? `, session.isBusy && "Its turn is stopped. ", "This cannot be undone."),
+      // Nothing in a directory says that it is a bucket's cache.
+      !session.info?.isServed && h("p", null, h("small", null, "If it is in a bucket too, that copy may stay.")),
       h("div", { class: "choices" }, remove, this.#button("Keep it", () => this.setState({ isDeleting: false, failure: "" }))),
     ];
   }

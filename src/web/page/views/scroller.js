@@ -20,7 +20,7 @@ const AT_END_PX = 32;
 /** As high as the line that says a page is coming. A reader at the very edge could not be scrolled to make up for its loss. */
 const edge = () => h("p", { class: "loading" }, "\u00a0");
 
-/** @extends {Component<{session: Session, route: Route, children?: ComponentChildren}>} */
+/** @extends {Component<{session: Session, route: Route, handle: RefObject<Scroller | null>, children?: ComponentChildren}>} */
 export class Scroller extends Component {
   /** @type {RefObject<HTMLDivElement | null>} */
   #ref = createRef();
@@ -76,6 +76,8 @@ export class Scroller extends Component {
   }
 
   componentDidMount() {
+    // Preact fills a `ref` only for an element.
+    this.props.handle.current = this;
     for (const element of [this.#box, ...this.#box.children]) this.#sizes.observe(element);
     this.componentDidUpdate(null, null, []);
   }

@@ -60,7 +60,7 @@ export class SessionView extends Component {
       !session.failure && h(Liveness, { isLive: session.isAttached, isReadOnly: session.info?.canGoOn === false && !session.isBusy }),
       !isGuest && h(Manage, { session }),
     );
-    const scroller = { ref: this.#scroller, session, route };
+    const scroller = { handle: this.#scroller, session, route };
     const toEnd = () => this.#scroller.current?.toEnd();
     const body = session.failure
       ? h(Empty, { icon: "alert", title: "This session cannot be shown" }, session.failure)

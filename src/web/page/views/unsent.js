@@ -29,9 +29,10 @@ function stateOf(session, prompt) {
 
 /** It lies outside the conversation, where a live answer would move its buttons all the time. @param {{session: Session, onSteer: () => void}} props */
 export function Queued({ session, onSteer }) {
-  const row = (/** @type {Waiting} */ { turnId, actor, text, place }) => {
+  const row = (/** @type {Waiting} */ waiting) => {
+    const { turnId, actor, text, place } = waiting;
     const steer = () => {
-      session.steerWith(turnId);
+      session.steerWith(waiting);
       onSteer();
     };
     /** @type {Acts} */
