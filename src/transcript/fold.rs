@@ -51,6 +51,7 @@ struct Open {
 
 impl Fold {
     /// One whose messages keep no streamed text, for a reader that takes each [`Change::Text`].
+    #[cfg_attr(not(feature = "search"), allow(dead_code))]
     pub(crate) fn forgetful() -> Self {
         Self {
             speeches: Speeches::forgetful(),

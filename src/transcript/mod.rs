@@ -31,6 +31,7 @@ mod markdown;
 mod report;
 mod speech;
 mod stored;
+#[cfg_attr(not(feature = "search"), allow(dead_code))]
 pub(crate) mod strings;
 mod text;
 mod tool_call;
