@@ -17,7 +17,7 @@ export const DESKTOP = { viewport: { width: 1280, height: 800 } };
 export const AGENT = [process.execPath, fileURLToPath(new URL("agent.js", import.meta.url))];
 
 /** A stock Firefox, which is driven by WebDriver BiDi. */
-export const FIREFOX = process.env.FIREFOX;
+export const FIREFOX = process.env.FIREFOX || undefined;
 const browser = await (FIREFOX ? firefox.launch({ channel: "moz-firefox", executablePath: FIREFOX }) : chromium.launch({ executablePath: process.env.CHROMIUM }));
 after(() => browser.close());
 
