@@ -415,7 +415,8 @@ fn the_commands_work_on_a_bucket() {
     editor.ask(&sessions[0], "marmalade");
     let on_bucket = |args: &[&str]| World::new().ok(&[args, &["--store", &store]].concat(), "");
     eventually(|| {
-        on_bucket(&["ls"]).lines().count() == 3 && outcomes(&store, &sessions[0]).len() == 1
+        on_bucket(&["ls", "--json"]).lines().count() == 2
+            && outcomes(&store, &sessions[0]).len() == 1
     });
     world.ok(&["stop"], "");
     let export = ["export", &sessions[0], "--format", "jsonl"];
