@@ -213,7 +213,7 @@ impl Conversation<'_> {
                 "working… · Enter queues · Ctrl-S steers"
             }
             None if self.is_busy() => "working… · Ctrl-C cancels · Ctrl-D leaves it running",
-            None => "/help · Alt-Enter adds a line · Ctrl-D leaves",
+            None => "Alt-Enter adds a line · Ctrl-D leaves · /help",
         };
         let mut parts = self.commands.summary();
         parts.push(state.to_owned());
