@@ -160,7 +160,7 @@ fn a_terminal_rings_for_a_form_checks_each_field_and_can_decline() {
     terminal.sees("? And back?");
     terminal.sees("answer:");
     terminal.press("\x1b");
-    terminal.sees("/help · Alt-Enter");
+    terminal.sees("leaves · /help");
     let answers = world
         .agent_log()
         .into_iter()
@@ -180,7 +180,7 @@ fn an_agent_that_is_started_for_the_terminal_is_told_that_it_may_show_forms() {
     let mut chat = world.command(&["chat", "--"]);
     chat.args(this_test_as("scripted::agent"));
     let mut terminal = Terminal::start(chat);
-    terminal.sees("/help · Alt-Enter");
+    terminal.sees("leaves · /help");
     let hello = world.agent_calls("initialize").remove(0);
     assert!(hello["clientCapabilities"]["elicitation"]["form"].is_object());
 }
