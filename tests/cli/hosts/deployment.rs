@@ -50,8 +50,9 @@ impl Deployment {
         let temporary = temporary
             .map(|kind| format!("{kind}_temp_path {root}/{kind};"))
             .concat();
+        // Its default user may not exist. Without a master process it stays whoever started it.
         let config = format!(
-            "daemon off; master_process off; pid {root}/nginx.pid; events {{}}
+            "daemon off; master_process off; user root; pid {root}/nginx.pid; events {{}}
             http {{
                 access_log off; {temporary} {balancer}
                 map $args $key {{ ~X-Amz-Credential=(\\w+) $1; }}
