@@ -95,12 +95,12 @@ impl Replication {
     /// ```no_run
     /// use std::time::{Duration, SystemTime};
     /// use rejoin::{BucketCredentials, Replication};
-    /// # fn ask_vault() -> std::io::Result<(String, String)> { unimplemented!() }
     ///
     /// let bucket = Replication::new("s3://sessions")?.credentials(|| {
-    ///     let (id, secret) = ask_vault()?;
+    ///     let id = std::fs::read_to_string("/run/secrets/bucket-id")?;
+    ///     let secret = std::fs::read_to_string("/run/secrets/bucket-secret")?;
     ///     let expiry = SystemTime::now() + Duration::from_secs(3600);
-    ///     Ok(BucketCredentials::new(&id, &secret, None).expiring(expiry))
+    ///     Ok(BucketCredentials::new(id.trim(), secret.trim(), None).expiring(expiry))
     /// });
     /// # Ok::<(), rejoin::Error>(())
     /// ```

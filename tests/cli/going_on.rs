@@ -128,23 +128,12 @@ fn a_device_starts_only_a_named_agent_in_a_folder_that_is_offered() {
 #[test]
 fn a_session_that_demands_a_token_gets_no_agent_without_one_after_a_restart() {
     let (world, session) = stopped();
-    world.ok(
-        &[
-            "keygen",
-            "--kid",
-            "k",
-            "--key",
-            "k.key",
-            "--keyring",
-            "ring.json",
-        ],
-        "",
-    );
+    crate::tenants::keygen(&world);
     let token = [
-        "token", &session, "--kid", "k", "--key", "k.key", "--actor", "a", "--scope", "control",
+        "token", &session, "--kid", "k", "--key", "key", "--actor", "a", "--scope", "control",
     ];
     let rider = json!({"raxol.io": {"capability": world.ok(&token, "").trim()}});
-    let flags = ["--require-token", "--keyring", "ring.json"];
+    let flags = ["--require-token", "--keyring", "ring"];
     let mut guarded = Editor::start(&mut world.run_scripted(&flags)).initialize();
     let loaded = guarded.call(
         "session/load",

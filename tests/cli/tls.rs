@@ -71,18 +71,7 @@ fn a_shared_session_is_joined_over_tls_by_those_who_trust_the_certificate() {
 fn serve_announces_wss() {
     let world = World::new();
     pem_files(&world, str::to_owned);
-    world.ok(
-        &[
-            "keygen",
-            "--kid",
-            "k",
-            "--key",
-            "k.key",
-            "--keyring",
-            "ring",
-        ],
-        "",
-    );
+    crate::tenants::keygen(&world);
     let mut serve = world.command(&["serve", "--listen", "127.0.0.1:0", "--keyring", "ring"]);
     let mut server = Reaped(serve.args(TLS).stderr(Stdio::piped()).spawn().unwrap());
     assert!(announced_url(&mut server.0).starts_with("wss://127.0.0.1:"));

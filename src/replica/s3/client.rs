@@ -12,7 +12,7 @@ use ureq::http::Response;
 use super::http::{self, TIMEOUT};
 use super::pacing::Pacing;
 use super::place::Setup;
-use super::renewal::{PAUSE, Renewal};
+use super::renewal::{Issued, PAUSE, Renewal};
 use super::reply::{Reply, text_in, why_unreachable};
 use super::source::Source;
 use super::variables::Variables;
@@ -49,13 +49,12 @@ pub(in crate::replica) struct S3 {
 /// A reply that will not change if the request is made again.
 struct Settled {
     reply: Reply,
-    /// Of the credentials.
-    origin: String,
+    issued: Arc<Issued>,
 }
 
 impl Settled {
     fn error(&self) -> io::Error {
-        self.reply.error(&self.origin)
+        self.reply.error(&self.issued.origin)
     }
 }
 
@@ -109,16 +108,15 @@ impl S3 {
                         issued = current()?;
                     }
                     if refused.credentials.key == issued.credentials.key {
-                        let origin = refused.origin.clone();
-                        return Ok(Settled { reply, origin });
+                        return Ok(Settled {
+                            reply,
+                            issued: refused,
+                        });
                     }
                     attempt += 1;
                     continue;
                 }
-                Ok(reply) => {
-                    let origin = issued.origin.clone();
-                    return Ok(Settled { reply, origin });
-                }
+                Ok(reply) => return Ok(Settled { reply, issued }),
                 Err(error) => {
                     let cause = why_unreachable(error);
                     io::Error::new(OUTAGE, format!("the store is out of reach ({cause})"))
